@@ -1,0 +1,1 @@
+"""MPI for Python without the install and without the hangs."""

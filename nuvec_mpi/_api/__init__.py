@@ -1,0 +1,1 @@
+"""mpi4py's classes and functions: thin handles on shared state."""

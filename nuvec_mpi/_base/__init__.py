@@ -1,0 +1,1 @@
+"""Constants, errors, settings and the deadline: what every other layer uses."""

@@ -1,0 +1,1 @@
+"""Each collective's algorithms, and the driver that runs them."""

@@ -1,0 +1,1 @@
+"""The mpi4py alias, and delegation to a real MPI library."""

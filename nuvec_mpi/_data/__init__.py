@@ -1,0 +1,1 @@
+"""What is sent: buffer specs, type maps, reductions and pickling."""

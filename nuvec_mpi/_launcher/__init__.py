@@ -1,0 +1,1 @@
+"""nuvec-mpirun: the command line, hostfiles, supervision and output."""

@@ -1,0 +1,1 @@
+"""Bytes between two processes: the side channel, the handshake, links and lanes."""
