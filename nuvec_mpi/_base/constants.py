@@ -1,4 +1,4 @@
-"""MPI's integer constants, with the values that programs see under MPICH."""
+"""MPI's integer constants. Where MPICH defines a value, ours is the same."""
 
 from typing import Final
 
@@ -27,7 +27,7 @@ WIN_MODEL: Final = 1711276041
 # Error classes
 SUCCESS: Final = 0
 ERR_LASTCODE: Final = 1073741823
-ERR_ABI: Final = 1073741823
+ERR_ABI: Final = 81
 ERR_TYPE: Final = 3
 ERR_REQUEST: Final = 19
 ERR_OP: Final = 9
@@ -89,9 +89,9 @@ ERR_UNSUPPORTED_DATAREP: Final = 43
 ERR_CONVERSION: Final = 23
 ERR_DUP_DATAREP: Final = 24
 ERR_VALUE_TOO_LARGE: Final = 77
-ERR_REVOKED: Final = 13
-ERR_PROC_FAILED: Final = 13
-ERR_PROC_FAILED_PENDING: Final = 13
+ERR_REVOKED: Final = 103
+ERR_PROC_FAILED: Final = 101
+ERR_PROC_FAILED_PENDING: Final = 102
 
 # Datatype construction
 ORDER_C: Final = 56
@@ -137,8 +137,8 @@ UNEQUAL: Final = 3
 CART: Final = 2
 GRAPH: Final = 1
 DIST_GRAPH: Final = 3
-UNWEIGHTED: Final = 139910036786892
-WEIGHTS_EMPTY: Final = 139910036786888
+UNWEIGHTED: Final = 10
+WEIGHTS_EMPTY: Final = 11
 COMM_TYPE_SHARED: Final = 1
 COMM_TYPE_HW_GUIDED: Final = 2
 COMM_TYPE_HW_UNGUIDED: Final = 3
