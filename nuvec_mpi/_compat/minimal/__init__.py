@@ -9,7 +9,7 @@ from nuvec_mpi._compat.rc import DEFAULTS
 
 #: The release of mpi4py whose interface we follow.
 __version__ = "4.1.2"
-__all__ = ["MPI"]  # noqa: F822
+__all__ = ["MPI"]
 
 
 class Rc:

@@ -1,0 +1,80 @@
+"""Whole jobs: start-up, many ranks, and what waiting costs."""
+
+import os
+import resource
+import statistics
+import time
+from collections import defaultdict
+
+from .contenders import JobError
+from .table import duration, print_table, verdict
+
+SHARED_MEMORY = ("default", "mpich", "ompi")
+
+
+def _alternate(contenders, rounds, measure):
+    samples = defaultdict(list)
+    for _ in range(rounds):
+        for name in SHARED_MEMORY:
+            if name in contenders:
+                samples[name].append(measure(contenders[name]))
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def _start(contender, ranks, before=None):
+    started = time.perf_counter()
+    out = contender.run(ranks, "start.py", before=before)
+    seconds = time.perf_counter() - started
+    if out.split() != [str(ranks)]:
+        raise JobError(f"start.py printed {out!r} at {ranks} ranks")
+    return seconds
+
+
+def _print_beside_peers(title, times, target):
+    rows = [[name, duration(seconds), ""] for name, seconds in times.items()]
+    if "default" in times and "mpich" in times:
+        rows[0][2] = verdict(times["default"] / times["mpich"], target)
+    print_table(title, ["", "time", "over MPICH"], rows)
+
+
+def startup(contenders, rounds):
+    times = _alternate(contenders, 2 * rounds + 1, lambda contender: _start(contender, 4))
+    _print_beside_peers("Start 4 ranks, one `allgather`, exit", times, 1.5)
+
+
+def scale(contenders, rounds):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+
+    if "default" not in contenders:
+        return
+    samples = [
+        [_start(contenders["default"], ranks, few_descriptors) for ranks in (12, 120)]
+        for _ in range(rounds)
+    ]
+    small, large = map(statistics.median, zip(*samples, strict=True))
+    print_table(
+        "Start, gather and exit under a limit of 1,024 descriptors",
+        ["12 ranks", "120 ranks", "ratio"],
+        [[duration(small), duration(large), verdict(large / small, 12)]],
+    )
+
+
+def idle(contenders, rounds):
+    shares = _alternate(contenders, 1, lambda contender: float(contender.run(2, "idle.py")))
+    rows = [
+        [name, verdict(100 * share, 2 if name == "default" else None)]
+        for name, share in shares.items()
+    ]
+    print_table("A rank that waits in `Barrier`", ["", "% of a core"], rows)
+
+
+def unbalanced(contenders, rounds):
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    times = _alternate(
+        contenders, rounds, lambda contender: float(contender.run(2 * cores, "unbalanced.py"))
+    )
+    _print_beside_peers(f"An unbalanced job, {2 * cores} ranks on {cores} cores", times, None)
+
+
+JOBS = {job.__name__: job for job in (startup, scale, idle, unbalanced)}
