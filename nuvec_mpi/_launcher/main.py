@@ -1,0 +1,51 @@
+"""The `nuvec-mpirun` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .._base.errors import SettingError
+from .._base.settings import Settings
+from .job import Job
+from .options import HELP, Options
+from .plan import LaunchError
+
+
+def main() -> NoReturn:
+    """Run the job that the command line describes, and exit with its code."""
+    # If a standard descriptor is closed, one of our own must not take its number.
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    try:
+        code = _run(sys.argv[1:])
+    except (LaunchError, SettingError) as error:
+        os.write(2, f"nuvec-mpirun: {error}\n".encode(errors="backslashreplace"))
+        code = error.code if isinstance(error, LaunchError) else 2
+    os._exit(code)  # nothing is buffered, and taking the interpreter apart only costs time
+
+
+def _run(words: Sequence[str]) -> int:
+    options = Options(words)
+    if options.request:
+        os.write(1, (HELP if options.request == "help" else _version()).encode())
+        return 0
+    plan = options.plan
+    if options.transport:
+        plan.exported["NUVEC_MPI_TRANSPORT"] = options.transport
+    transport = Settings(plan.environ | plan.exported).transport
+    if transport != "star":
+        from .handover import hand_over
+
+        hand_over(options, insist=transport == "mpi")
+        plan.exported["NUVEC_MPI_TRANSPORT"] = "star"
+    return Job(plan, stdin=0, own_process=True).run()
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"nuvec-mpirun (nuvec-mpi) {version('nuvec-mpi')}\n"

@@ -1,0 +1,160 @@
+"""Which failure was the cause, and which merely followed from it. No I/O.
+
+Ranks are ordered by when they began to leave, not by when they were reaped: a bystander
+is often gone before the rank whose exit it noticed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from .._base.wording import name_ranks
+from .processes import describe_exit
+
+#: Errors that every rank of a failed operation raises, each in its own words.
+_SHARED = ("RankTimeoutError", "MismatchError", "DeadlockError")
+
+
+class _Failure:
+    """What one rank did wrong. `kind` is an exception's name, "abort" or "exit"."""
+
+    def __init__(self, kind: str, text: str, code: int, blamed: Iterable[int] = ()) -> None:
+        self.kind = kind
+        self.text = text
+        self.code = code
+        self.blamed = set(blamed)
+
+
+class Verdict:
+    """Hears how each rank ends, reports each cause once, and chooses the exit code."""
+
+    def __init__(self, say: Callable[[str], object], name: Callable[[int], str]) -> None:
+        #: The code of the first cause, once there is one.
+        self.code: int | None = None
+        #: Set once the ranks have been sent a signal: dying of it is no news.
+        self.interrupted_by: int | None = None
+        self._say = say
+        self._name = name
+        self._left: dict[int, int] = {}  # the order in which ranks began to leave
+        self._details: dict[int, str] = {}
+        self._exited: set[int] = set()
+        self._killed: set[int] = set()
+        self._failures: dict[int, _Failure] = {}
+        self._unreported: set[int] = set()
+        self._shown: list[_Failure] = []
+        self._explained: set[int] = set()
+        self._followers: dict[str, list[int]] = {}
+
+    @property
+    def failed(self) -> bool:
+        """Whether anything has gone wrong."""
+        return bool(self._failures) or self.code is not None
+
+    def leaving(self, rank: int, detail: str = "") -> None:
+        """Note that `rank` is on its way out, for better or worse."""
+        self._left.setdefault(rank, max(self._left.values(), default=0) + 1)
+        if detail:
+            self._details[rank] = detail
+
+    def returned(self, rank: int) -> None:
+        """Note that `rank` is a script that has gone on to its next program."""
+        if rank not in self._failures:
+            self._left.pop(rank, None)
+            self._details.pop(rank, None)
+
+    def raised(self, rank: int, kind: str, text: str, blamed: Iterable[int]) -> None:
+        """Note an uncaught exception."""
+        self._fail(rank, _Failure(kind, text, 130 if kind == "KeyboardInterrupt" else 1, blamed))
+
+    def aborted(self, rank: int, code: int, text: str) -> None:
+        """Note a call of Abort. Only 0 itself becomes the exit code 0."""
+        self._fail(rank, _Failure("abort", text, code % 256 or int(code != 0)))
+
+    def killing(self, ranks: Iterable[int]) -> None:
+        """Note that the launcher itself is ending these ranks."""
+        self._killed.update(ranks)
+
+    def exited(self, rank: int, code: int) -> None:
+        """Note the end of a process, given its exit code or its negated signal."""
+        self._exited.add(rank)
+        if code and not (code < 0 and rank in self._killed):
+            text = describe_exit(code)
+            if code > 0 and rank in self._details:
+                text += f": it {self._details[rank]}"
+            self._fail(rank, _Failure("exit", text, code if code > 0 else 128 - code))
+
+    def job_failed(self, text: str, code: int) -> None:
+        """Report a failure that no rank's end explains."""
+        self.report(patient=False)
+        if text:
+            self._say(text)
+        if self.code is None:
+            self.code = code
+
+    def _fail(self, rank: int, failure: _Failure) -> None:
+        self.leaving(rank)
+        if rank not in self._failures:
+            self._failures[rank] = failure
+            self._unreported.add(rank)
+
+    def report(self, patient: bool) -> bool:
+        """Report new failures. If `patient`, hold back those whose cause may yet turn up.
+
+        Return whether any was held back.
+        """
+        while self._unreported:
+            rank = min(self._unreported, key=self._precedence)
+            failure = self._failures[rank]
+            suspects = {other for other, order in self._left.items() if order < self._left[rank]}
+            if failure.kind == "RankFailedError":
+                suspects |= failure.blamed
+            if patient and suspects - self._exited - self._failures.keys():
+                return True
+            self._unreported.remove(rank)
+            self._report(rank, failure)
+        return False
+
+    def _precedence(self, rank: int) -> tuple[bool, int]:
+        failure = self._failures[rank]
+        follows = failure.kind == "RankFailedError" and bool(failure.blamed & self._unreported)
+        return follows, self._left[rank]
+
+    def _report(self, rank: int, failure: _Failure) -> None:
+        if self._is_interruption(failure):
+            pass
+        elif consequence := self._consequence(failure):
+            self._followers.setdefault(consequence, []).append(rank)
+        else:
+            plain = failure.kind in ("exit", "abort")
+            verb = "" if plain else f"raised {failure.kind}:\n"
+            self._say(f"{self._name(rank)} {verb}{failure.text}")
+            self._shown.append(failure)
+            self._explained |= failure.blamed
+            if self.code is None:
+                self.code = failure.code
+        self._explained.add(rank)
+
+    def _is_interruption(self, failure: _Failure) -> bool:
+        if self.interrupted_by is None:
+            return False
+        return failure.kind == "RankFailedError" or failure.code == 128 + self.interrupted_by
+
+    def _consequence(self, failure: _Failure) -> str:
+        """Return a few words for a failure that is no news, or else nothing."""
+        if not self._shown:
+            return ""
+        if failure.kind == "RankFailedError" and failure.blamed <= self._explained:
+            return "then raised RankFailedError"
+        for shown in self._shown:
+            if shown.kind == failure.kind and (shown.kind in _SHARED or shown.text == failure.text):
+                return "failed in the same way"
+        return ""
+
+    def close(self) -> int:
+        """Sum up the failures that were not shown, and return the job's exit code."""
+        self.report(patient=False)
+        for consequence, ranks in self._followers.items():
+            self._say(f"{name_ranks(ranks)} {consequence}")
+        if self.code is not None:
+            return self.code
+        return 0 if self.interrupted_by is None else 128 + self.interrupted_by
