@@ -1,0 +1,1 @@
+"""One module for each launcher. Each has `detect() -> Placement | None`."""

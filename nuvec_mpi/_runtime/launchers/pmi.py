@@ -1,0 +1,189 @@
+"""PMI-1, the text protocol of Hydra (MPICH, Intel MPI), `srun --mpi=pmi2` and Flux."""
+
+from __future__ import annotations
+
+import os
+import socket
+import stat
+from contextlib import suppress
+from select import POLLIN
+
+from ..._base.deadline import Deadline
+from ..._base.errors import MPIError, RankTimeoutError, SettingError
+from ..._base.settings import Settings
+from ..._transport import addresses, sockets
+from ..._transport.side_channel import SideChannel
+from . import slurm
+from .base import Placement, number, place, text
+from .meeting import host_by_card, join_by_card
+
+_LONGEST_LINE = 4096
+#: Seconds to wait for the launcher's answer on the way out.
+_FAREWELL = 2.0
+
+
+class _Line:
+    """The connection to the launcher: a line of key=value words out, and one back."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.sock = sock
+        self._unread = b""
+
+    def send(self, command: str, **fields: object) -> None:
+        words = [f"cmd={command}", *(f"{name}={value}" for name, value in fields.items())]
+        self.sock.sendall(" ".join(words).encode() + b"\n")
+
+    def receive(self, deadline: Deadline) -> dict[str, str]:
+        while b"\n" not in self._unread:
+            if deadline.expired():
+                raise TimeoutError
+            if sockets.ready([(self.sock, POLLIN)], deadline.nap()):
+                chunk = self.sock.recv(_LONGEST_LINE)
+                if not chunk or len(self._unread) > _LONGEST_LINE:
+                    raise ConnectionError("it does not speak PMI" if chunk else "it hung up")
+                self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        return dict(word.partition("=")[::2] for word in line.decode(errors="replace").split())
+
+    def ask(self, deadline: Deadline, command: str, **fields: object) -> dict[str, str]:
+        self.send(command, **fields)
+        reply = self.receive(deadline)
+        if reply.get("rc", "0") != "0":  # Intel MPI leaves it out when all is well.
+            raise ConnectionError(f"it refused {command}: {reply.get('msg', 'rc=' + reply['rc'])}")
+        return reply
+
+
+class Pmi(Placement):
+    """A rank that exchanges rank 0's card through the launcher's key-value store."""
+
+    launcher = "pmi"
+
+    def __init__(self, rank: int, size: int, reason: str, line: _Line | None = None) -> None:
+        super().__init__(rank, size, reason)
+        self._line = line
+        self._store = ""
+        self._pid = os.getpid()
+
+    def describe(self, settings: Settings) -> list[tuple[str, str]]:
+        return [
+            ("coordinator", "a free port of rank 0, announced through PMI"),
+            ("key", "made by rank 0, passed through PMI"),
+        ]
+
+    def spans_hosts(self) -> bool | None:
+        here = text("MPI_LOCALNRANKS")
+        return here != str(self.size) if here else None
+
+    def abort(self, code: int) -> None:
+        if line := self._take_line():
+            with suppress(OSError), line.sock:
+                line.send("abort", exitcode=code)
+                # Exiting at once could make the launcher report that, and not this code.
+                line.receive(Deadline(_FAREWELL))
+
+    def finalize(self) -> None:
+        if line := self._take_line():
+            with suppress(OSError), line.sock:
+                line.ask(Deadline(_FAREWELL), "finalize")
+
+    def _take_line(self) -> _Line | None:
+        line, self._line = self._line, None
+        return line if self._store and os.getpid() == self._pid else None
+
+    def _meet(self, settings: Settings, deadline: Deadline) -> SideChannel:
+        line = self._line = self._line or _Line(self._inherited_socket())
+
+        def put(key: str, value: str) -> None:
+            line.ask(deadline, "put", kvsname=self._store, key=f"nuvec-{key}", value=value)
+
+        def get(key: str) -> str:
+            reply = line.ask(deadline, "get", kvsname=self._store, key=f"nuvec-{key}")
+            return reply.get("value", "")
+
+        def publish(card: str) -> None:
+            put("card", card)
+            line.ask(deadline, "barrier_in")
+
+        try:
+            line.ask(deadline, "init", pmi_version=1, pmi_subversion=1)
+            self._store = line.ask(deadline, "get_my_kvsname").get("kvsname", "")
+            host = addresses.host_id().encode().hex()
+            put(f"host-{self.rank}", host)
+            line.ask(deadline, "barrier_in")
+            if self.rank == 0:
+                local = all(get(f"host-{rank}") == host for rank in range(1, self.size))
+                return host_by_card(self.size, local, settings, deadline, publish)
+            line.ask(deadline, "barrier_in")
+            return join_by_card(self.rank, self.size, get("card"), deadline)
+        except TimeoutError:
+            raise self._lateness(deadline) from None
+        except ConnectionError as error:
+            raise self._stranded(f"the launcher's PMI connection failed: {error}") from None
+
+    def _inherited_socket(self) -> socket.socket:
+        if not text("PMI_FD"):
+            raise self._stranded("neither PMI_FD nor PMI_PORT is set")
+        fd = number("PMI_FD")
+        with suppress(OSError, OverflowError):
+            if stat.S_ISSOCK(os.fstat(fd).st_mode):
+                os.set_inheritable(fd, False)
+                return socket.socket(fileno=os.dup(fd))
+        raise self._stranded(f"PMI_FD={fd} is not an open socket")
+
+    def _stranded(self, why: str) -> SettingError:
+        return SettingError(
+            f"this process is rank {self.rank} of {self.size} ({self.reason}), but cannot find "
+            f"the others: {why}. The launcher gives each rank one connection. A wrapper must pass "
+            "it on, and only one program of a rank's script can use it"
+        )
+
+    def _lateness(self, deadline: Deadline) -> MPIError:
+        # The launcher's barrier does not say who is missing from it.
+        others = [rank for rank in range(self.size) if rank != self.rank]
+        who = f"rank {others[0]}" if len(others) == 1 else f"at least one of the {self.size} ranks"
+        return RankTimeoutError(
+            f"{who} did not reach the launcher's PMI barrier within {deadline.seconds:g} s: it "
+            "exited early or has not imported MPI.\n"
+            "If ranks are just slow to start, raise NUVEC_MPI_CONNECT_TIMEOUT.",
+            others,
+        )
+
+
+def _by_port() -> Pmi:
+    """Return the place of a rank under `-pmi-port`, which only the launcher can tell."""
+    address, pmi_id = addresses.parse(text("PMI_PORT"), "PMI_PORT"), number("PMI_ID")
+    deadline = Deadline(Settings().connect_timeout)
+    try:
+        hosts = addresses.resolve(address[0], deadline)
+        for host in hosts:
+            try:
+                sock = socket.create_connection((host, address[1]), min(deadline.remaining(), 10))
+                break
+            except OSError:
+                if host == hosts[-1]:
+                    raise
+        line = _Line(sock)
+        line.send("initack", pmiid=pmi_id)
+        told = {name: value for _ in range(4) for name, value in line.receive(deadline).items()}
+        return Pmi(int(told["rank"]), int(told["size"]), f"PMI_PORT, PMI_ID={pmi_id}", line)
+    except (OSError, KeyError, ValueError) as error:
+        raise SettingError(
+            f"PMI_PORT is {text('PMI_PORT')!r}, but no launcher there gave this process "
+            f"its rank: {error!r}"
+        ) from None
+
+
+_asked: list[Pmi] = []
+
+
+def detect() -> Placement | None:
+    """Return this process's place under a launcher that speaks PMI-1."""
+    if text("PMI_PORT") and text("PMI_ID") and not text("PMI_FD"):
+        if not _asked:
+            _asked.append(_by_port())
+        return _asked[0]
+    if not (text("PMI_RANK") and text("PMI_SIZE")):
+        return None
+    if not text("PMI_FD") and (text("PMIX_RANK") or slurm.in_step()):
+        return None  # Some launchers set the two as hints, and offer another way to meet.
+    return Pmi(*place("PMI_RANK", "PMI_SIZE"))
