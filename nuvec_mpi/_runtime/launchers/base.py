@@ -25,9 +25,9 @@ class Placement:
 
     def assemble(self, settings: Settings) -> SideChannel:
         """Take the rank, find the others, and return the keyed, connected star."""
+        lineage.claim()
         if self.size == 1:
             return SideChannel(0, 1, timeout=settings.connect_timeout)
-        lineage.claim()
         try:
             return self._meet(settings, Deadline(settings.connect_timeout))
         except OSError as error:

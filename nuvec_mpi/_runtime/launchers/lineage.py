@@ -36,6 +36,8 @@ def digests() -> dict[str, str]:
 def claim() -> None:
     """Record that this process is the rank that its variables describe."""
     mine = list(digests().values())
+    if not mine:
+        return
     entries = os.environ.get(_RECORD, "").split() + [f"{os.getpid()}:{each}" for each in mine]
     os.environ[_RECORD] = " ".join(dict.fromkeys(entries))
     # A child may be given an environment that was copied earlier. On Linux it still finds the

@@ -125,10 +125,11 @@ class Pmi(Placement):
             raise self._stranded("neither PMI_FD nor PMI_PORT is set")
         fd = number("PMI_FD")
         with suppress(OSError, OverflowError):
-            if stat.S_ISSOCK(os.fstat(fd).st_mode):
+            # The number may be stale, and by now belong to a socket that the program opened.
+            if stat.S_ISSOCK(os.fstat(fd).st_mode) and os.get_inheritable(fd):
                 os.set_inheritable(fd, False)
                 return socket.socket(fileno=os.dup(fd))
-        raise self._stranded(f"PMI_FD={fd} is not an open socket")
+        raise self._stranded(f"PMI_FD={fd} is not a socket that this process inherited")
 
     def _stranded(self, why: str) -> SettingError:
         return SettingError(
