@@ -1,0 +1,79 @@
+"""Getting at the memory of anything that can be a buffer."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from . import arrays
+from .arrays import Staged
+from .predefined import CODES, OCTET, TypeState
+
+# Types by the buffer protocol's format, for memory that is in native byte order.
+FORMATS = {
+    code: CODES[code] for code in (*"?bhilqnHILQNPefdgFDcw", "Zf", "Zd", "Zg", "1s", "1w")
+} | {"B": OCTET}
+_NATIVE = "@=" + ("<" if sys.byteorder == "little" else ">")
+
+
+def acquire(
+    obj: Any, writable: bool, datatype: TypeState | None
+) -> tuple[memoryview | Staged, TypeState, int]:
+    """Return an object's flat bytes, their type (`datatype` if given) and its axes' order."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(obj, numpy.ndarray):
+        try:
+            view = memoryview(obj)
+        except (TypeError, ValueError, BufferError):
+            if not is_tensor(obj):
+                raise
+            from .tensors import open_tensor
+
+            obj, own = open_tensor(obj, typed=datatype is None)
+            _check_access(not obj.flags.writeable, writable)
+            memory, order = arrays.memory_of(obj, swap=False)
+            return memory, datatype or own, order
+        _check_access(view.readonly, writable)
+        known = FORMATS.get(view.format.lstrip(_NATIVE))
+        if known and known.flat_size == view.itemsize and view.c_contiguous:
+            return _flatten(view), datatype or known, arrays.order_of(view.shape or ())
+        if datatype and view.c_contiguous and view.format != "O":
+            return _flatten(view), datatype, 0
+        obj = view
+    import numpy as np
+
+    array = np.asarray(obj)
+    _check_access(not array.flags.writeable, writable)
+    own = arrays.datatype_of(array.dtype)
+    # Bytes are put in native order unless the caller says that they are something else.
+    swap = arrays.is_swapped(array.dtype) and (datatype is None or _alike(datatype, own))
+    memory, order = arrays.memory_of(array, swap)
+    return memory, datatype or own, order
+
+
+def contiguous(obj: Any, writable: bool) -> memoryview:
+    """Return the bytes of an object that must lie in one piece, as they are in memory."""
+    memory, _, _ = acquire(obj, writable, OCTET)
+    if not isinstance(memory, memoryview):
+        raise BufferError("this call needs a contiguous buffer")
+    return memory
+
+
+def is_tensor(obj: object) -> bool:
+    """Tell whether an object offers its memory through DLPack or the CUDA array interface."""
+    return hasattr(obj, "__dlpack__") or hasattr(obj, "__cuda_array_interface__")
+
+
+def _flatten(view: memoryview) -> memoryview:
+    if view.nbytes or view.ndim == 1:
+        return view.cast("B")
+    return memoryview(bytearray())
+
+
+def _alike(datatype: TypeState, own: TypeState) -> bool:
+    return datatype.layout.element == own.layout.element != 0
+
+
+def _check_access(readonly: bool, writable: bool) -> None:
+    if readonly and writable:
+        raise BufferError("the buffer is read-only, and this call writes to it")

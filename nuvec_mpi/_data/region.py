@@ -1,0 +1,130 @@
+"""Regions: the part of a program's memory that one message is read from or written to."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from . import moving
+from .atoms import element_name
+from .layout import Layout
+from .memory import allocate
+from .predefined import BYTE, TypeState
+
+if TYPE_CHECKING:
+    from .arrays import Staged
+
+__all__ = ["EMPTY", "Region", "allocate", "element_name", "over"]
+
+
+class Region:
+    """`count` items of one type. In this class, the memory is the packed form itself."""
+
+    __slots__ = ("count", "datatype", "element", "nbytes", "order", "unit", "view")
+
+    view: memoryview | None  # the packed bytes, if they can be used where they are
+
+    def __init__(self, view: memoryview, count: int, datatype: TypeState, order: int = 0) -> None:
+        layout = datatype.layout
+        self.view = view
+        self.count = count
+        self.datatype = datatype
+        self.unit = unit = layout.size
+        self.nbytes = count * unit
+        self.element = layout.element if count else 0
+        self.order = order  # of a whole array with several axes: 1 for C, 2 for Fortran
+
+    def pack(self) -> memoryview:
+        """Return the packed bytes, in native byte order. They may be the memory itself."""
+        return self.view  # type: ignore[return-value]
+
+    def unpack(self, data: memoryview | bytes) -> None:
+        """Store packed bytes, which may be fewer than the region holds."""
+        if data:
+            self.view[: len(data)] = data  # type: ignore[index]
+
+    def part(self, first: int, count: int) -> Region:
+        """Return `count` of the items, starting with item `first`."""
+        start = first * self.unit
+        view = self.view[start : start + count * self.unit]  # type: ignore[index]
+        return Region(view, count, self.datatype)
+
+
+class _Scattered(Region):
+    """A region whose bytes must be copied to be packed."""
+
+    __slots__ = ("_memory", "_offset")
+
+    def __init__(
+        self, memory: memoryview | Staged, offset: int, count: int, datatype: TypeState, order: int
+    ) -> None:
+        super().__init__(_NOTHING, count, datatype, order)
+        self.view = None
+        self._memory = memory
+        self._offset = offset
+
+    def pack(self) -> memoryview:
+        layout, memory, offset = self.datatype.layout, self._memory, self._offset
+        if not isinstance(memory, memoryview):
+            low, high = layout.span(self.count)
+            memory, offset = memory.read(offset + low, offset + high), -low
+            if _is_one_run(layout, self.count):
+                return memory
+        packed = allocate(self.nbytes)
+        moving.gather(layout, self.count, memory, offset, packed)
+        return packed
+
+    def unpack(self, data: memoryview | bytes) -> None:
+        data = memoryview(data)
+        count, rest = divmod(len(data), self.unit)
+        if count:
+            self._store(count, data[: count * self.unit])
+        if rest:
+            last = self.part(count, 1)
+            item = memoryview(bytearray(last.pack()))
+            item[:rest] = data[-rest:]
+            last.unpack(item)
+
+    def _store(self, count: int, data: memoryview) -> None:
+        layout, memory, offset = self.datatype.layout, self._memory, self._offset
+        if isinstance(memory, memoryview):
+            moving.scatter(layout, count, memory, offset, data)
+            return
+        low, high = layout.span(count)
+        if not _is_one_run(layout, count):
+            packed, data = data, memory.read(offset + low, offset + high)
+            moving.scatter(layout, count, data, -low, packed)
+        memory.write(offset + low, data)
+
+    def part(self, first: int, count: int) -> Region:
+        offset = self._offset + first * self.datatype.layout.extent
+        return over(self._memory, offset, count, self.datatype)
+
+
+def over(
+    memory: memoryview | Staged, offset: int, count: int, datatype: TypeState, order: int = 0
+) -> Region:
+    """Return the region of `count` items that start `offset` bytes into flat memory.
+
+    Raises ValueError if any of their bytes lie outside it.
+    """
+    layout = datatype.layout
+    low, high = layout.span(count)
+    if low == high:
+        return Region(_NOTHING, count, datatype)
+    low, high = offset + low, offset + high
+    if low < 0 or high > memory.nbytes:
+        raise ValueError(
+            f"message: {count} items of {datatype.name or 'the datatype'} cover bytes "
+            f"{low} to {high} of a buffer that has {memory.nbytes}"
+        )
+    if isinstance(memory, memoryview) and _is_one_run(layout, count):
+        return Region(memory[low:high], count, datatype, order)
+    return _Scattered(memory, offset, count, datatype, order)
+
+
+def _is_one_run(layout: Layout, count: int) -> bool:
+    return layout.dense and (count == 1 or layout.extent == layout.size)
+
+
+_NOTHING = memoryview(bytearray())
+EMPTY = Region(_NOTHING, 0, BYTE)
