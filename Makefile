@@ -39,7 +39,8 @@ test: .venv/.dev $(REAL_MPI)
 	    build/envs/mpich/bin/python -m nuvec_mpi $(RANK_TESTS)
 
 test-launchers: .venv/.dev $(REAL_MPI)
-	$(BIN)/python -m pytest -m launchers -rs $(ARGS)
+	tests/launchers/setup.sh $(ENVS)
+	NUVEC_TEST_ENVS=$(ENVS) $(BIN)/python -m pytest -m launchers -rs tests/jobs tests/launchers $(ARGS)
 
 conformance: .venv/.dev
 	$(BIN)/python tests/conformance/run.py --ranks $(RANKS) $(ARGS)

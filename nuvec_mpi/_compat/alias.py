@@ -84,10 +84,13 @@ def _is_minimal() -> bool:
     return _MINIMAL in getattr(sys.modules.get(_PACKAGE), "__path__", ())
 
 
+def _real_is_loaded() -> bool:
+    return getattr(sys.modules.get(_MODULE), "__name__", None) == _MODULE
+
+
 def install() -> None:
     """From here on `mpi4py.MPI` is ours, in this process and in those that it starts."""
-    loaded = sys.modules.get(_MODULE)
-    if loaded is not None and loaded.__name__ == _MODULE:
+    if _real_is_loaded():
         from .choice import transport
 
         if transport() == "star":
@@ -116,5 +119,6 @@ def import_real() -> ModuleType:
 
 def forget_real() -> None:
     """Undo `import_real`, so that the name is free for the star."""
-    sys.modules.pop(_MODULE, None)
-    vars(sys.modules[_PACKAGE]).pop("MPI", None)
+    if _real_is_loaded():
+        del sys.modules[_MODULE]
+        vars(sys.modules[_PACKAGE]).pop("MPI", None)

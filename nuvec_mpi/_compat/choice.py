@@ -12,7 +12,7 @@ def transport() -> str:
     """Return "star" or "mpi". The answer is settled by the first call."""
     wanted = Settings().transport
     if wanted == "auto":
-        from .library import suits_every_rank
+        from .vote import all_can_delegate
 
-        return "mpi" if suits_every_rank() else "star"
+        return "mpi" if all_can_delegate() else "star"
     return wanted

@@ -55,7 +55,7 @@ def signature_differences(owner, body):
         if not isinstance(node, ast.FunctionDef) or not hasattr(owner, name):
             continue
         decorators = {ast.unparse(decorator) for decorator in node.decorator_list}
-        if "overload" in decorators:
+        if decorators - {"classmethod", "staticmethod"}:  # an overload or a property
             continue
         member = inspect.getattr_static(owner, name)
         if bool(decorators & {"classmethod", "staticmethod"}) != isinstance(

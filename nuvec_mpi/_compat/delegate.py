@@ -1,0 +1,77 @@
+"""Delegation: `nuvec_mpi.MPI` holds mpi4py's own objects, and their blocking calls are timed.
+
+The deadline goes into mpi4py's classes, not into subclasses of ours. Then it also covers a
+communicator that mpi4py or a C extension makes, and `type(comm) is MPI.Intracomm` holds.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+from collections.abc import Iterable
+from math import inf
+from typing import Any
+
+from .._base.errors import Fault, MPIError
+from .._base.settings import COLLECTIVE_TIMEOUT, Settings
+from . import library
+from .watchdog import Watchdog
+
+#: The blocking calls that every rank of a group makes, by the class that defines them.
+COLLECTIVE = {
+    "Comm": """
+        Barrier Bcast Gather Gatherv Scatter Scatterv Allgather Allgatherv Alltoall Alltoallv
+        Alltoallw Reduce Allreduce Reduce_scatter Reduce_scatter_block
+        barrier bcast gather scatter allgather alltoall reduce allreduce
+        Clone Dup Dup_with_info Create Split Split_type Agree Shrink""",
+    "Intracomm": """
+        Scan Exscan scan exscan Create_group Create_from_group Create_cart Create_graph
+        Create_dist_graph Create_dist_graph_adjacent Create_intercomm Spawn Spawn_multiple""",
+    "Topocomm": """
+        Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
+        Neighbor_alltoallw neighbor_allgather neighbor_alltoall""",
+    "Cartcomm": "Sub",
+    "Intercomm": "Merge Create_from_groups",
+    "Win": "Create Allocate Allocate_shared Create_dynamic Fence Free",
+    "File": """
+        Open Close Sync Set_view Set_size Preallocate Set_atomicity Seek_shared
+        Read_all Write_all Read_at_all Write_at_all Read_ordered Write_ordered""",
+}
+#: Calls that may rightly wait for hours, and are timed only when the user sets a timeout.
+OPEN_ENDED = {
+    "Comm": """
+        Send Ssend Recv Sendrecv Sendrecv_replace Probe Mprobe
+        send ssend recv sendrecv probe mprobe Disconnect""",
+    "Intracomm": "Accept Connect",
+    "Request": "Wait Waitany Waitall Waitsome wait waitany waitall waitsome",
+    "Message": "Probe Recv probe recv",
+    "Win": "Start Complete Wait Lock Lock_all Unlock Unlock_all",
+}
+
+
+def populate(namespace: dict[str, Any]) -> None:
+    """Start the real library, and give `namespace` all the names of mpi4py's `MPI` module."""
+    timeout = Settings().timeout
+    mpi = library.start()
+    watchdog = Watchdog(mpi)
+    for calls, default in ((COLLECTIVE, COLLECTIVE_TIMEOUT), (OPEN_ENDED, inf)):
+        for owner, names in calls.items():
+            _time_methods(getattr(mpi, owner), names.split(), watchdog, timeout or default)
+    watchdog.start()
+    # A communicator from `connect` runs on the star even now, and raises our errors.
+    Fault.__bases__ = (MPIError, mpi.Exception)
+    namespace.update((name, value) for name, value in vars(mpi).items() if name[:2] != "__")
+
+
+def _time_methods(owner: type, names: Iterable[str], watchdog: Watchdog, seconds: float) -> None:
+    # An extension type refuses `setattr`. The C API's way is to write to the type's dict, which
+    # is behind its read-only view, and then to drop the interpreter's caches for the type.
+    (members,) = gc.get_referents(vars(owner))
+    # The caches hold no references, so the old members must outlive them.
+    replaced = {name: members[name] for name in names if name in members}
+    for name, member in replaced.items():
+        if isinstance(member, classmethod):
+            members[name] = classmethod(watchdog.timed(member.__func__, seconds))
+        else:
+            members[name] = watchdog.timed(member, seconds)
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)

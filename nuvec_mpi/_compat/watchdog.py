@@ -1,0 +1,160 @@
+"""Deadlines for calls into a real MPI library.
+
+Such a call can't be cancelled, and it blocks its thread in C. So a call only notes that it
+is waiting, and one thread watches the notes and aborts the job when one grows too old.
+"""
+
+from __future__ import annotations
+
+import _thread
+import faulthandler
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from itertools import count
+from math import inf
+from types import FrameType, ModuleType, TracebackType
+from typing import Any, NamedTuple, NoReturn
+
+from .._base.deadline import Deadline, block_timeout
+
+#: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
+_TICK = 0.05
+#: Seconds that a failing rank gets for its exit handlers, and then again for the abort itself.
+_GRACE = 3.0
+#: Seconds for the launcher to pass on a report, which it may drop once it is told to abort.
+_FORWARDING = 0.2
+
+
+class _Wait(NamedTuple):
+    """A call in progress."""
+
+    call: str
+    handle: Any
+    thread: int
+    seconds: float
+
+
+class Watchdog:
+    """Ends the job when a call outlasts its deadline, or when this rank raises."""
+
+    def __init__(self, mpi: ModuleType) -> None:
+        self._mpi = mpi
+        self._pid = os.getpid()
+        self._tickets = count()
+        # Plain tuples with the fields of a _Wait, which takes too long to make in every call.
+        self._waits: dict[int, tuple[str, Any, int, float]] = {}
+        self._exit: tuple[Deadline, int] | None = None
+        self._excepthook = sys.excepthook
+
+    def start(self) -> None:
+        """Begin to watch."""
+        sys.excepthook = self._uncaught
+        _thread.start_new_thread(self._watch, ())
+
+    def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+        """Return `method` with a deadline: a `timeout` block's, or else `seconds`."""
+        name, waits, tickets = method.__name__, self._waits, self._tickets
+        thread = _thread.get_ident
+
+        @wraps(method)
+        def timed_call(handle: Any, /, *args: Any, **kwargs: Any) -> Any:
+            ticket = next(tickets)
+            try:
+                waits[ticket] = (name, handle, thread(), block_timeout() or seconds)
+                return method(handle, *args, **kwargs)
+            finally:
+                waits.pop(ticket, None)
+
+        return timed_call
+
+    def _watch(self) -> None:
+        deadlines: dict[int, Deadline] = {}
+        while True:
+            time.sleep(_TICK)
+            deadlines = self._check(deadlines)
+            if self._exit is not None and self._exit[0].expired():
+                self._abort(self._exit[1])
+
+    def _check(self, known: dict[int, Deadline]) -> dict[int, Deadline]:
+        """Abort if a call is overdue; else return the deadlines of the calls in progress."""
+        deadlines = {}
+        for ticket, fields in self._waits.copy().items():
+            wait = _Wait(*fields)
+            if wait.seconds < inf:
+                deadlines[ticket] = known.get(ticket) or Deadline(wait.seconds)
+                if deadlines[ticket].expired() and ticket in self._waits:
+                    self._abort(1, wait)
+        return deadlines
+
+    def _uncaught(
+        self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        # Left alone, the rank would sit in MPI_Finalize while the others wait for it.
+        interactive = sys.flags.inspect or hasattr(sys, "ps1")
+        if os.getpid() == self._pid and not interactive and self._has_peers():
+            code = 130 if issubclass(kind, KeyboardInterrupt) else 1
+            self._mpi._set_abort_status(code)
+            self._exit = Deadline(_GRACE), code  # a thread or an exit handler may never end
+            rank = self._mpi.COMM_WORLD.Get_rank()
+            self._excepthook(kind, error, traceback)
+            _report(f"nuvec_mpi: rank {rank} raised {kind.__name__}; aborting the job")
+        else:
+            self._excepthook(kind, error, traceback)
+
+    def _running(self) -> bool:
+        return bool(self._mpi.Is_initialized() and not self._mpi.Is_finalized())
+
+    def _has_peers(self) -> bool:
+        mpi = self._mpi
+        return self._running() and bool(mpi.COMM_WORLD.Get_size() > 1 or mpi.Comm.Get_parent())
+
+    def _abort(self, code: int, overdue: _Wait | None = None) -> NoReturn:
+        # The library may hold a lock that the steps below need. This timer needs no lock.
+        faulthandler.dump_traceback_later(_GRACE, exit=True, file=2)
+        try:
+            if overdue is not None:
+                _report(self._describe(overdue))
+            if self._running():
+                self._mpi.COMM_WORLD.Abort(code)
+        finally:
+            os._exit(code)
+
+    def _describe(self, wait: _Wait) -> str:
+        mpi = self._mpi
+        who = f"rank {mpi.COMM_WORLD.Get_rank()}" if self._running() else "this rank"
+        on = ""
+        if isinstance(wait.handle, mpi.Comm) and wait.handle:
+            name = wait.handle.Get_name().removeprefix("MPI_")
+            on = f" on {name or f'a communicator of size {wait.handle.Get_size()}'}"
+        site = _call_site(sys._current_frames().get(wait.thread))
+        return (
+            f"nuvec_mpi.RankTimeoutError: {wait.call}{on} did not finish "
+            f"within {wait.seconds:g} s\n"
+            f"  {who}   waiting in {wait.call} at {site}\n"
+            "A real MPI library can't cancel the call, so the job is aborted.\n"
+            "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
+        )
+
+
+def _call_site(frame: FrameType | None) -> str:
+    """Return the innermost line of a stack that is neither ours nor mpi4py's."""
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("nuvec_mpi", "mpi4py") or frame.f_back is None:
+            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "an unknown line"
+
+
+def _report(text: str) -> None:
+    """Write a rank's last words, after whatever it has printed so far."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    with suppress(OSError):
+        os.write(2, f"{text}\n".encode(errors="backslashreplace"))
+    time.sleep(_FORWARDING)
