@@ -33,7 +33,7 @@ class _Wait(NamedTuple):
     """A call in progress."""
 
     call: str
-    handle: Any
+    arguments: tuple[Any, ...]
     thread: int
     seconds: float
 
@@ -61,11 +61,11 @@ class Watchdog:
         thread = _thread.get_ident
 
         @wraps(method)
-        def timed_call(handle: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def timed_call(*args: Any, **kwargs: Any) -> Any:
             ticket = next(tickets)
             try:
-                waits[ticket] = (name, handle, thread(), block_timeout() or seconds)
-                return method(handle, *args, **kwargs)
+                waits[ticket] = (name, args, thread(), block_timeout() or seconds)
+                return method(*args, **kwargs) if kwargs else method(*args)
             finally:
                 waits.pop(ticket, None)
 
@@ -126,10 +126,10 @@ class Watchdog:
     def _describe(self, wait: _Wait) -> str:
         mpi = self._mpi
         who = f"rank {mpi.COMM_WORLD.Get_rank()}" if self._running() else "this rank"
-        on = ""
-        if isinstance(wait.handle, mpi.Comm) and wait.handle:
-            name = wait.handle.Get_name().removeprefix("MPI_")
-            on = f" on {name or f'a communicator of size {wait.handle.Get_size()}'}"
+        on, handle = "", wait.arguments[0]
+        if isinstance(handle, mpi.Comm) and handle:
+            name = handle.Get_name().removeprefix("MPI_")
+            on = f" on {name or f'a communicator of size {handle.Get_size()}'}"
         site = _call_site(sys._current_frames().get(wait.thread))
         return (
             f"nuvec_mpi.RankTimeoutError: {wait.call}{on} did not finish "

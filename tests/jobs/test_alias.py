@@ -1,0 +1,142 @@
+"""The ways to make `mpi4py.MPI` ours, with mpi4py installed and absent."""
+
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from harness import run_job, start
+
+import nuvec_mpi
+
+VENDOR = "from mpi4py import MPI; print(MPI.get_vendor()[0])"
+
+
+def python(*arguments, **options):
+    return start([], [sys.executable, *map(str, arguments)], **options).wait()
+
+
+def without_mpi4py(source, tmp_path):
+    """Run `source` in a Python that sees this project and no other package."""
+    (tmp_path / "nuvec_mpi").symlink_to(Path(nuvec_mpi.__file__).parent)
+    return python("-S", "-m", "nuvec_mpi", "-c", textwrap.dedent(source), cwd=tmp_path)
+
+
+@pytest.mark.parametrize("value", [None, "", "0", "off"])
+def test_a_process_that_did_not_ask_is_untouched(value):
+    source = "import sys; print([name for name in sys.modules if 'mpi' in name.split('_')])"
+    assert python("-c", source, env={"NUVEC_MPI_ALIAS": value})[:3] == (0, "[]\n", "")
+
+
+def test_the_variable():
+    assert python("-c", VENDOR, env={"NUVEC_MPI_ALIAS": "1"})[:3] == (0, "nuvec-mpi\n", "")
+
+
+def test_install_covers_this_process_and_its_children():
+    source = f"""
+import subprocess, sys, nuvec_mpi
+nuvec_mpi.install()
+nuvec_mpi.install()
+import mpi4py.MPI, nuvec_mpi.MPI
+from mpi4py.MPI import COMM_WORLD, Datatype
+assert mpi4py.MPI is nuvec_mpi.MPI and COMM_WORLD is nuvec_mpi.MPI.COMM_WORLD
+subprocess.run([sys.executable, "-c", {VENDOR!r}], check=True)
+"""
+    assert python("-c", source)[:3] == (0, "nuvec-mpi\n", "")
+
+
+def test_install_after_the_real_module_is_an_error(mpich):
+    source = "import mpi4py.MPI, nuvec_mpi; nuvec_mpi.install()"
+    result = start([], [mpich / "bin/python", "-c", source]).wait()
+    assert result.code == 1 and "came too late" in result.err
+
+
+@pytest.mark.parametrize("form", [["app/main.py"], ["-m", "app.main"], ["-c", "SOURCE"], ["-"]])
+def test_a_program_sees_what_it_would_under_python(form, tmp_path):
+    source = f"{VENDOR}\nimport sys\nprint(__name__, sys.argv, sys.path[0])\nsys.exit(4)"
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").write_text(source)
+    arguments = [source if word == "SOURCE" else word for word in form] + ["-x", "a b"]
+    options = {"cwd": tmp_path, "stdin": source}
+    plain = python(*arguments, env={"NUVEC_MPI_ALIAS": "1"}, **options)
+    assert plain.code == 4 and plain.out.startswith("nuvec-mpi\n__main__")
+    assert python("-m", "nuvec_mpi", *arguments, **options)[:2] == plain[:2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "no program"),
+        (["-m"], "-m needs an argument"),
+        (["--fast", "a.py"], "unknown option --fast"),
+        (["absent.py"], "can't open 'absent.py'"),
+        (["-m", "absent"], "No module named absent"),
+    ],
+)
+def test_a_wrong_command_line(arguments, message):
+    result = python("-m", "nuvec_mpi", *arguments)
+    assert result.code != 0 and message in result.err and "Traceback" not in result.err
+
+
+def test_the_minimal_package(tmp_path):
+    source = """
+        import importlib.util
+        assert importlib.util.find_spec("mpi4py").origin
+        import mpi4py.rc
+        assert importlib.util.find_spec("mpi4py") is mpi4py.__spec__
+        assert (mpi4py.__version__, mpi4py.get_config()) == ("4.1.2", {})
+        mpi4py.rc.initialize = False
+        assert vars(mpi4py.rc) == {"initialize": False} and mpi4py.rc.threads is True
+        try:
+            mpi4py.rc(threads=False, colour="red")
+        except TypeError:
+            assert mpi4py.rc.threads is True
+        from mpi4py import MPI
+        print(MPI.Is_initialized())
+        import mpi4py.futures
+    """
+    result = without_mpi4py(source, tmp_path)
+    assert result.out == "False\n"
+    assert "ModuleNotFoundError" in result.err and "pip install mpi4py" in result.err
+
+
+def test_delegation_does_not_take_the_minimal_package_for_mpi4py(tmp_path):
+    source = "import os; os.environ['NUVEC_MPI_TRANSPORT'] = 'mpi'; from mpi4py import MPI"
+    assert "mpi4py is not installed. Install mpi4py" in without_mpi4py(source, tmp_path).err
+
+
+def test_a_function_that_uses_the_module_can_be_pickled():
+    source = """
+import pickle, cloudpickle, dill
+from mpi4py import MPI
+function = lambda: MPI
+assert pickle.loads(cloudpickle.dumps(function))() is MPI is dill.loads(dill.dumps(MPI))
+"""
+    assert python("-m", "nuvec_mpi", "-c", source)[:3] == (0, "", "")
+
+
+def test_mpi4pys_own_runner_and_utilities():
+    source = """
+from mpi4py import MPI
+from mpi4py.util import dtlib, pkl5
+comm = pkl5.Intracomm(MPI.COMM_WORLD)
+assert dtlib.to_numpy_dtype(dtlib.from_numpy_dtype("f8")) == "f8"
+assert comm.bcast(comm.rank + 5) == 5
+if comm.rank == 1:
+    raise SystemExit(3)
+comm.recv(source=1)
+"""
+    assert run_job([sys.executable, "-m", "mpi4py", "-c", source], 2).code == 3
+
+
+def test_pytest_mpi(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.mpi(min_size=2)\n"
+        "def test_shared(mpi_tmp_path):\n"
+        "    from mpi4py import MPI\n"
+        "    assert MPI.COMM_WORLD.allgather(mpi_tmp_path) == [mpi_tmp_path] * 2\n"
+    )
+    result = run_job([Path(sys.executable).with_name("pytest"), "--with-mpi"], 2, cwd=tmp_path)
+    assert result.code == 0 and "1 passed in" in result.out
+    assert "MPI vendor: nuvec-mpi" in result.out

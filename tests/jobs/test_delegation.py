@@ -1,0 +1,183 @@
+"""NUVEC_MPI_TRANSPORT=mpi and auto, on the real MPICH and Open MPI."""
+
+import sys
+import textwrap
+
+import pytest
+from harness import run_plain, start
+
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+GATHER = """
+import sys, nuvec_mpi
+from nuvec_mpi import MPI
+chosen = MPI.COMM_WORLD.allgather(nuvec_mpi.transport())
+if MPI.COMM_WORLD.rank == 0:
+    print(*chosen, MPI.get_vendor()[0])
+"""
+
+
+@pytest.fixture(params=["mpich", "openmpi"])
+def real(request):
+    return request.getfixturevalue(request.param)
+
+
+def mpiexec(env):
+    return [env / "bin/mpiexec", *(["--oversubscribe"] if (env / "bin/ompi_info").exists() else [])]
+
+
+def python(env, source):
+    return [env / "bin/python", "-m", "nuvec_mpi", "-c", textwrap.dedent(source)]
+
+
+def run(launcher, program, transport="mpi", **env):
+    env = {**AS_ROOT, "NUVEC_MPI_TRANSPORT": transport, **env}
+    return start(launcher, program, env=env).wait()
+
+
+def run_on(env, source, transport="mpi", **variables):
+    return run([*mpiexec(env), "-n", 2], python(env, source), transport, **variables)
+
+
+def test_auto_delegates_to_the_launchers_own_library(real):
+    result = run_on(real, GATHER, "auto")
+    assert (result.code, result.err) == (0, "")
+    assert result.out in ("mpi mpi MPICH\n", "mpi mpi Open MPI\n")
+
+
+@pytest.mark.parametrize(("launcher", "library"), [("openmpi", "mpich"), ("mpich", "openmpi")])
+def test_a_foreign_library(request, launcher, library):
+    launcher = [*mpiexec(request.getfixturevalue(launcher)), "-n", 2]
+    program = python(request.getfixturevalue(library), GATHER)
+    assert run(launcher, program, "auto")[:2] == (0, "star star nuvec-mpi\n")
+    refused = run(launcher, program, "mpi")
+    assert refused.code != 0 and refused.out == ""
+    assert "MPICH" in refused.err and "Open MPI" in refused.err and "auto" in refused.err
+
+
+def test_one_rank_without_a_library_keeps_all_on_the_star(real):
+    lacking = ["env", "MPI4PY_LIBMPI=/nowhere/libmpi.so", *python(real, GATHER)]
+    result = run(mpiexec(real), ["-n", 1, *python(real, GATHER), ":", "-n", 1, *lacking], "auto")
+    assert result[:2] == (0, "star star nuvec-mpi\n")
+
+
+def test_without_a_launcher(mpich):
+    assert run([], python(mpich, GATHER), "auto").out == "star nuvec-mpi\n"
+    assert run([], python(mpich, GATHER), "mpi").out == "mpi MPICH\n"
+
+
+def test_our_variables_never_become_worlds_of_one(mpich):
+    for result in run_plain(python(mpich, GATHER), 2, {"NUVEC_MPI_TRANSPORT": "mpi"}):
+        assert result.code != 0 and "Use the mpiexec that came with the library" in result.err
+
+
+def test_a_missing_library_says_what_to_install():
+    result = run([], [sys.executable, "-c", GATHER], MPI4PY_LIBMPI="/nowhere/libmpi.so")
+    assert result.code == 1 and "pip install mpi4py mpich" in result.err
+
+
+def test_objects_are_mpi4pys_own(mpich):
+    source = """
+        import pickle, subprocess, sys
+        import mpi4py.MPI, nuvec_mpi, nuvec_mpi.MPI
+        from mpi4py.util import pkl5
+
+        MPI = nuvec_mpi.MPI
+        comm = MPI.COMM_WORLD
+        assert mpi4py.MPI.__file__.endswith(".so") and comm is mpi4py.MPI.COMM_WORLD
+        assert type(comm.Split(0)) is type(comm.Dup()) is MPI.Intracomm is mpi4py.MPI.Intracomm
+        assert type(comm.Create_cart([2])) is MPI.Cartcomm
+        assert pickle.loads(pickle.dumps(comm)) is comm
+        assert pkl5.Intracomm(comm).bcast(obj=comm.rank, root=1) == 1
+        assert MPI.Request.waitall([comm.Ibarrier()]) == [None]
+        for name in "RankTimeoutError RankFailedError MismatchError DeadlockError".split():
+            try:
+                raise getattr(nuvec_mpi, name)("report", [1])
+            except MPI.Exception as error:
+                assert (str(error), error.ranks) == ("report", (1,))
+        child = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
+        assert subprocess.check_output([sys.executable, "-c", child]) == b"1\\n"
+    """
+    result = run_on(mpich, source)
+    assert (result.code, result.err) == (0, "")
+
+
+def test_rc_is_honoured(mpich):
+    source = """
+        import mpi4py
+        mpi4py.rc(initialize=False, finalize=True)
+        from mpi4py import MPI
+        assert not MPI.Is_initialized() and mpi4py.rc.initialize is False
+        MPI.Init()
+        assert MPI.COMM_WORLD.allreduce(1) == 2
+    """
+    assert run_on(mpich, source)[:3] == (0, "", "")
+    level = "from mpi4py import MPI; assert MPI.Query_thread() == MPI.THREAD_FUNNELED"
+    assert run_on(mpich, level, MPI4PY_RC_THREAD_LEVEL="funneled")[:3] == (0, "", "")
+
+
+LATE = """\
+import time, nuvec_mpi
+from mpi4py import MPI
+comm = {}
+if comm.rank == 1:
+    time.sleep(60)
+with nuvec_mpi.timeout(0.3):
+    comm.{}
+"""
+
+
+@pytest.mark.parametrize(
+    ("comm", "call"),
+    [
+        ("MPI.COMM_WORLD.Split(0).Dup()", "allgather(1)"),
+        ("MPI.COMM_WORLD.Create_cart([2])", "neighbor_allgather(1)"),
+        ("MPI.COMM_WORLD", "recv(source=1)"),
+    ],
+)
+def test_a_deadline_names_the_call_and_line_and_ends_the_job(mpich, comm, call):
+    result = run_on(mpich, LATE.format(comm, call))
+    assert result.code != 0 and result.seconds < 15
+    assert "RankTimeoutError" in result.err and "within 0.3 s" in result.err
+    assert f"rank 0   waiting in {call.partition('(')[0]} at <string>:7" in result.err
+
+
+def test_the_variable_sets_the_deadline(real):
+    source = """
+        import time
+        from mpi4py import MPI
+        for _ in range(6):  # longer than the deadline in all, but not in any one call
+            time.sleep(0.1 * MPI.COMM_WORLD.rank)
+            MPI.COMM_WORLD.allgather(1)
+        time.sleep(60 * MPI.COMM_WORLD.rank)
+        MPI.COMM_WORLD.Barrier()
+    """
+    result = run_on(real, source, NUVEC_MPI_TIMEOUT="0.5")
+    assert result.code != 0 and "Barrier on COMM_WORLD did not finish within 0.5 s" in result.err
+
+
+def test_an_uncaught_exception_ends_the_job(real):
+    source = """
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 1:
+            raise KeyError("lost")
+        MPI.COMM_WORLD.recv(source=1)
+    """
+    result = run_on(real, source)
+    assert result.code != 0 and "KeyError: 'lost'" in result.err and "rank 1 raised" in result.err
+
+
+def test_a_rank_that_never_starts_mpi_does_not_hang_the_others(mpich):
+    source = "import os\nif os.environ['PMI_RANK'] == '0':\n    from mpi4py import MPI"
+    result = run_on(mpich, source, NUVEC_MPI_CONNECT_TIMEOUT="0.5")
+    assert result.code != 0 and "_wait_for_all_ranks_to_start" in result.err
+
+
+def test_info_explains_the_choice(mpich):
+    info = [mpich / "bin/python", "-m", "nuvec_mpi", "--info"]
+    alone = run([], info, "auto")
+    assert alone.code == 0 and "MPICH" in alone.out
+    assert "star (NUVEC_MPI_TRANSPORT=auto, and no launcher of a real MPI" in alone.out
+    launched = run([*mpiexec(mpich), "-n", 2], info, "auto")
+    assert "1 of 2" in launched.out and "belongs to the launcher" in launched.out
+    wrong = run([], info, "pigeon")
+    assert wrong.code == 1 and "NUVEC_MPI_TRANSPORT is 'pigeon'" in wrong.out
