@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from .._base.deadline import Deadline
 from .._base.wording import name_ranks, table
 from .._transport.supervisor import Message
 from .hosts import Host
@@ -52,7 +53,7 @@ class Census:
         self._inspections_made = 0
         self._places: dict[int, str] = {}
         self._awaited: set[int] = set()
-        self._round = 0
+        self._timer: Deadline | None = None
 
     def inspect(self, numbers: Iterable[int], answer: Callable[[dict[int, str]], object]) -> None:
         """Call `answer` once, with what can be seen of these ranks from outside."""
@@ -86,17 +87,11 @@ class Census:
         if self._awaited:
             return
         self._places = {}
-        self._round = this_round = self._round + 1
         for rank in self._ranks:
             if rank.line is not None and not (rank.fate or rank.assembling or rank.finalized):
                 self._awaited.add(rank.number)
                 rank.tell({"event": "where"})
-        if self._awaited:
-            self._loop.later(
-                _PATIENCE, lambda: self._round == this_round and self._awaited and self._look()
-            )
-        else:
-            self._look()
+        self._timer = self._loop.later(_PATIENCE if self._awaited else 0, self._look)
 
     def answered(self, rank: Rank, place: str) -> None:
         """Take a rank's own answer."""
@@ -107,6 +102,7 @@ class Census:
                 self._look()
 
     def _look(self) -> None:
+        self._loop.cancel(self._timer)
         self._awaited.clear()
         places = self._places
         silent = [rank.number for rank in self._ranks if rank.number not in places]

@@ -32,6 +32,7 @@ class Console:
         self._fd = fd
         self._sink = sink
         self._source = Source(sink)
+        self._source.ended = True  # so that no rank's output waits behind the prompt
         self._on_pause = on_pause
         self._hungry: Host | None = None
         self._stopped: dict[_Caller, None] = {}  # in order of arrival

@@ -19,6 +19,7 @@ class _Terminal(io.TextIOBase):
 
     def __init__(self, line: Supervisor) -> None:
         self.line = line
+        self._unsent = ""
 
     def ask(self, event: str) -> Message:
         """Send a request, and wait for its answer for as long as the person takes."""
@@ -30,8 +31,15 @@ class _Terminal(io.TextIOBase):
         return answers[-1] if answers else {"event": "command", "data": b""}
 
     def write(self, text: str, /) -> int:
-        self.line.send({"event": "print", "text": text})
+        self._unsent += text
+        if text.endswith("\n"):
+            self.flush()
         return len(text)
+
+    def flush(self) -> None:
+        if self._unsent:
+            self.line.send({"event": "print", "text": self._unsent})
+            self._unsent = ""
 
     def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
         answer = self.ask("read")
@@ -45,7 +53,7 @@ class _Debugger(pdb.Pdb):
 
     def __init__(self, terminal: Any, rank: int) -> None:
         super().__init__(stdin=terminal, stdout=terminal, nosigint=True)
-        self.prompt = f"(Pdb rank {rank}) "
+        self.prompt = f"[rank {rank}] (Pdb) "
         self.terminal: _Terminal = terminal
         self._continuing = False
 

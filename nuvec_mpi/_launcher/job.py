@@ -9,7 +9,6 @@ from contextlib import suppress
 from time import monotonic
 
 from .._base.deadline import Deadline
-from .._base.wording import name_ranks
 from .._transport.supervisor import Message
 from . import environment, processes
 from .census import Census, Rank
@@ -27,6 +26,8 @@ _HINDSIGHT = 0.5
 _LAST_CALL = 3.0
 #: A signal that comes twice within this time was sent once: to us, and to our process group.
 _ECHO = 0.25
+#: Open MPI's exit code for a job that ran out of time.
+_TIMED_OUT = 110
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP)
@@ -105,13 +106,14 @@ class Job:
         code = self._verdict.close()
         self.loop.run_until(lambda: self.output.written() or self._impatient)
         self.loop.run_due()
-        return code or self._verdict.code or 0
+        unwritten = 0 if self.output.written() else 128 + (self._verdict.interrupted_by or 0)
+        return code or self._verdict.code or unwritten
 
     def interrupt(self, number: int) -> None:
         """Pass a signal to every rank, and end the job. A second time, kill the ranks."""
         if self._verdict.interrupted_by is not None or not self._started or self._ending:
             self._verdict.interrupted_by = self._verdict.interrupted_by or number
-            self._kill(f"at {processes.signal_name(number)}")
+            self._kill(f"still running at a further {processes.signal_name(number)}")
             self._lose_patience(0.5)
             return
         self._verdict.report(patient=False)
@@ -151,7 +153,7 @@ class Job:
         self._matchmaker.begin(list(self._hosts.values()))
         if (limit := self.plan.time_limit) is not None:
             text = f"the job has reached its time limit of {limit:g} s"
-            self.loop.later(limit, lambda: self._ending or self._fail(text, 110))
+            self.loop.later(limit, lambda: None if self._ending else self._fail(text, _TIMED_OUT))
 
     def _start_ranks(self, coordinators: dict[Host, str]) -> None:
         if self._ending:
@@ -333,24 +335,23 @@ class Job:
             self._verdict.job_failed(text, 1)
         for rank in stranded:
             rank.assembling = False
-        self._verdict.killing(rank.number for rank in stranded)
+        why = f"waiting for rank {gone.number} to start MPI"
+        self._verdict.killing((rank.number for rank in stranded), why)
         self._signal((rank.number for rank in stranded), signal.SIGKILL)
 
     def _start_grace(self) -> None:
         if self._grace is None and not self.plan.keep_going:
             cause = "failure" if self._verdict.interrupted_by is None else "signal"
-            when = f"{self.plan.grace:g} s after the {cause} (see --grace)"
-            self._grace = self.loop.later(self.plan.grace, lambda: self._kill(when))
+            why = f"still running {self.plan.grace:g} s after the {cause} (see --grace)"
+            self._grace = self.loop.later(self.plan.grace, lambda: self._kill(why))
 
     def _fail(self, text: str, code: int) -> None:
         self._verdict.job_failed(text, code)
         self._kill()
 
-    def _kill(self, when: str = "") -> None:
+    def _kill(self, why: str = "") -> None:
         self._verdict.report(patient=False)
-        if when and self._started and self._running and not self._ending:
-            self.output.say(f"killing {name_ranks(self._running)}, still running {when}")
-        self._verdict.killing(self._running)
+        self._verdict.killing(self._running, why)
         self._finish()
 
     def _finish(self) -> None:

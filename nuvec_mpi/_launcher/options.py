@@ -67,7 +67,7 @@ class Options:
         self.request = ""
         self.transport: str | None = None
         #: The tuning flags, for a real mpiexec of the family that knows them.
-        self.tuning: dict[str, list[str]] = {"hydra": [], "openmpi": []}
+        self.tuning: dict[str, list[list[str]]] = {"hydra": [], "openmpi": []}
         self._words = list(reversed(words))
         self._program = Program()
         self._flag = ""
@@ -144,9 +144,9 @@ class Options:
 
     def _keep_tuning(self, name: str, values: list[str]) -> None:
         if name not in _HYDRA_TUNING:
-            self.tuning["openmpi"] += ["-" * min(len(name), 2) + name, *values]
+            self.tuning["openmpi"].append(["-" * min(len(name), 2) + name, *values])
         if name not in _OPEN_MPI_TUNING:
-            self.tuning["hydra"] += [f"-{name}", *values]
+            self.tuning["hydra"].append([f"-{name}", *values])
 
     def _read_command(self) -> bool:
         """Finish the current program, and return whether another follows."""
@@ -199,11 +199,12 @@ class Options:
 
     def _read_mapping(self) -> None:
         text = self._value()
-        self._keep_tuning("map-by", [text])
         policy, *details = text.lower().split(":")
         self.plan.cyclic = policy == "node"
         if policy == "ppr" and details[1:2] == ["node"]:
             self.plan.per_host = parse_count(details[0], f"the number in {self._flag} {text}")
+        elif policy != "node":
+            self._keep_tuning("map-by", [text])
 
     def _read_rsh(self) -> None:
         import shlex

@@ -7,12 +7,13 @@ is often gone before the rank whose exit it noticed.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from signal import SIGKILL
 
 from .._base.wording import name_ranks
 from .processes import describe_exit
 
 #: Errors that every rank of a failed operation raises, each in its own words.
-_SHARED = ("RankTimeoutError", "MismatchError", "DeadlockError")
+_SHARED = ("RankTimeoutError", "MismatchError", "DeadlockError", "KeyboardInterrupt")
 
 
 class _Failure:
@@ -38,12 +39,12 @@ class Verdict:
         self._left: dict[int, int] = {}  # the order in which ranks began to leave
         self._details: dict[int, str] = {}
         self._exited: set[int] = set()
-        self._killed: set[int] = set()
+        self._killed: dict[int, str] = {}
         self._failures: dict[int, _Failure] = {}
         self._unreported: set[int] = set()
         self._shown: list[_Failure] = []
         self._explained: set[int] = set()
-        self._followers: dict[str, list[int]] = {}
+        self._summary: dict[str, list[int]] = {}  # by sentence, with {} for the ranks
 
     @property
     def failed(self) -> bool:
@@ -70,14 +71,17 @@ class Verdict:
         """Note a call of Abort. Only 0 itself becomes the exit code 0."""
         self._fail(rank, _Failure("abort", text, code % 256 or int(code != 0)))
 
-    def killing(self, ranks: Iterable[int]) -> None:
+    def killing(self, ranks: Iterable[int], why: str) -> None:
         """Note that the launcher itself is ending these ranks."""
-        self._killed.update(ranks)
+        self._killed = dict.fromkeys(ranks, why) | self._killed
 
     def exited(self, rank: int, code: int) -> None:
         """Note the end of a process, given its exit code or its negated signal."""
         self._exited.add(rank)
-        if code and not (code < 0 and rank in self._killed):
+        if code == -SIGKILL and rank in self._killed:
+            if why := self._killed[rank]:
+                self._summary.setdefault(f"killed {{}}, {why}", []).append(rank)
+        elif code:
             text = describe_exit(code)
             if code > 0 and rank in self._details:
                 text += f": it {self._details[rank]}"
@@ -123,10 +127,9 @@ class Verdict:
         if self._is_interruption(failure):
             pass
         elif consequence := self._consequence(failure):
-            self._followers.setdefault(consequence, []).append(rank)
+            self._summary.setdefault(consequence, []).append(rank)
         else:
-            plain = failure.kind in ("exit", "abort")
-            verb = "" if plain else f"raised {failure.kind}:\n"
+            verb = "" if failure.kind in ("exit", "abort") else "raised an exception:\n"
             self._say(f"{self._name(rank)} {verb}{failure.text}")
             self._shown.append(failure)
             self._explained |= failure.blamed
@@ -135,26 +138,26 @@ class Verdict:
         self._explained.add(rank)
 
     def _is_interruption(self, failure: _Failure) -> bool:
-        if self.interrupted_by is None:
-            return False
+        if self.interrupted_by is None or failure.kind == "KeyboardInterrupt":
+            return False  # one traceback is worth seeing: it shows where the job was
         return failure.kind == "RankFailedError" or failure.code == 128 + self.interrupted_by
 
     def _consequence(self, failure: _Failure) -> str:
-        """Return a few words for a failure that is no news, or else nothing."""
+        """Return the summary's sentence for a failure that is no news, or else nothing."""
         if not self._shown:
             return ""
         if failure.kind == "RankFailedError" and failure.blamed <= self._explained:
-            return "then raised RankFailedError"
+            return "{} then raised RankFailedError"
         for shown in self._shown:
             if shown.kind == failure.kind and (shown.kind in _SHARED or shown.text == failure.text):
-                return "failed in the same way"
+                return "{} failed in the same way"
         return ""
 
     def close(self) -> int:
         """Sum up the failures that were not shown, and return the job's exit code."""
         self.report(patient=False)
-        for consequence, ranks in self._followers.items():
-            self._say(f"{name_ranks(ranks)} {consequence}")
+        for sentence, ranks in self._summary.items():
+            self._say(sentence.format(name_ranks(ranks)))
         if self.code is not None:
             return self.code
         return 0 if self.interrupted_by is None else 128 + self.interrupted_by

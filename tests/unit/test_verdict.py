@@ -1,0 +1,92 @@
+"""The launcher names the cause of a failure, in whatever order the news arrives."""
+
+import itertools
+import signal
+
+import pytest
+
+from nuvec_mpi._launcher.inspection import describe_stacks
+from nuvec_mpi._launcher.verdict import Verdict
+
+
+def judge(*events):
+    said = []
+    verdict = Verdict(said.append, "rank {}".format)
+    for method, *arguments in events:
+        getattr(verdict, method)(*arguments)
+        verdict.report(patient=True)
+    return verdict.close(), said
+
+
+CHAIN = [
+    ("exited", 2, -signal.SIGKILL),
+    ("raised", 0, "RankFailedError", "rank 2 is gone", [2]),
+    ("raised", 1, "RankFailedError", "rank 0 is gone", [0]),
+]
+
+
+@pytest.mark.parametrize("events", list(itertools.permutations(CHAIN)))
+def test_bystanders_are_summed_up(events):
+    assert judge(*events) == (
+        137,
+        ["rank 2 was killed by SIGKILL", "ranks 0-1 then raised RankFailedError"],
+    )
+
+
+def test_the_first_to_leave_is_the_cause_although_it_is_reaped_last():
+    code, said = judge(("leaving", 2, "called sys.exit(3)"), ("exited", 0, 1), ("exited", 2, 3))
+    assert code == 3
+    assert said == ["rank 2 exited with code 3: it called sys.exit(3)", "rank 0 exited with code 1"]
+
+
+def test_a_shared_error_is_shown_once_and_an_unrelated_one_too():
+    code, said = judge(
+        ("raised", 1, "DeadlockError", "seen from 1", [0, 1]),
+        ("raised", 0, "DeadlockError", "seen from 0", [0, 1]),
+        ("raised", 2, "KeyError", "unrelated", []),
+    )
+    assert code == 1
+    assert [text.splitlines()[-1] for text in said] == [
+        *("seen from 1", "unrelated", "rank 0 failed in the same way"),
+    ]
+
+
+def test_a_rank_that_left_with_code_0_is_blamed_by_one_traceback():
+    code, said = judge(
+        ("raised", 0, "RankFailedError", "rank 2 left", [2]),
+        ("raised", 1, "RankFailedError", "rank 2 left early", [2]),
+        ("exited", 2, 0),
+    )
+    assert code == 1
+    assert said == [
+        "rank 0 raised an exception:\nrank 2 left",
+        "rank 1 then raised RankFailedError",
+    ]
+
+
+def test_ranks_that_the_launcher_killed_did_not_fail():
+    code, said = judge(("exited", 1, 4), ("killing", [0], "too slow"), ("exited", 0, -9))
+    assert (code, said) == (4, ["rank 1 exited with code 4", "killed rank 0, too slow"])
+
+
+@pytest.mark.parametrize(("given", "expected"), [(7, 7), (0, 0), (256, 1), (-1, 255)])
+def test_the_code_of_abort(given, expected):
+    bystander = ("raised", 0, "RankFailedError", "aborted", [1])
+    assert judge(("aborted", 1, given, "called Abort"), bystander)[0] == expected
+
+
+def test_the_thread_that_runs_is_picked_from_a_stack_dump():
+    dump = """\
+Thread 0x03 (most recent call first):
+  File "/site/nuvec_mpi/_engine/standby.py", line 9 in run
+
+Thread 0x02 (most recent call first):
+  File "/home/caf\\xe9.py", line 88 in read_batch
+  File "/lib/threading.py", line 982 in run
+
+Current thread 0x01 (most recent call first):
+  File "/lib/threading.py", line 1119 in join
+  File "/home/train.py", line 5 in <module>
+"""
+    assert describe_stacks(dump) == "holds the GIL at caf\xe9.py:88 in read_batch"
+    assert describe_stacks("") == "does not answer"
