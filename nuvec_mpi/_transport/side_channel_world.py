@@ -36,7 +36,7 @@ _LINGER = 2.0
 _LAST_WORD = 1.0
 #: A container's name enters the DNS only some moments after it has started.
 _NAME_PATIENCE = 3.0
-_ADVICE = "If ranks are just slow to start, raise NUVEC_MPI_CONNECT_TIMEOUT."
+ADVICE = "If ranks are just slow to start, raise NUVEC_MPI_CONNECT_TIMEOUT."
 
 
 def _notice(error: MPIError | None) -> bytes:
@@ -125,7 +125,7 @@ class _RollCall:
         missing = [rank for rank in range(self._size) if rank not in self._sizes]
         report = self._door.absence(missing, seconds)
         return RankTimeoutError(
-            f"the world of {self._size} is incomplete: {report}\n{_ADVICE}", missing
+            f"the world of {self._size} is incomplete: {report}\n{ADVICE}", missing
         )
 
     def _disagreement(self, odd: int) -> MismatchError:
@@ -194,7 +194,7 @@ def join_world(
             if not _finish(exchange, Deadline(_LAST_WORD)) or exchange.result is None:
                 raise RankTimeoutError(
                     f"rank 0 accepted rank {rank}, but did not complete the world "
-                    f"within {deadline.seconds:g} s\n{_ADVICE}",
+                    f"within {deadline.seconds:g} s\n{ADVICE}",
                     [0],
                 )
         if exchange.result is not None:

@@ -128,8 +128,8 @@ class Cluster:
             lines = (f"{address} {each}\n" for each, address in known.items() if address)
             (self.folder / f"hosts.{name}").write_text("".join(lines))
         cases = "".join(
-            f'{"|".join([host.name, *host.addresses])}) exec {shlex.join(host.enter)} sh -c "$*";;\n'
-            for host in self.hosts.values()
+            f'{"|".join([h.name, *h.addresses])}) exec {shlex.join(h.enter)} sh -c "$*";;\n'
+            for h in self.hosts.values()
         )
         self.rsh.write_text(
             '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nhost=$1; shift\n'

@@ -50,7 +50,14 @@ class Placement:
         return False
 
     def _meet(self, settings: Settings, deadline: Deadline) -> SideChannel:
+        """Assemble the star of a world of several. Each launcher has its own way."""
         raise NotImplementedError
+
+    def _stranded(self, why: str) -> SettingError:
+        return SettingError(
+            f"this process is rank {self.rank} of {self.size} ({self.reason}), "
+            f"but cannot find the others: {why}"
+        )
 
 
 def text(name: str) -> str:

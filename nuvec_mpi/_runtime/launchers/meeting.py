@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..._base.deadline import Deadline
-from ..._base.errors import SettingError
+from ..._base.errors import RankTimeoutError, SettingError
 from ..._base.settings import Settings
 from ..._transport import addresses
 from ..._transport.side_channel import SideChannel
-from ..._transport.side_channel_world import host_world, join_world
+from ..._transport.side_channel_world import ADVICE, host_world, join_world
 from .. import keys
 from .base import Placement
 
@@ -56,6 +56,14 @@ def join_by_card(rank: int, size: int, card: str, deadline: Deadline) -> SideCha
     found = [addresses.parse(each, "rank 0's address") for each in places]
     # An address such as a container bridge's may lead to something else on this host.
     return join_world(rank, size, found, secret.encode(), deadline, guessing=len(found) > 1)
+
+
+def never_came(what: str, deadline: Deadline, ranks: Iterable[int]) -> RankTimeoutError:
+    """Return the error for ranks that did not show up at the launcher's meeting place."""
+    return RankTimeoutError(
+        f"{what} within {deadline.seconds:g} s: it exited early, or has not imported MPI\n{ADVICE}",
+        ranks,
+    )
 
 
 class Searching(Placement):

@@ -9,13 +9,14 @@ from contextlib import suppress
 from select import POLLIN
 
 from ..._base.deadline import Deadline
-from ..._base.errors import MPIError, RankTimeoutError, SettingError
+from ..._base.errors import RankTimeoutError, SettingError
 from ..._base.settings import Settings
 from ..._transport import addresses, sockets
 from ..._transport.side_channel import SideChannel
+from ..._transport.side_channel_join import name_each
 from . import slurm
 from .base import Placement, number, place, text
-from .meeting import host_by_card, join_by_card
+from .meeting import host_by_card, join_by_card, never_came
 
 _LONGEST_LINE = 4096
 #: Seconds to wait for the launcher's answer on the way out.
@@ -116,7 +117,7 @@ class Pmi(Placement):
             line.ask(deadline, "barrier_in")
             return join_by_card(self.rank, self.size, get("card"), deadline)
         except TimeoutError:
-            raise self._lateness(deadline) from None
+            raise self._lateness(line, deadline) from None
         except ConnectionError as error:
             raise self._stranded(f"the launcher's PMI connection failed: {error}") from None
 
@@ -132,22 +133,27 @@ class Pmi(Placement):
         raise self._stranded(f"PMI_FD={fd} is not a socket that this process inherited")
 
     def _stranded(self, why: str) -> SettingError:
-        return SettingError(
-            f"this process is rank {self.rank} of {self.size} ({self.reason}), but cannot find "
-            f"the others: {why}. The launcher gives each rank one connection. A wrapper must pass "
-            "it on, and only one program of a rank's script can use it"
+        return super()._stranded(
+            f"{why}. The launcher gives each rank one connection: a wrapper must pass it on, "
+            "and only one program of a rank's script can use it"
         )
 
-    def _lateness(self, deadline: Deadline) -> MPIError:
-        # The launcher's barrier does not say who is missing from it.
+    def _lateness(self, line: _Line, deadline: Deadline) -> RankTimeoutError:
+        # The barrier does not say who is missing, but Hydra shows a host's own keys before it.
         others = [rank for rank in range(self.size) if rank != self.rank]
-        who = f"rank {others[0]}" if len(others) == 1 else f"at least one of the {self.size} ranks"
-        return RankTimeoutError(
-            f"{who} did not reach the launcher's PMI barrier within {deadline.seconds:g} s: it "
-            "exited early or has not imported MPI.\n"
-            "If ranks are just slow to start, raise NUVEC_MPI_CONNECT_TIMEOUT.",
-            others,
-        )
+        missing = others if len(others) == 1 else []
+        if self._store and self.spans_hosts() is False:
+            with suppress(OSError):
+                brief = Deadline(_FAREWELL)
+                missing = [rank for rank in others if not self._has_arrived(line, rank, brief)]
+        who = name_each(missing) if missing else f"at least one of the {self.size} ranks"
+        return never_came(f"{who} did not reach the PMI barrier", deadline, missing or others)
+
+    def _has_arrived(self, line: _Line, rank: int, deadline: Deadline) -> bool:
+        line.send("get", kvsname=self._store, key=f"nuvec-host-{rank}")
+        while (reply := line.receive(deadline)).get("cmd") != "get_result":
+            pass
+        return reply.get("rc", "0") == "0"
 
 
 def _by_port() -> Pmi:

@@ -8,13 +8,13 @@ import time
 from contextlib import suppress
 
 from ..._base.deadline import Deadline
-from ..._base.errors import RankTimeoutError, SettingError
+from ..._base.errors import SettingError
 from ..._base.settings import Settings
 from ..._transport.side_channel import SideChannel
 from .. import keys
 from . import slurm
 from .base import Placement, number, place, text
-from .meeting import host_by_card, join_by_card
+from .meeting import host_by_card, join_by_card, never_came
 
 
 class Pmix(Placement):
@@ -62,12 +62,9 @@ class Pmix(Placement):
         except ConnectionError as error:
             raise self._stranded(str(error)) from None
         except TimeoutError:
-            raise RankTimeoutError(
-                f"not all {self.size} ranks reached the launcher's PMIx fence within "
-                f"{deadline.seconds:g} s: one exited early or has not imported MPI.\n"
-                "If ranks are just slow to start, raise NUVEC_MPI_CONNECT_TIMEOUT.",
-                (rank for rank in range(self.size) if rank != self.rank),
-            ) from None
+            others = (rank for rank in range(self.size) if rank != self.rank)
+            what = f"at least one of the {self.size} ranks did not reach the PMIx fence"
+            raise never_came(what, deadline, others) from None
 
     def _meet_by_file(self, path: str, settings: Settings, deadline: Deadline) -> SideChannel:
         def publish(card: str) -> None:
@@ -90,18 +87,7 @@ class Pmix(Placement):
                 time.sleep(min(deadline.nap(), self.size * 0.0005 * (1 + deadline.elapsed)))
             else:
                 return join_by_card(self.rank, self.size, card, deadline)
-        raise RankTimeoutError(
-            f"rank 0 did not announce itself within {deadline.seconds:g} s: it exited early or "
-            "has not imported MPI.\n"
-            "If ranks are just slow to start, raise NUVEC_MPI_CONNECT_TIMEOUT.",
-            [0],
-        )
-
-    def _stranded(self, why: str) -> SettingError:
-        return SettingError(
-            f"this process is rank {self.rank} of {self.size} ({self.reason}), "
-            f"but cannot find the others: {why}"
-        )
+        raise never_came("rank 0 did not announce itself", deadline, [0])
 
 
 def detect() -> Placement | None:
