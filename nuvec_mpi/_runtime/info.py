@@ -19,6 +19,7 @@ def describe() -> list[tuple[str, str]]:
         placement = discover()
     except SettingError as error:
         return [("launcher", f"unknown, and the job would not start: {error}")]
+    placement.finalize()  # Hydra's -pmi-port had to be asked for the rank.
     rows = [
         ("launcher", f"{placement.launcher} ({placement.reason})"),
         ("rank", f"{placement.rank} of {placement.size}"),

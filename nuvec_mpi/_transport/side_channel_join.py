@@ -232,8 +232,9 @@ def call_rank_zero(
         nonlocal doomed
         attempt.hang_up()
         waited = time.monotonic() - began
-        # A job makes 2,000 tries a second between all its ranks at first, and fewer later.
-        pause = min(size * 0.0005 * (1 + waited / 2), 0.25) * (1 + attempt.place)
+        # A job makes 1,000 tries a second between all its ranks at first, and fewer later.
+        pause = min(size * 0.001 * (1 + waited / 2), 0.25)
+        pause = min(pause * (1 + attempt.place), _REDIAL)
         if isinstance(error, HandshakeError):
             attempt.setback = error
             pause = max(pause, 0.25 if isinstance(error, KeyMismatchError) else 0.02)

@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from .._base import constants
 from .._base.deadline import Deadline
-from .._base.errors import MPIError
+from .._base.errors import Fault
 
 T = TypeVar("T")
 
@@ -98,12 +97,12 @@ def lacks_descriptors(error: OSError) -> bool:
     return error.errno in (errno.EMFILE, errno.ENFILE)
 
 
-def out_of_descriptors(rank: int, more: int) -> MPIError:
+def out_of_descriptors(rank: int, more: int) -> Fault:
     """Return the error for a rank that cannot open the `more` descriptors it still needs."""
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = _open_descriptors() + more + SPARE_DESCRIPTORS
-    return MPIError(
-        constants.ERR_OTHER,
+    return Fault(
         f"rank {rank} ran out of file descriptors: it needs about {needed} and the limit on "
         f"open files is {soft}. Raise it, for example with `ulimit -n {max(needed, 2 * soft)}`",
+        [rank],
     )

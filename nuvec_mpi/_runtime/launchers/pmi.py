@@ -6,6 +6,7 @@ import os
 import socket
 import stat
 from contextlib import suppress
+from functools import cache
 from select import POLLIN
 
 from ..._base.deadline import Deadline
@@ -29,6 +30,13 @@ class _Line:
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         self._unread = b""
+        #: The name of the job's key-value store, once the session is open.
+        self.store = ""
+
+    def open(self, deadline: Deadline) -> None:
+        if not self.store:
+            self.ask(deadline, "init", pmi_version=1, pmi_subversion=1)
+            self.store = self.ask(deadline, "get_my_kvsname").get("kvsname", "")
 
     def send(self, command: str, **fields: object) -> None:
         words = [f"cmd={command}", *(f"{name}={value}" for name, value in fields.items())]
@@ -62,7 +70,6 @@ class Pmi(Placement):
     def __init__(self, rank: int, size: int, reason: str, line: _Line | None = None) -> None:
         super().__init__(rank, size, reason)
         self._line = line
-        self._store = ""
         self._pid = os.getpid()
 
     def describe(self, settings: Settings) -> list[tuple[str, str]]:
@@ -89,16 +96,16 @@ class Pmi(Placement):
 
     def _take_line(self) -> _Line | None:
         line, self._line = self._line, None
-        return line if self._store and os.getpid() == self._pid else None
+        return line if line and line.store and os.getpid() == self._pid else None
 
     def _meet(self, settings: Settings, deadline: Deadline) -> SideChannel:
         line = self._line = self._line or _Line(self._inherited_socket())
 
         def put(key: str, value: str) -> None:
-            line.ask(deadline, "put", kvsname=self._store, key=f"nuvec-{key}", value=value)
+            line.ask(deadline, "put", kvsname=line.store, key=f"nuvec-{key}", value=value)
 
         def get(key: str) -> str:
-            reply = line.ask(deadline, "get", kvsname=self._store, key=f"nuvec-{key}")
+            reply = line.ask(deadline, "get", kvsname=line.store, key=f"nuvec-{key}")
             return reply.get("value", "")
 
         def publish(card: str) -> None:
@@ -106,8 +113,7 @@ class Pmi(Placement):
             line.ask(deadline, "barrier_in")
 
         try:
-            line.ask(deadline, "init", pmi_version=1, pmi_subversion=1)
-            self._store = line.ask(deadline, "get_my_kvsname").get("kvsname", "")
+            line.open(deadline)
             host = addresses.host_id().encode().hex()
             put(f"host-{self.rank}", host)
             line.ask(deadline, "barrier_in")
@@ -142,7 +148,7 @@ class Pmi(Placement):
         # The barrier does not say who is missing, but Hydra shows a host's own keys before it.
         others = [rank for rank in range(self.size) if rank != self.rank]
         missing = others if len(others) == 1 else []
-        if self._store and self.spans_hosts() is False:
+        if line.store and self.spans_hosts() is False:
             with suppress(OSError):
                 brief = Deadline(_FAREWELL)
                 missing = [rank for rank in others if not self._has_arrived(line, rank, brief)]
@@ -150,12 +156,13 @@ class Pmi(Placement):
         return never_came(f"{who} did not reach the PMI barrier", deadline, missing or others)
 
     def _has_arrived(self, line: _Line, rank: int, deadline: Deadline) -> bool:
-        line.send("get", kvsname=self._store, key=f"nuvec-host-{rank}")
+        line.send("get", kvsname=line.store, key=f"nuvec-host-{rank}")
         while (reply := line.receive(deadline)).get("cmd") != "get_result":
             pass
         return reply.get("rc", "0") == "0"
 
 
+@cache
 def _by_port() -> Pmi:
     """Return the place of a rank under `-pmi-port`, which only the launcher can tell."""
     address, pmi_id = addresses.parse(text("PMI_PORT"), "PMI_PORT"), number("PMI_ID")
@@ -172,6 +179,7 @@ def _by_port() -> Pmi:
         line = _Line(sock)
         line.send("initack", pmiid=pmi_id)
         told = {name: value for _ in range(4) for name, value in line.receive(deadline).items()}
+        line.open(deadline)  # Having called, this process must also say goodbye.
         return Pmi(int(told["rank"]), int(told["size"]), f"PMI_PORT, PMI_ID={pmi_id}", line)
     except (OSError, KeyError, ValueError) as error:
         raise SettingError(
@@ -180,15 +188,10 @@ def _by_port() -> Pmi:
         ) from None
 
 
-_asked: list[Pmi] = []
-
-
 def detect() -> Placement | None:
     """Return this process's place under a launcher that speaks PMI-1."""
     if text("PMI_PORT") and text("PMI_ID") and not text("PMI_FD"):
-        if not _asked:
-            _asked.append(_by_port())
-        return _asked[0]
+        return _by_port()
     if not (text("PMI_RANK") and text("PMI_SIZE")):
         return None
     if not text("PMI_FD") and (text("PMIX_RANK") or slurm.in_step()):

@@ -1,0 +1,56 @@
+"""The program and the checks that the tests of all launchers share."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+#: Uses collectives and every pair of ranks, and has a child that must be a world of one.
+PROGRAM = """
+import os, socket, subprocess, sys
+from nuvec_mpi import MPI
+
+comm = MPI.COMM_WORLD
+rank, size = comm.rank, comm.size
+hosts = comm.allgather(socket.gethostname())
+for step in range(1, size):
+    source = (rank - step) % size
+    assert comm.sendrecv(rank, (rank + step) % size, source=source) == source
+if rank == size - 1:
+    child = "from nuvec_mpi import MPI; assert MPI.COMM_WORLD.size == 1"
+    subprocess.run([sys.executable, "-c", child], check=True, close_fds=False, timeout=20)
+if os.path.exists("/proc/self/maps"):
+    assert "libmpi" not in open("/proc/self/maps").read()
+comm.Barrier()
+os.write(1, f"rank {rank} of {size} on {hosts[rank]}\\n".encode())
+"""
+ABORT = """
+import time
+from nuvec_mpi import MPI
+
+if MPI.COMM_WORLD.rank == 1:
+    MPI.COMM_WORLD.Abort(7)
+time.sleep(60)
+"""
+OPEN_MPI_ENV = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+#: Put this after a launcher, and each rank runs the program twice.
+TWICE = ["sh", "-c", '"$@" && "$@"', "sh"]
+
+
+def tool(variable, *path):
+    """Return a file in the folder that `variable` names, or skip the test."""
+    found = Path(os.environ.get(variable, "/unset"), *path)
+    if not found.exists():
+        pytest.skip(f"needs {'/'.join(path)} in ${variable}")
+    return found
+
+
+def check(results, hosts, times=1):
+    """Assert that PROGRAM ran as one world, on `hosts` in rank order or on so many ranks here."""
+    results = results if isinstance(results, list) else [results]
+    assert not any(each.code for each in results), "\n".join(each.err for each in results)
+    if isinstance(hosts, int):
+        hosts = [os.uname().nodename] * hosts
+    lines = [line for each in results for line in each.out.splitlines() if line.startswith("rank")]
+    expected = [f"rank {rank} of {len(hosts)} on {host}" for rank, host in enumerate(hosts)]
+    assert sorted(lines) == sorted(expected * times)

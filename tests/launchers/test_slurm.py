@@ -1,0 +1,94 @@
+"""The star under Debian's Slurm, on a cluster of two network namespaces."""
+
+import os
+import shlex
+import sys
+from contextlib import ExitStack
+
+import pytest
+from harness import Job, start, wait_until
+from hosts import Cluster
+from launching import PROGRAM, check
+
+pytestmark = pytest.mark.launchers
+
+# The nodes' names are not the hosts' names, and resolve nowhere.
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost=a(10.1.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+TmpFS={folder}/spool-%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+ReturnToService=2
+NodeName=n01 NodeHostname=a NodeAddr=10.1.0.1 CPUs=4
+NodeName=n02 NodeHostname=b NodeAddr=10.1.0.2 CPUs=4
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+each_plugin = pytest.mark.parametrize("mpi", ["pmi2", "pmix", "none"])
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """Return a function that runs a program under one of Slurm's commands."""
+    if not os.path.exists("/usr/sbin/slurmctld"):
+        pytest.skip("needs Slurm")
+    with Cluster() as cluster, ExitStack() as daemons:
+        a, b = cluster.host("a", "10.1.0.1/24"), cluster.host("b", "10.1.0.2/24")
+        folder = cluster.folder
+        (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
+        (folder / "munge.key").write_bytes(os.urandom(64))
+        (folder / "munge.key").chmod(0o600)
+        env = {"SLURM_CONF": str(folder / "slurm.conf"), "HOME": str(folder)}
+
+        def daemon(host, name, *flags):
+            daemons.enter_context(Job([*host.enter, f"/usr/sbin/{name}", *flags], env))
+
+        files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        daemon(a, "munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *files)
+        assert wait_until((folder / "munge.socket").exists)
+        daemon(a, "slurmctld", "-D")
+        daemon(a, "slurmd", "-D", "-N", "n01")
+        daemon(b, "slurmd", "-D", "-N", "n02")
+
+        def run(*command, program=PROGRAM, **more):
+            return start([*a.enter, *command], program, env={**env, **more}).wait(60)
+
+        assert wait_until(lambda: run(program=["sinfo", "-ho", "%D %t"]).out == "2 idle\n", 30)
+        yield run
+
+
+@each_plugin
+def test_one_node(slurm, mpi):
+    check(slurm("srun", f"--mpi={mpi}", "-w", "n02", "-N1", "-n3"), "bbb")
+
+
+@each_plugin
+def test_two_nodes(slurm, mpi):
+    # With a channel to carry the key, ranks need no home.
+    env = {} if mpi == "none" else {"HOME": "/dev/null"}
+    check(slurm("srun", f"--mpi={mpi}", "-N2", "-n4", "--ntasks-per-node=2", **env), "aabb")
+
+
+def test_rank_0_on_the_second_node(slurm, tmp_path):
+    (tmp_path / "layout").write_text("n02\nn01\nn01\n")
+    flags = ["--mpi=none", "-n3", "--distribution=arbitrary"]
+    check(slurm("srun", *flags, SLURM_HOSTFILE=str(tmp_path / "layout")), "baa")
+
+
+def test_a_batch_script_is_a_world_of_one_and_its_steps_are_worlds(slurm, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    python = shlex.join([sys.executable, str(tmp_path / "program.py")])
+    step = f"srun --mpi=none --overlap -n2 {python} >> {tmp_path}/steps"
+    script = f"{step} & {step} && wait $! && {python}"
+    command = ["sbatch", "--wait", "-w", "n01", "-N1", "-n3", f"--output={tmp_path}/out"]
+    result = slurm(program=[*command, f"--wrap={script}"])
+    check(result._replace(out=(tmp_path / "out").read_text()), "a")
+    check(result._replace(out=(tmp_path / "steps").read_text()), "aa", times=2)
