@@ -15,7 +15,7 @@ from .._data.predefined import CODES, NAMED, PAIRS, TypeHandle, TypeState
 from .._data.region import Region
 from .._data.specs import integers
 from . import attributes, datatype_codes
-from .datatype_codes import COMBINERS, F90_COMBINERS
+from .datatype_codes import COMBINERS, PREDEFINED_COMBINERS
 from .handle import Handle, as_text, expect
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Datatype(Handle[TypeState], TypeHandle):
     @property
     def extent(self) -> int:
         """The distance from one item to the next."""
-        return self.Get_extent()[1]
+        return self._live().layout.extent
 
     @property
     def lb(self) -> int:
@@ -115,6 +115,8 @@ class Datatype(Handle[TypeState], TypeHandle):
         if state.attributes is not None:
             copy.attributes = state.attributes.copy(self)
         return self._of(copy.commit() if state.committed else copy)
+
+    Create_dup = Dup
 
     def Create_contiguous(self, count: int) -> Self:
         """Return the type of `count` items in a row."""
@@ -225,6 +227,8 @@ class Datatype(Handle[TypeState], TypeHandle):
         made = layout.resize(layout_of(self), lb, extent)
         return self._derive(c.COMBINER_RESIZED, made, lb=lb, extent=extent)
 
+    Resized = Create_resized
+
     @classmethod
     def Get_value_index(cls, value: Datatype, index: Datatype) -> Self:
         """Return the predefined pair for MINLOC and MAXLOC, or a null type if there is none."""
@@ -288,13 +292,13 @@ class Datatype(Handle[TypeState], TypeHandle):
         self, handle_on: Callable[[TypeState], Datatype]
     ) -> tuple[Datatype, str, dict[str, Any]]:
         state = self._live()
+        if state.combiner == c.COMBINER_NAMED:
+            return self, "NAMED", {}
         parameters = {
             name: list(value) if isinstance(value, list) else value
             for name, value in state.parameters.items()
         }
-        base = self if self.is_named else CONSTANTS[None]
-        if state.base is not None:
-            base = handle_on(state.base)
+        base = CONSTANTS[None] if state.base is None else handle_on(state.base)
         if "datatypes" in parameters:
             parameters["datatypes"] = [handle_on(field) for field in parameters["datatypes"]]
         return base, COMBINERS[state.combiner], parameters
@@ -317,12 +321,12 @@ class Datatype(Handle[TypeState], TypeHandle):
     @property
     def is_named(self) -> bool:
         """Whether no constructor made this type."""
-        return self.combiner == c.COMBINER_NAMED
+        return self._live().combiner == c.COMBINER_NAMED
 
     @property
     def is_predefined(self) -> bool:
         """Whether MPI owns this type, so that it is never freed."""
-        return not self or self.is_named or self.combiner in F90_COMBINERS
+        return self._state is None or self._state.combiner in PREDEFINED_COMBINERS
 
     # Packing
 
@@ -508,9 +512,8 @@ def _datatype_create(
     datatype: Datatype, combiner: str, params: dict[str, Any], free: bool = False
 ) -> Datatype:
     """Return the committed type that `decode` described; `free` frees the types it is made of."""
-    name = "Dup" if combiner.upper() == "DUP" else f"Create_{combiner.lower()}"
     try:
-        made: Datatype = getattr(datatype, name)(**params)
+        made: Datatype = getattr(datatype, f"Create_{combiner.lower()}")(**params)
     finally:
         for part in params.get("datatypes", [datatype]) if free else ():
             part.free()

@@ -7,7 +7,9 @@ from typing import Any
 
 from . import arrays
 from .arrays import Staged
-from .predefined import CODES, OCTET, TypeState
+from .predefined import CODES, OCTET, UNSIGNED_CHAR, TypeState
+
+Acquired = tuple[memoryview | Staged, TypeState, int]
 
 # Types by the buffer protocol's format, for memory that is in native byte order.
 FORMATS = {
@@ -16,30 +18,39 @@ FORMATS = {
 _NATIVE = "@=" + ("<" if sys.byteorder == "little" else ">")
 
 
-def acquire(
-    obj: Any, writable: bool, datatype: TypeState | None
-) -> tuple[memoryview | Staged, TypeState, int]:
+def acquire(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
     """Return an object's flat bytes, their type (`datatype` if given) and its axes' order."""
     numpy = sys.modules.get("numpy")
-    if numpy is None or not isinstance(obj, numpy.ndarray):
-        try:
-            view = memoryview(obj)
-        except (TypeError, ValueError, BufferError):
-            if not is_tensor(obj):
-                raise
-            from .tensors import open_tensor
-
-            obj, own = open_tensor(obj, typed=datatype is None)
-            _check_access(not obj.flags.writeable, writable)
-            memory, order = arrays.memory_of(obj, swap=False)
-            return memory, datatype or own, order
-        _check_access(view.readonly, writable)
-        known = FORMATS.get(view.format.lstrip(_NATIVE))
-        if known and known.flat_size == view.itemsize and view.c_contiguous:
-            return _flatten(view), datatype or known, arrays.order_of(view.shape or ())
-        if datatype and view.c_contiguous and view.format != "O":
+    is_array = numpy is not None and isinstance(obj, numpy.ndarray)
+    try:
+        view = memoryview(obj)
+    except (TypeError, ValueError, BufferError):
+        if is_array:  # of a type that the buffer protocol cannot name
+            return _from_array(obj, writable, datatype)
+        if is_tensor(obj):
+            return _from_tensor(obj, writable, datatype)
+        raise
+    _check_access(view.readonly, writable)
+    if view.c_contiguous:
+        own = FORMATS.get(view.format.lstrip(_NATIVE))
+        if own and own.flat_size == view.itemsize:
+            own = UNSIGNED_CHAR if is_array and own is OCTET else own
+            return _flatten(view), datatype or own, arrays.order_of(view.shape or ())
+        if datatype and not is_array and view.format != "O":
             return _flatten(view), datatype, 0
-        obj = view
+    return _from_array(obj if is_array else view, writable, datatype)
+
+
+def _from_tensor(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
+    from .tensors import open_tensor
+
+    array, own = open_tensor(obj, typed=datatype is None)
+    _check_access(not array.flags.writeable, writable)
+    memory, order = arrays.memory_of(array, swap=False)
+    return memory, datatype or own, order
+
+
+def _from_array(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
     import numpy as np
 
     array = np.asarray(obj)

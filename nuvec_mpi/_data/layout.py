@@ -169,7 +169,7 @@ def repeat(item: Layout, count: int, stride: int | None = None) -> Layout:
 
 def resize(item: Layout, lb: int, extent: int, shift: int = 0) -> Layout:
     """Return `item` with other bounds, and with its data `shift` bytes further on."""
-    pieces = [piece.moved(shift, 0) for piece in item.pieces]
+    pieces = [piece.moved(shift, 0) if shift else piece for piece in item.pieces]
     return _build([(item, 1)], pieces, [(item, shift, shift)], (lb, extent))
 
 
@@ -241,16 +241,17 @@ def _build(
     fields = [(item, count) for item, count in fields if count and item.size]
     if fields:
         first = fields[0][0]
-        new.size = sum(item.size * count for item, count in fields)
-        new.elements = sum(item.elements * count for item, count in fields)
-        new.external_size = sum(item.external_size * count for item, count in fields)
-        new.alignment = max(item.alignment for item, _ in fields)
-        new.element = first.element
-        if all(item.pair == first.pair for item, _ in fields):
-            new.pair = first.pair
-        if first.atom and all(item.atom == first.atom for item, _ in fields):
-            new.atom = first.atom
-        else:
+        new.element, new.atom, new.pair = first.element, first.atom, first.pair
+        for item, count in fields:
+            new.size += item.size * count
+            new.elements += item.elements * count
+            new.external_size += item.external_size * count
+            new.alignment = max(new.alignment, item.alignment)
+            if item.atom != first.atom:
+                new.atom = None
+            if item.pair != first.pair:
+                new.pair = None
+        if new.atom is None:
             new.fields = tuple(fields)
         new.true_lb = min(item.true_lb + low for item, low, _ in reaches if item.size)
         new.true_ub = max(item.true_ub + high for item, _, high in reaches if item.size)

@@ -65,8 +65,8 @@ class Reduction:
 
 @lru_cache(maxsize=256)
 def _predefined(name: str, datatype: TypeState) -> Combine:
-    layout, combine = datatype.layout, None
-    atom = layout.atom
+    layout, atom = datatype.layout, datatype.layout.atom
+    combine: Combine | None = None
     if name == "REPLACE" or not layout.size:
         combine = _take_right
     elif name == "NO_OP":
@@ -74,6 +74,8 @@ def _predefined(name: str, datatype: TypeState) -> Combine:
     elif name not in _UFUNCS:
         if layout.pair and all(part.kind in "iuf" for part in layout.pair):
             combine = _locate(name == "MAXLOC", *layout.pair)
+    elif atom and atom.kind in "SU" and layout.elements > 1:
+        raise MPIError(ERR_OP, f"{name} is not defined for strings")
     elif atom and atom.kind in _UFUNCS[name][1]:
         combine = _elementwise(_UFUNCS[name][0], atom)
     if combine is None:
@@ -108,29 +110,33 @@ def _elementwise(name: str, atom: Atom) -> Combine | None:
         return None
 
     def combine(left: memoryview, right: memoryview, out: memoryview) -> None:
-        ufunc(view(left, dtype), view(right, dtype), view(out, dtype))
+        ufunc(view(left, dtype), view(right, dtype), out=view(out, dtype))
 
-    if atom.kind not in "fc":
-        return combine
+    return _quiet(combine) if atom.kind in "fc" else combine
 
-    # An overflow must not warn, or raise under np.seterr, on whichever rank happens to add.
-    def combine_quietly(left: memoryview, right: memoryview, out: memoryview) -> None:
+
+def _quiet(combine: Combine) -> Combine:
+    """Keep an overflow from warning, or raising under np.seterr, on the rank that does the sum."""
+    import numpy as np
+
+    if not np.__version__.startswith("1."):
+        return np.errstate(all="ignore")(combine)  # faster, but not thread-safe before numpy 2
+
+    def quietly(left: memoryview, right: memoryview, out: memoryview) -> None:
         with np.errstate(all="ignore"):
-            ufunc(view(left, dtype), view(right, dtype), view(out, dtype))
+            combine(left, right, out)
 
-    return combine_quietly
+    return quietly
 
 
 def _widened(ufunc: Any, load: Callable[[memoryview], Any], store: Callable[[Any], Any]) -> Combine:
     """Combine numbers that numpy lacks in a wider type, and round the result."""
-    import numpy as np
 
     def combine(left: memoryview, right: memoryview, out: memoryview) -> None:
-        with np.errstate(all="ignore"):
-            values = load(left)
-            out[:] = store(ufunc(values, load(right), values)).view("u1")
+        values = load(left)
+        out[:] = store(ufunc(values, load(right), out=values)).view("u1")
 
-    return combine
+    return _quiet(combine)
 
 
 def _from_bfloat16(data: memoryview) -> Any:

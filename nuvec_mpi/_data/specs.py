@@ -18,27 +18,36 @@ from .region import Region, over
 from .sentinels import BOTTOM, Sentinel
 
 _NO_MEMORY = memoryview(bytearray())
+_new = object.__new__
 
 
 def blocks(spec: Any, writable: bool, n: int = 1) -> Region:
     """Return one region for the `n` equal blocks of a BufSpecB. Its count covers them all."""
-    # The usual cases come first, with no further call: a whole array, with or without its type.
+    # The usual case comes first, with no further call: a whole array, with or without its type.
+    # Whatever goes wrong here is found again below, and reported properly.
     try:
         if type(spec) is list or type(spec) is tuple:
             obj, handle = spec
             datatype = handle._state
             view = memoryview(obj)
-            FORMATS[view.format]
+            FORMATS[view.format]  # anything else may be byte-swapped, or hold objects
         else:
             view = memoryview(spec)
             datatype = FORMATS[view.format]
             if datatype is OCTET and hasattr(spec, "dtype"):
                 datatype = UNSIGNED_CHAR
         flat = view.cast("B")
-        size = datatype.flat_size
-        if not (len(flat) % (size * n) or (writable and flat.readonly)):
-            order = 0 if view.ndim < 2 else arrays.order_of(view.shape or ())
-            return Region(flat, len(flat) // size, datatype, order)
+        nbytes, unit = len(flat), datatype.flat_size
+        if nbytes and not nbytes % (unit * n) and not (writable and flat.readonly):
+            region = _new(Region)  # its constructor would add a quarter to the time
+            region.view = flat
+            region.nbytes = nbytes
+            region.unit = unit
+            region.count = nbytes // unit
+            region.datatype = datatype
+            region.element = datatype.layout.element
+            region.order = 0 if view.ndim < 2 else arrays.order_of(view.shape or ())
+            return region
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, BufferError):
         pass
     return _blocks(spec, writable, n)
@@ -87,6 +96,15 @@ def vector(spec: Any, writable: bool, n: int) -> list[Region]:
     else:
         displacements = integers(displacements, n)
     datatype = committed(source.datatype)
+    memory, size = source.memory, datatype.flat_size
+    if size and isinstance(memory, memoryview) and n > 1:
+        regions = [
+            Region(memory[at * size : (at + count) * size], count, datatype)
+            for count, at in zip(counts, displacements, strict=True)
+            if count >= 0 and 0 <= at * size <= len(memory) - count * size
+        ]
+        if len(regions) == n:
+            return regions
     return [
         source.region(displacement * datatype.layout.extent, count, datatype)
         for count, displacement in zip(counts, displacements, strict=True)
@@ -95,6 +113,8 @@ def vector(spec: Any, writable: bool, n: int) -> list[Region]:
 
 def vector_w(spec: Any, writable: bool, n: int) -> list[Region]:
     """Return the `n` regions of a BufSpecW, whose displacements are in bytes."""
+    counts: Any
+    offsets: Any
     if len(spec) == 2:
         (obj, handles), counts, offsets = spec, None, None
     elif len(spec) == 3:
@@ -217,7 +237,7 @@ def _absolute(address: int, count: int, datatype: TypeState) -> Region:
     return over(memory, -low, count, datatype)
 
 
-def _split(spec: Any, pairs: tuple[type, ...]) -> tuple[Any, Any, Any, Any]:
+def _split(spec: Any, pairs: Any) -> tuple[Any, Any, Any, Any]:
     """Return a spec's buffer, count, displacement and type. `pairs` may hold the middle two."""
     if not isinstance(spec, list | tuple):
         if spec is None:
@@ -233,7 +253,7 @@ def _split(spec: Any, pairs: tuple[type, ...]) -> tuple[Any, Any, Any, Any]:
         obj, count, typespec = spec[0], None, spec[1]
     else:
         obj, count, typespec = spec[0], spec[1], None
-    count, displacement = count if isinstance(count, pairs) else (count, None)  # type: ignore[misc]
+    count, displacement = count if isinstance(count, pairs) else (count, None)
     return obj, count, displacement, typespec
 
 
