@@ -106,24 +106,24 @@ class Info(Handle[Hints]):
     def __len__(self) -> int:
         return len(self._state or ())
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: str, /) -> bool:
         return self.get(key) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
 
-    def __getitem__(self, key: str) -> str:
+    def __getitem__(self, key: str, /) -> str:
         value = self.get(key)
         if value is None:
             raise KeyError(key)
         return value
 
-    def __setitem__(self, key: str, value: str) -> None:
+    def __setitem__(self, key: str, value: str, /) -> None:
         if not self:
             raise KeyError(key)
         self.Set(key, value)
 
-    def __delitem__(self, key: str) -> None:
+    def __delitem__(self, key: str, /) -> None:
         self.pop(key)
 
     def get(self, key: str, default: str | None = None) -> str | None:

@@ -69,7 +69,7 @@ class Op(Handle[Operation]):
             return super().__reduce__()
         return type(self).Create, (self._live().function, self.Is_commutative())
 
-    def __call__(self, x: Any, y: Any) -> Any:
+    def __call__(self, x: Any, y: Any, /) -> Any:
         if self._state is None:
             raise ValueError("a null operation cannot be called")
         return self._state.on_objects(x, y)
