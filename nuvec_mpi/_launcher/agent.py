@@ -27,8 +27,8 @@ WINDOW = 1 << 20
 _DESCRIPTORS_PER_RANK = 4
 #: Seconds for what the ranks leave running to end by itself: a `tee`, a resource tracker.
 _LINGER = 0.3
-#: Writing now and then is how sshd comes to notice that the launcher's host has vanished.
-_PULSE = 10.0
+#: Seconds between signs of life. Sending them is also how sshd finds the launcher's host gone.
+_PULSE = 1.0
 
 
 class _Pipe:

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from .._base.deadline import Deadline
 from .._transport.supervisor import Message
@@ -43,6 +44,7 @@ class Host:
         self._on_message = on_message
         self._on_close = on_close
         self._pid = 0
+        self._silence = 0
         self._code: int | None = None
         self._stderr: int | None = None
         self._complaint = b""
@@ -102,10 +104,25 @@ class Host:
         """Pass a message to one line, or to every rank of this host."""
         self.send("tell", message=message, line=line)
 
+    def watch(self, patience: Callable[[Host], float]) -> None:
+        """Close the channel once the agent has been silent for `patience(self)` seconds."""
+
+        def look(heard: int, silence: int) -> None:
+            silence = silence + 1 if self.heard == heard else 0
+            if silence >= patience(self):
+                self._silence = silence
+                self.channel.close()
+            elif not self.channel.closed:
+                self._loop.later(1, partial(look, self.heard, silence))
+
+        look(-1, 0)
+
     def explain_loss(self) -> str:
         """Return why the agent is not there."""
         code = self.reap()
-        if self.heard:
+        if self._silence:
+            report = f"lost host {self}: no word from it for {self._silence} s"
+        elif self.heard:
             report = f"lost host {self}: its agent or remote shell {processes.describe_exit(code)}"
         elif code in (126, 127):
             report = f"host {self} has no Python at {self._python}; name one with --python"
@@ -136,7 +153,7 @@ class Host:
 
     def _wait(self) -> int:
         if not self.forked:  # a fork closes its channel only by exiting, and always does exit
-            deadline = Deadline(1.0 if self.heard else 0.2)
+            deadline = Deadline(1.0 if self.heard and not self._silence else 0.2)
             while not deadline.expired():
                 pid, status = os.waitpid(self._pid, os.WNOHANG)
                 if pid:

@@ -24,6 +24,8 @@ from .verdict import Verdict
 _HINDSIGHT = 0.5
 #: Seconds for an agent to do as it is told, once the job is over.
 _LAST_CALL = 3.0
+#: Seconds without an agent's pulse. ssh itself takes hours to notice a host that has vanished.
+_SILENCE, _SILENCE_AFTER_FAILURE = 60.0, 5.0
 #: A signal that comes twice within this time was sent once: to us, and to our process group.
 _ECHO = 0.25
 #: Open MPI's exit code for a job that ran out of time.
@@ -150,6 +152,8 @@ class Job:
         except LaunchError as error:
             self._fail(str(error), error.code)
             return
+        for host in self._live:
+            host.watch(self._patience)
         self._matchmaker.begin(list(self._hosts.values()))
         if (limit := self.plan.time_limit) is not None:
             text = f"the job has reached its time limit of {limit:g} s"
@@ -362,18 +366,16 @@ class Job:
         for host in list(self._live):
             if host.heard or host.forked:
                 host.send("finish")
-                self._await_agent(host, host.heard)
             else:
                 host.channel.close()
 
-    def _await_agent(self, host: Host, heard: int) -> None:
-        def look() -> None:
-            if host.heard == heard:
-                host.channel.close()
-            else:
-                self._await_agent(host, host.heard)
-
-        self.loop.later(_LAST_CALL, look)
+    def _patience(self, host: Host) -> float:
+        """Return for how many seconds an agent may be silent before its host is given up."""
+        if self._ending:
+            return _LAST_CALL
+        if not (host.name and host.heard):
+            return float("inf")
+        return _SILENCE_AFTER_FAILURE if self._verdict.failed else _SILENCE
 
     def _on_output_error(self, error: OSError) -> None:
         if isinstance(error, BrokenPipeError):  # as in `nuvec-mpirun ... | head`
