@@ -1,1 +1,58 @@
-"""MPI for Python without the install and without the hangs."""
+"""MPI for Python without the install and without the hangs.
+
+`from nuvec_mpi import MPI` gives mpi4py's module. The names here are our additions.
+Importing this package starts nothing. PYTEST_DONT_REWRITE
+"""
+
+from importlib import import_module as _import_module
+
+TYPE_CHECKING = False  # importing typing would slow every process that has the alias
+if TYPE_CHECKING:
+    from ._api.standalone import connect, reset
+    from ._base.deadline import timeout
+    from ._base.errors import DeadlockError, MismatchError, RankFailedError, RankTimeoutError
+    from ._base.version import VERSION as __version__  # noqa: F401
+    from ._compat.alias import install
+    from ._compat.choice import transport
+    from ._transport.side_channel import SideChannel
+del TYPE_CHECKING
+
+__all__ = [
+    "DeadlockError",
+    "MismatchError",
+    "RankFailedError",
+    "RankTimeoutError",
+    "SideChannel",
+    "connect",
+    "install",
+    "reset",
+    "timeout",
+    "transport",
+]
+
+# Each is imported on first use: the launcher and the start-up hook import this package too.
+_HOMES = {
+    "DeadlockError": "._base.errors",
+    "MismatchError": "._base.errors",
+    "RankFailedError": "._base.errors",
+    "RankTimeoutError": "._base.errors",
+    "SideChannel": "._transport.side_channel",
+    "connect": "._api.standalone",
+    "install": "._compat.alias",
+    "reset": "._api.standalone",
+    "timeout": "._base.deadline",
+    "transport": "._compat.choice",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return _import_module("._base.version", __name__).VERSION
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(_import_module(_HOMES[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

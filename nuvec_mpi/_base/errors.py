@@ -13,7 +13,7 @@ class MPIError(RuntimeError):
 
     def __init__(self, ierr: int = constants.SUCCESS, /, detail: str = "") -> None:
         super().__init__(ierr)
-        self._code = min(max(ierr, constants.SUCCESS), errorcodes.LARGEST)
+        self._code = ierr if 0 <= ierr <= errorcodes.LARGEST else constants.ERR_UNKNOWN
         self._detail = detail
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,6 +97,10 @@ class Fault(MPIError):
     def Get_error_string(self) -> str:
         """Return the report."""
         return self._detail
+
+    def again(self, postscript: str = "") -> Fault:
+        """Return a copy to raise elsewhere, since an exception collects its traceback."""
+        return type(self)(self._detail + postscript, self.ranks, self._code)
 
 
 class RankTimeoutError(Fault):

@@ -1,0 +1,41 @@
+"""mpi4py's `MPI` module, name for name. Importing it joins the job."""
+
+# ruff: noqa: F403
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from ._compat.choice import transport as _transport
+
+if not _TYPE_CHECKING and _transport() == "mpi":
+    from ._compat.delegate import populate as _populate
+
+    _populate(globals())
+else:
+    from ._api.buffer import *
+    from ._api.comm import *
+    from ._api.communicators import *
+    from ._api.datatype import *
+    from ._api.datatype_constants import *
+    from ._api.environment import *
+    from ._api.errhandler import *
+    from ._api.errorcodes import *
+    from ._api.generalized import *
+    from ._api.group import *
+    from ._api.handle_memory import *
+    from ._api.info import *
+    from ._api.internals import *
+    from ._api.message import *
+    from ._api.neighborhood import *
+    from ._api.op import *
+    from ._api.persistent import *
+    from ._api.pickle import *
+    from ._api.request import *
+    from ._api.status import *
+    from ._api.topology import *
+    from ._base.constants import *
+    from ._base.errors import MPIError as Exception  # noqa: F401
+    from ._compat.start import start as _start
+
+    del Final  # noqa: F821
+    _start()
+
+__all__ = [_name for _name in dir() if not _name.startswith("_")]

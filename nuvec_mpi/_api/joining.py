@@ -1,0 +1,170 @@
+"""Communicators whose ranks have no parent communicator in common, or don't all call on it."""
+
+from __future__ import annotations
+
+from _pickle import dumps, loads
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from operator import index
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from .._base.constants import ERR_GROUP, ERR_RANK
+from .._base.errors import MPIError
+from .._collectives.objects import share
+from .._engine.context import Context, derive_id
+from .._engine.engine import Engine
+from .._engine.signature import CREATE, INTERCOMM
+from .._protocol.operations import Receive
+from .._protocol.peer import Card, Peer
+from .._runtime.world import PROCESS
+from .comm import next_id
+from .comm_base import CommBase, CommState
+from .communicators import COMM_SELF
+from .errhandler import Errhandler, accept
+from .group import Group
+from .handle import as_text, expect
+from .info import Info, hints_of
+from .intercomm import Intercomm
+from .messaging import destination
+
+#: What one group's leader tells the other's: a seed for the id, its ranks, and keys to their jobs.
+Offer = tuple[int, list[Card], dict[str, bytes]]
+
+#: How often each engine has made a communicator from the same origin.
+_uses: WeakKeyDictionary[Engine, Counter[int]] = WeakKeyDictionary()
+
+
+def among(parent: CommState, members: tuple[Peer, ...], origin: Hashable) -> CommState | None:
+    """Return a communicator of `members`, who all call this with one `origin`."""
+    engine = parent.engine
+    if engine.me not in members:
+        return None
+    seed = derive_id(origin, *(peer.id for peer in members))
+    with engine.lock:
+        uses = _uses.setdefault(engine, Counter())
+        uses[seed] += 1
+        state = parent.child(derive_id(seed, uses[seed]), members)
+    share(state, CREATE, None)
+    return state
+
+
+def _parent_for(members: Sequence[Peer]) -> CommState:
+    """Return a communicator of the engine that a group belongs to."""
+    for engine in PROCESS.engines:
+        if engine is not PROCESS.world and engine.me in members:
+            return next(state for state in engine.contexts.values() if isinstance(state, CommState))
+    return COMM_SELF._live()
+
+
+def _furnish(state: CommState | None, info: Info, errhandler: Errhandler | None) -> None:
+    if state is not None:
+        state.hints = hints_of(info)
+        if errhandler is not None:
+            state.errhandler = accept("Comm", errhandler)
+
+
+def from_group(
+    group: Group, stringtag: str, info: Info, errhandler: Errhandler | None
+) -> CommState | None:
+    """Do `Intracomm.Create_from_group`."""
+    members = expect(group, Group)._members()
+    state = among(_parent_for(members), members, as_text(stringtag))
+    _furnish(state, info, errhandler)
+    return state
+
+
+def bridge(
+    local: CommState, leader: int, swap: Callable[[Offer], Offer], low: bool | None = None
+) -> CommState:
+    """Return an intercommunicator to another group. On the leader, `swap` trades offers with it.
+
+    The group that is `low` comes first in a `Merge` in which both say the same.
+    """
+    engine = local.engine
+    if not 0 <= index(leader) < local.size:
+        raise local.refuse(ERR_RANK, f"the leader is {leader}, of {local.size} ranks")
+    seed = next_id(local)
+    outcome: Any = None
+    if local.rank == leader:
+        keys = engine.connections.keys
+        jobs = {peer.card.job for peer in local.members}
+        try:
+            outcome = swap(
+                (seed, [peer.card for peer in local.members], {j: keys[j] for j in jobs})
+            )
+        except (MPIError, OSError, TypeError, ValueError) as error:
+            outcome = error  # the others must not be left waiting
+    outcome = share(local, INTERCOMM, outcome)[leader]
+    if isinstance(outcome, Exception):
+        raise local.raising(outcome) if isinstance(outcome, MPIError) else outcome
+    other_seed, cards, other_keys = outcome
+    with engine.lock:
+        engine.connections.keys = {**other_keys, **engine.connections.keys}
+        remote = tuple(map(engine.meet, cards))
+    if not set(remote).isdisjoint(local.members):
+        raise local.refuse(ERR_GROUP, "the two groups of an intercommunicator must not overlap")
+    if low is None:
+        low = local.members[0].id < remote[0].id
+    first, second = (local.members, remote) if low else (remote, local.members)
+    return local.child(derive_id(*sorted((seed, other_seed))), first + second, len(first))
+
+
+def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer) -> Offer:
+    """Trade offers with another leader, in a space of messages that the program can't touch."""
+    engine = context.engine
+    seed, cards, keys = offer
+    # Keys cross the network only to a rank that may lack them.
+    offer = seed, cards, {job: key for job, key in keys.items() if job != peer.card.job}
+    receive = context.post(Receive(space, peer, tag))
+    with engine.lock:
+        send = engine.send(peer, space, tag, dumps(offer, 4))
+    for operation in filter(None, (receive, send)):
+        engine.complete(operation, context)
+    return loads(receive.payload)  # type: ignore[arg-type, no-any-return]
+
+
+def over_peer_comm(
+    local: CommState, local_leader: int, peer_comm: CommBase, remote_leader: int, tag: int
+) -> Intercomm:
+    """Do `Intracomm.Create_intercomm`."""
+
+    def swap(offer: Offer) -> Offer:
+        common = expect(peer_comm, CommBase)._live()
+        peer = destination(common, remote_leader, tag)
+        if peer is None:
+            raise MPIError(ERR_RANK, "the remote leader is PROC_NULL")
+        return _swap_with(common, derive_id(common.id, "leaders"), peer, tag, offer)
+
+    return Intercomm._of(bridge(local, local_leader, swap))
+
+
+def from_groups(
+    local_group: Group,
+    local_leader: int,
+    remote_group: Group,
+    remote_leader: int,
+    stringtag: str,
+    info: Info,
+    errhandler: Errhandler | None,
+) -> CommState | None:
+    """Do `Intercomm.Create_from_groups`."""
+    members = expect(local_group, Group)._members()
+    local = among(_parent_for(members), members, ("between", as_text(stringtag)))
+    if local is None:
+        return None
+
+    def swap(offer: Offer) -> Offer:
+        remote = expect(remote_group, Group)._members()
+        if not 0 <= index(remote_leader) < len(remote):
+            raise MPIError(
+                ERR_RANK, f"the remote leader is {remote_leader}, of {len(remote)} ranks"
+            )
+        return _swap_with(local, derive_id("leaders", stringtag), remote[remote_leader], 0, offer)
+
+    try:
+        state = bridge(local, local_leader, swap)
+    finally:
+        local.free()
+    _furnish(state, info, errhandler)
+    return state

@@ -1,0 +1,140 @@
+"""The small all-gather that barriers, small reductions and small objects all come down to.
+
+Two ranks swap their parts. More send theirs to the hub, which sends back the list.
+`exchange` is the algorithm; `exchange_now` is its shortcut for a blocking call.
+"""
+
+from __future__ import annotations
+
+import marshal
+
+from .._engine.call import Call
+from .._engine.context import Context
+from .._engine.engine import Engine
+from .._protocol.frames import EAGER, EAGER_LIMIT, FREE, HEADER, LENGTH
+from .._protocol.peer import Peer
+from .._transport.link import READ_SIZE
+from .driver import Rounds, drive
+
+_pack, _HEADER_SIZE = HEADER.pack, HEADER.size
+_LENGTH_AT = _HEADER_SIZE - 8
+
+
+def exchange(
+    call: Call, mine: bytes | memoryview, heard: list[bytes] | None = None
+) -> Rounds[list[bytes]]:
+    """Return every member's part. `heard` is how far `exchange_now` got, if it began."""
+    context = call.context
+    count, index = len(context.members), context.index
+    if count == 2 or index:
+        partner = 1 - index if count == 2 else 0
+        if heard is None:
+            call.send(partner, mine)
+        answer = call.receive(partner)
+        yield
+        if count > 2:
+            return marshal.loads(answer.payload)  # type: ignore[arg-type, no-any-return]
+        theirs = bytes(answer.payload)  # type: ignore[arg-type]
+        return [theirs, bytes(mine)] if index else [bytes(mine), theirs]
+    parts = [bytes(mine), *(heard or ())]
+    receives = [call.receive(leaf) for leaf in range(len(parts), count)]
+    yield
+    parts += [bytes(receive.payload) for receive in receives]  # type: ignore[arg-type]
+    bundle = marshal.dumps(parts, 2)
+    for leaf in range(1, count):
+        call.send(leaf, bundle)
+    yield
+    return parts
+
+
+def exchange_now(
+    context: Context, call: int, mine: bytes, total: int = 0, element: int = 0, order: int = 0
+) -> list[bytes]:
+    """Make a whole collective of `exchange`, with the same frames but none of the bookkeeping.
+
+    Ranks that agree write the same header, so one comparison matches a frame and checks
+    it. Anything else, or a wait that isn't brief, hands the call over to `exchange`.
+    """
+    engine = context.engine
+    with engine.lock:
+        seq = context.next_seq
+        heard = None
+        if not (context.trouble or engine.due or engine.waits):
+            engine.calls += 1
+            head = _pack(
+                EAGER, FREE | order, context.collective_id, seq, call, total, element, len(mine)
+            )
+            peer = context.partner
+            try:
+                if peer is None:
+                    heard = _serve(context, seq, head, mine)
+                    if len(heard) == len(context.members):
+                        context.next_seq = seq + 1
+                        return heard
+                    del heard[0]
+                elif peer.link is not None and not peer.outbox:
+                    frame = head + mine
+                    written = peer.link.write(frame)
+                    peer.sent += 1
+                    if written != len(frame):
+                        engine.finish_writing(peer, frame, written)
+                    answer = _take(engine, peer, head)
+                    if answer is not None:
+                        context.next_seq = seq + 1
+                        if len(context.members) > 2:
+                            return marshal.loads(answer)  # type: ignore[no-any-return]
+                        return [answer, mine] if context.index else [mine, answer]
+                    heard = []
+            except BaseException as cause:
+                engine.break_down(cause)
+                raise
+        general = Call(context, call, total, element, order)
+        if heard is not None:
+            peer = context.partner or context.members[min(len(heard) + 1, len(context.members) - 1)]
+            engine.resume(peer)
+    return drive(general, exchange(general, mine, heard))
+
+
+def _serve(context: Context, seq: int, head: bytes, mine: bytes) -> list[bytes]:
+    """Do the hub's part. Return all the parts, or the first few if it could not be finished."""
+    engine, leaves = context.engine, context.members[1:]
+    parts = [mine]
+    if len(mine) * len(leaves) > EAGER_LIMIT // 2:
+        return parts
+    for peer in leaves:
+        part = _take(engine, peer, head)
+        if part is None:
+            return parts
+        parts.append(part)
+    bundle = marshal.dumps(parts, 2)
+    frame = head[:_LENGTH_AT] + len(bundle).to_bytes(8, "little") + bundle
+    for peer in leaves:
+        engine.emit(peer, frame)
+    return parts
+
+
+def _take(engine: Engine, peer: Peer, head: bytes) -> bytes | None:
+    """Return the body of the peer's frame for this call, if it starts as ours does."""
+    if engine.matcher.queued:
+        header = HEADER.unpack(head)
+        waiting = engine.matcher.queued.get((header[2], peer, header[3]))
+        if waiting:
+            envelope = waiting[0]
+            if envelope.header[:LENGTH] != header[:LENGTH]:
+                return None
+            engine.matcher.remove(envelope)
+            return envelope.payload  # type: ignore[return-value]
+    link = peer.link
+    if link is None or peer.partial or peer.landing is not None:
+        return None
+    data = link.read_soon(READ_SIZE)
+    if data[:_LENGTH_AT] == head[:_LENGTH_AT]:
+        end = _HEADER_SIZE + int.from_bytes(data[_LENGTH_AT:_HEADER_SIZE], "little")
+        if len(data) >= end:
+            peer.received += 1
+            if len(data) > end:
+                peer.partial = data[end:]
+                engine.resume(peer)
+            return data[_HEADER_SIZE:end]
+    peer.partial = data
+    return None

@@ -1,0 +1,17 @@
+"""Starts the star when `MPI` is imported, as `mpi4py.rc` says."""
+
+from __future__ import annotations
+
+from .._api.environment import START, Init_thread
+from .._api.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN
+from .rc import option
+
+_LEVELS = ("single", "funneled", "serialized", "multiple")
+_HANDLERS = {"exception": ERRORS_RETURN, "abort": ERRORS_ABORT}
+
+
+def start() -> None:
+    """Initialize MPI, unless the program has said that it will."""
+    START.errhandler = _HANDLERS.get(option("errors"), ERRORS_ARE_FATAL)
+    if option("initialize"):
+        Init_thread(_LEVELS.index(option("thread_level")) if option("threads") else 0)

@@ -1,0 +1,102 @@
+"""How a rank ends: say goodbye, deliver what is owed, half-close, drain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+
+from .._base.deadline import Deadline, block_timeout
+from .._base.errors import MismatchError
+from .._protocol.operations import Operation
+from .._transport.shm import RingLink
+from . import mismatch
+from .engine import Engine
+from .fates import Fate
+
+#: Seconds that peers get to take our last words and hang up.
+_COURTESY = 1.0
+
+
+class _Until(Operation):
+    def __init__(self, condition: Callable[[], bool]) -> None:
+        self._condition = condition
+
+    @property
+    def done(self) -> bool:  # type: ignore[override]
+        return self._condition()
+
+
+def linger(engine: Engine, condition: Callable[[], bool], seconds: float) -> bool:
+    """Make progress until `condition` holds under the lock. Return False if time runs out."""
+    until, deadline = _Until(condition), Deadline(seconds)
+    while not engine.closed:
+        engine.calls += 1
+        moved = engine.sweep()
+        with engine.lock:
+            if until.done:
+                return True
+        if deadline.expired():
+            break
+        if not moved:
+            engine.sleep(until, deadline.nap())
+    return False
+
+
+def say_goodbye(engine: Engine, fate: Fate) -> None:
+    """Tell the peers that this rank will start nothing more, and why. Only once."""
+    with engine.lock:
+        if engine.fates.own is not None or engine.closed:
+            return
+        made = {
+            context.id: context.next_seq
+            for context in engine.contexts.values()
+            if not context.active and not context.failed
+        }
+        engine.fates.own = fate._replace(made=made, history=tuple(engine.history), own=True)
+        for peer in list(engine.links):
+            engine.control.tell(peer, "goodbye", engine.fates.own)
+
+
+def leave(engine: Engine, fate: Fate) -> MismatchError | None:
+    """End the engine in good order. Return a mismatch that no call has raised."""
+
+    def inquiries_done() -> bool:
+        return all(task.done for task in engine.inquiries)
+
+    def delivered() -> bool:
+        return not any(
+            send is not None and not send.abandoned
+            for peer in engine.peers.values()
+            if (peer.offers_out or peer.outbox) and peer not in engine.fates.known
+            for send in (*peer.offers_out.values(), *(send for _, send in peer.outbox))
+        )
+
+    def flushed() -> bool:
+        return not any(peer.outbox for peer in engine.peers.values())
+
+    def hung_up() -> bool:
+        return all(isinstance(link, RingLink) for link in engine.links.values())
+
+    try:
+        # A receiver may be hours behind, but a failing job doesn't wait for it.
+        patience = (block_timeout() or engine.timeout or inf) if fate.clean else _COURTESY / 2
+        if fate.clean:
+            linger(engine, inquiries_done, _COURTESY)
+        say_goodbye(engine, fate)
+        linger(engine, delivered, patience)
+        linger(engine, flushed, min(patience, _COURTESY))
+        with engine.lock:
+            engine.connections.close()
+            for link in engine.links.values():
+                link.half_close()
+        # Closing a socket that has unread input throws away what it has yet to send.
+        if not linger(engine, hung_up, min(patience, _COURTESY)):
+            links = engine.links.values()
+            linger(engine, lambda: not any(link.unsent() for link in links), patience)
+        if not fate.clean or engine.closed:
+            return None
+        linger(engine, inquiries_done, _COURTESY)
+        with engine.lock:
+            return mismatch.at_exit(engine)
+    finally:
+        engine.close("MPI has been finalized")

@@ -1,0 +1,124 @@
+"""From a side channel to a running engine."""
+
+from __future__ import annotations
+
+import hmac
+import os
+import socket
+from typing import TYPE_CHECKING
+
+from .._base.errors import RankFailedError, RankTimeoutError, SettingError
+from .._base.settings import Settings
+from .._base.wording import name_ranks
+from .._engine.engine import Engine
+from .._engine.leaving import linger
+from .._protocol.peer import Card
+from .._transport import addresses, sockets
+
+if TYPE_CHECKING:
+    from .._transport.side_channel import SideChannel
+    from .._transport.supervisor import Supervisor
+
+#: Goes up when ranks of different releases could no longer understand each other.
+_PROTOCOL = "nuvec-mpi 1"
+_INTRODUCTION_BYTES = 64
+
+
+def own_card(
+    job: str, rank: int, settings: Settings, reachable: tuple[tuple[str, int], ...] = ()
+) -> Card:
+    """Return this process's card."""
+    direct = "direct" in settings.lanes
+    return Card(
+        job, rank, addresses.host_id(), socket.gethostname(), os.getpid(), direct, reachable
+    )
+
+
+def link_key(secret: bytes, job: str) -> bytes:
+    """Return the key to one job's listeners, which opens no other job's."""
+    return hmac.digest(secret, b"nuvec-mpi links " + job.encode(), "sha256")
+
+
+def assemble(
+    channel: SideChannel,
+    settings: Settings,
+    secret: bytes,
+    take_sockets: bool,
+    supervisor: Supervisor | None = None,
+) -> Engine:
+    """Return this rank's engine, with its link to rank 0 made.
+
+    With `take_sockets`, the channel's connections become those links and it is used up.
+    What passes through the channel is plain text and holds no secret.
+    """
+    rank, size = channel.rank, channel.size
+    job = os.urandom(8).hex()
+    if size == 1:
+        return Engine(
+            [own_card(job, 0, settings)], 0, settings, link_key(secret, job), None, supervisor
+        )
+    sockets.reserve_descriptors(2 * size)
+    host = hmac.digest(b"host", addresses.host_id().encode(), "sha256")[:16]
+    introduction = (host + job.encode() + _PROTOCOL.encode()).ljust(_INTRODUCTION_BYTES)
+    everybody = channel.all_gather(introduction)
+    introductions = [everybody[at:][:_INTRODUCTION_BYTES] for at in range(0, len(everybody), 64)]
+    if odd := [r for r, other in enumerate(introductions) if other[32:] != introduction[32:]]:
+        raise SettingError(f"{name_ranks(odd)} and rank {rank} run different releases of nuvec-mpi")
+    job = introductions[0][16:32].decode()
+    local = all(other.startswith(host) for other in introductions)
+    inherited = channel._listener if take_sockets else None
+    listener = inherited or addresses.listen(local, settings)
+    try:
+        toward = next(iter(channel._peers.values()), None)
+        reachable = tuple(addresses.reachable_at(listener, settings, toward))
+        texts = channel.all_gather_vec(_encode(own_card(job, rank, settings, reachable)))
+        cards = [_decode(job, other, text) for other, text in enumerate(texts)]
+        star = channel._detach()[0] if take_sockets else {}
+        engine = Engine(cards, rank, settings, link_key(secret, job), listener, supervisor)
+    except BaseException:
+        listener.close()
+        raise
+    try:
+        _link_star(engine, star, settings.connect_timeout)
+    except BaseException:
+        engine.close("the world could not be assembled")
+        raise
+    return engine
+
+
+def _encode(card: Card) -> bytes:
+    places = [f"{host} {port}" for host, port in card.addresses]
+    return "\n".join([card.host, card.hostname, str(card.pid), "d" * card.direct, *places]).encode()
+
+
+def _decode(job: str, rank: int, text: bytes) -> Card:
+    host, hostname, pid, direct, *places = text.decode().split("\n")
+    reachable = tuple((name, int(port)) for name, port in map(str.split, places))
+    return Card(job, rank, host, hostname, int(pid), bool(direct), reachable)
+
+
+def _link_star(engine: Engine, star: dict[int, socket.socket], seconds: float) -> None:
+    is_hub = engine.me is engine.hub
+    spokes = engine.world[1:] if is_hub else (engine.hub,)
+    with engine.lock:
+        if is_hub:
+            for sock in star.values():
+                engine.connections.answer(sock)
+        else:
+            engine.connections.dial(engine.hub, sock=star.get(0))
+
+    def unlinked() -> list[int]:
+        known = engine.fates.known
+        return [peer.card.rank for peer in spokes if peer.link is None and peer not in known]
+
+    advice = "Do all ranks have the same NUVEC_MPI_KEY, and can they reach rank 0?"
+    if not linger(engine, lambda: not unlinked(), seconds):
+        if engine.broken is not None:
+            raise engine.broken()
+        late = unlinked()
+        raise RankTimeoutError(
+            f"{name_ranks(late)} did not connect in {seconds:g} s. {advice}", late
+        )
+    fate = engine.fates.known.get(engine.hub)
+    if fate is not None and not engine.hub.was_linked:
+        raise RankFailedError(f"rank 0 did not let this rank in: it {fate.text}. {advice}", [0])

@@ -1,0 +1,285 @@
+"""This process's life as a rank: init, the ways it can end, and forks."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from _thread import get_ident
+from contextlib import suppress
+from functools import wraps
+from types import TracebackType
+from typing import Any, NoReturn
+
+from .._base.errors import Fault, MismatchError, RankFailedError
+from .._base.settings import Settings
+from .._engine import sites
+from .._engine.engine import Engine
+from .._engine.fates import Fate
+from .._engine.leaving import leave, linger, say_goodbye
+from .._transport.supervisor import Supervisor, attach
+from . import assembly, keys
+from .placement import Placement, discover
+
+#: Seconds that survivors get under another launcher, before a failed rank ends the job.
+_GRACE = 3.0
+#: These launchers need no help to end a job, or there is nobody to ask.
+_UNHELPED = ("none", "variables", "nuvec-mpirun")
+
+
+class Process:
+    """What a process has once, however many engines it runs."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.placement = Placement()
+        self.supervisor: Supervisor | None = None
+        #: The engine of COMM_WORLD.
+        self.world: Engine | None = None
+        self.engines: list[Engine] = []
+        self.main_thread = get_ident()
+        self.finalized = False
+        #: An exit code that is known before the exit.
+        self.exit_code = 0
+        #: Runs first when the process finalizes at exit.
+        self.before_exit = lambda: None
+        self._hooked = False
+        self._failure: Fate | None = None
+        self._last_exit: SystemExit | None = None
+
+    def init(self) -> Engine:
+        """Join the job that started this process."""
+        settings = Settings()
+        self.placement = placement = discover()
+        if placement.launcher == "nuvec-mpirun":
+            self.supervisor = attach(placement.rank)
+        channel = placement.assemble(settings)
+        secret = channel._key or keys.fresh()
+        self.world = engine = assembly.assemble(channel, settings, secret, True, self.supervisor)
+        self.main_thread = get_ident()
+        self.adopt(engine)
+        self._tell_launcher("joined")
+        return engine
+
+    def adopt(self, engine: Engine) -> None:
+        """End an engine when the process ends, and keep it out of forked children."""
+        self.engines = [*(other for other in self.engines if not other.closed), engine]
+        if not self._hooked:
+            self._hooked = True
+            self._hook_exit()
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _tell_launcher(self, event: str, **details: Any) -> None:
+        if self.supervisor is not None:
+            self.supervisor.send({"event": event, **details})
+
+    def _after_fork(self) -> None:
+        for engine in self.engines:
+            engine.disown()
+        if self.supervisor is not None:
+            self.supervisor.close()
+        self.pid, self.engines, self.supervisor = os.getpid(), [], None
+        self.placement = Placement()
+
+    # Ending by choice
+
+    def finalize(self) -> None:
+        """Leave the job, and carry on as a plain process."""
+        assert self.world is not None
+        self.finalized = True
+        self._tell_launcher("bye")
+        if error := leave(self.world, Fate(f"called Finalize at {_call_site()}", clean=True)):
+            raise error
+
+    def abort(self, code: int) -> NoReturn:
+        """End the job now."""
+        text = f"called Abort({code}) at {_call_site()}"
+        _flush()
+        if self.supervisor is None:
+            rank = self.engines[-1].me.card.rank if self.engines else self.placement.rank
+            print(f"nuvec-mpi: rank {rank} {text}", file=sys.stderr, flush=True)
+        status = code % 256 or int(code != 0)
+        self._tell_launcher("abort", code=status, text=text)
+        try:
+            for engine in self.engines:
+                leave(engine, Fate(text))
+            self.placement.abort(status)
+        finally:
+            os._exit(status)
+
+    # Ending with the interpreter
+
+    def _hook_exit(self) -> None:
+        report, exit_ = sys.excepthook, sys.exit
+
+        def excepthook(
+            kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+        ) -> None:
+            interactive = hasattr(sys, "ps1") or sys.flags.inspect
+            if self.supervisor is None or interactive or report is not sys.__excepthook__:
+                report(kind, error, traceback)
+            if not interactive:
+                self._fail(error)
+
+        # Python offers no other way to learn the exit code while we can still tell the peers.
+        @wraps(exit_)
+        def noting_exit(status: Any = None, /) -> NoReturn:
+            try:
+                exit_(status)
+            except SystemExit as leaving:
+                if get_ident() == self.main_thread:
+                    self._last_exit = leaving
+                raise
+
+        sys.excepthook, sys.exit = excepthook, noting_exit
+        atexit.register(_AfterAtexit(self).arm)
+
+    def _fail(self, error: BaseException) -> None:
+        """Tell everybody of an uncaught exception at once: other threads may delay the exit."""
+        import traceback
+
+        if self._failure is not None:
+            return
+        text = "".join(traceback.format_exception(_without_our_frames(error))).rstrip()
+        ranks = error.ranks if isinstance(error, Fault) else ()
+        self.exit_code = 130 if isinstance(error, KeyboardInterrupt) else 1
+        blames = ranks if isinstance(error, RankFailedError) else ()
+        self._failure = Fate(f"raised an exception:\n{text}", blames=blames)
+        _flush()
+        self._tell_launcher("raised", text=text, kind=type(error).__name__, ranks=list(ranks))
+        for engine in self.engines:
+            say_goodbye(engine, self._failure)
+        if self._ends_job() and self.world is not None:
+            with self.world.lock:
+                self.world.after(_GRACE + 1, self._end_job)
+
+    def _ends_job(self) -> bool:
+        return self.placement.launcher not in _UNHELPED and self.placement.size > 1
+
+    def _end_job(self) -> None:
+        _flush()
+        self.placement.abort(self.exit_code)
+        os._exit(self.exit_code)
+
+    def _fate_at_exit(self) -> Fate:
+        # A later excepthook may have taken the place of ours.
+        error = getattr(sys, "last_value", None)
+        if error is not None and _ended_program(error) and not hasattr(sys, "ps1"):
+            self._fail(error)
+        if self._failure is not None:
+            return self._failure
+        leaving = self._last_exit
+        if leaving is None or not _ended_program(leaving):
+            if self.exit_code:
+                return Fate(f"exited with code {self.exit_code}")
+            return Fate("reached the end of its program (exit code 0)", clean=True, vague=True)
+        code = leaving.code
+        self.exit_code = code % 256 if isinstance(code, int) else int(code is not None)
+        site = ""
+        traceback = leaving.__traceback__
+        while traceback is not None and traceback.tb_next is not None:
+            site = sites.place(traceback.tb_frame, traceback.tb_lineno)
+            traceback = traceback.tb_next
+        text = f"called sys.exit({'' if code is None else repr(code)}) at {site}"
+        self._tell_launcher("exiting", text=text)
+        return Fate(f"exited with code {self.exit_code}: it {text}", clean=not self.exit_code)
+
+    def at_exit(self) -> None:
+        """Finalize, after every atexit handler of the program has run."""
+        fate = self._fate_at_exit()
+        mismatch: MismatchError | None = None
+        if self.world is not None and not self.finalized and fate.clean:
+            self.before_exit()
+            self._tell_launcher("bye", at_exit=True)
+        self.finalized = True
+        if not fate.clean and self._ends_job() and self.world is not None:
+            self._wait_for_survivors(self.world, fate)
+        for engine in self.engines:
+            mismatch = leave(engine, fate) or mismatch
+        if mismatch is not None:
+            if self.supervisor is None:
+                print(f"nuvec_mpi.MismatchError: {mismatch}", file=sys.stderr)
+            self._fail(mismatch)
+            _force_exit_code(self.exit_code)
+        if fate.clean and mismatch is None:
+            self.placement.finalize()
+        elif self._ends_job():
+            _flush()
+            self.placement.abort(self.exit_code)
+
+    @staticmethod
+    def _wait_for_survivors(engine: Engine, fate: Fate) -> None:
+        """Give the others time to save their work, as our own launcher would."""
+        say_goodbye(engine, fate)
+        others = set(engine.world) - {engine.me}
+        if not engine.closed:
+            with engine.lock:
+                for peer in others:
+                    engine.need_link(peer)
+            linger(engine, lambda: others <= engine.fates.known.keys(), _GRACE)
+
+
+class _AfterAtexit:
+    """Finalizes after the last atexit handler, as mpi4py does, since any of them may use MPI.
+
+    The atexit module drops its references only when all its handlers have run.
+    """
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._armed = False
+
+    def arm(self) -> None:
+        self._armed = True
+
+    def __del__(self) -> None:
+        if self._armed:
+            self._process.at_exit()
+
+
+def _ended_program(error: BaseException) -> bool:
+    """Return whether an exception left the outermost frame, rather than being caught."""
+    traceback = error.__traceback__
+    if traceback is None or traceback.tb_frame.f_back is not None:
+        return False
+    # The outermost frame may have caught it and gone on; then it did not end on a raise.
+    frame = traceback.tb_frame
+    import opcode
+
+    return not opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+
+
+def _without_our_frames(error: BaseException) -> BaseException:
+    """Cut a fault's traceback at the program's call: our own frames tell the user nothing."""
+    traceback = error.__traceback__
+    while isinstance(error, Fault) and traceback is not None and traceback.tb_next is not None:
+        if sites.is_ours(traceback.tb_next.tb_frame) and not sites.is_ours(traceback.tb_frame):
+            later: TracebackType | None = traceback.tb_next
+            while later is not None and sites.is_ours(later.tb_frame):
+                later = later.tb_next
+            traceback.tb_next = later
+        traceback = traceback.tb_next
+    return error
+
+
+def _call_site() -> str:
+    return sites.place(sites.caller(sys._getframe())[1])
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def _force_exit_code(code: int) -> None:
+    """Have the process end with `code`, but only after Python has closed its files."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    register = libc["__cxa_atexit"]
+    register.argtypes = [ctypes.c_void_p] * 3
+    register(ctypes.cast(libc._exit, ctypes.c_void_p), code, None)
+
+
+PROCESS = Process()

@@ -1,0 +1,55 @@
+"""Reading another process's memory with process_vm_readv: one copy instead of two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from struct import Struct
+from typing import Any
+
+_IOVEC = Struct("PN")
+_BYTES_PER_CALL = 1 << 30
+
+
+@cache
+def _foreign() -> tuple[Any, Callable[..., int] | None]:
+    """Load ctypes on first need; it would slow every start-up."""
+    import ctypes
+
+    call = getattr(ctypes.CDLL(None), "process_vm_readv", None)
+    if call is not None:
+        call.restype = ctypes.c_ssize_t
+        count, vector = ctypes.c_ulong, ctypes.c_char_p
+        call.argtypes = [ctypes.c_int, vector, count, vector, count, count]
+    return ctypes, call
+
+
+def address_of(view: memoryview) -> int:
+    """Return the address of a flat view's first byte."""
+    if not view:
+        return 0
+    ctypes, _ = _foreign()
+    if not view.readonly:
+        return int(ctypes.addressof(ctypes.c_char.from_buffer(view)))
+    # ctypes maps only writable buffers. A Py_buffer starts with the address.
+    described = (ctypes.c_void_p * 16)()
+    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(view), described, 0)
+    address = int(described[0])
+    ctypes.pythonapi.PyBuffer_Release(described)
+    return address
+
+
+def read(pid: int, spans: Sequence[tuple[int, int]], targets: list[memoryview]) -> bool:
+    """Fill each target from the start of its span. Return False if the kernel refuses."""
+    _, call = _foreign()
+    if call is None:
+        return False
+    for (source, _), target in zip(spans, targets, strict=True):
+        address, left = address_of(target), len(target)
+        while left:
+            count = min(left, _BYTES_PER_CALL)
+            count = call(pid, _IOVEC.pack(address, count), 1, _IOVEC.pack(source, count), 1, 0)
+            if count <= 0:
+                return False
+            address, source, left = address + count, source + count, left - count
+    return True
