@@ -59,7 +59,6 @@ def main():
         times = results[ranks] = calls.measure(who, cases, ranks, options.rounds, options.seconds)
         calls.print_times(times, cases, ranks)
         calls.print_ratios(times, cases, ranks)
-        calls.print_delegation(times, cases, ranks)
     if options.plot:
         plot.write(options.plot, results, cases)
     for name, job in JOBS.items():

@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from .table import duration, print_table, verdict
 
 KIB, MIB = 1 << 10, 1 << 20
-#: The most that delegation may add to a call, in seconds.
-DELEGATION_TARGET = 1e-6
 
 
 @dataclass(frozen=True)
@@ -95,14 +93,3 @@ def print_ratios(times, cases, ranks):
     if len(columns) > 1:
         rows = zip(*columns.values(), strict=True)
         print_table(f"Our time over the peer's (and the target), {ranks} ranks", columns, rows)
-
-
-def print_delegation(times, cases, ranks):
-    if not times.keys() >= {"delegated", "mpich"}:
-        return
-    rows = []
-    for case in cases:
-        if case.name in times["delegated"]:
-            added = times["delegated"][case.name] - times["mpich"][case.name]
-            rows.append([case.title, verdict(added * 1e6, DELEGATION_TARGET * 1e6)])
-    print_table(f"What delegation adds to MPICH, {ranks} ranks", ["case", "µs a call"], rows)

@@ -1,5 +1,6 @@
-"""Whole jobs: start-up, many ranks, and what waiting costs."""
+"""Whole jobs: start-up, many ranks, and what waiting and delegation cost."""
 
+import json
 import os
 import resource
 import statistics
@@ -77,4 +78,11 @@ def unbalanced(contenders, rounds):
     _print_beside_peers(f"An unbalanced job, {2 * cores} ranks on {cores} cores", times, None)
 
 
-JOBS = {job.__name__: job for job in (startup, scale, idle, unbalanced)}
+def delegation(contenders, rounds):
+    if "delegated" in contenders:
+        added = json.loads(contenders["delegated"].run(2, "delegation.py"))
+        rows = [[f"`{call}`", verdict(seconds * 1e6, 1)] for call, seconds in added.items()]
+        print_table("What delegation adds to MPICH, 2 ranks", ["call", "µs"], rows)
+
+
+JOBS = {job.__name__: job for job in (startup, scale, idle, unbalanced, delegation)}
