@@ -14,10 +14,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from itertools import count
 from math import inf
 from types import FrameType, ModuleType, TracebackType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from .._base.deadline import Deadline, block_timeout
 
@@ -28,14 +27,8 @@ _GRACE = 3.0
 #: Seconds for the launcher to pass on a report, which it may drop once it is told to abort.
 _FORWARDING = 0.2
 
-
-class _Wait(NamedTuple):
-    """A call in progress."""
-
-    call: str
-    arguments: tuple[Any, ...]
-    thread: int
-    seconds: float
+#: A call in progress: its name, arguments and seconds. A class would take too long to make.
+_Wait = tuple[str, tuple[Any, ...], float]
 
 
 class Watchdog:
@@ -44,9 +37,7 @@ class Watchdog:
     def __init__(self, mpi: ModuleType) -> None:
         self._mpi = mpi
         self._pid = os.getpid()
-        self._tickets = count()
-        # Plain tuples with the fields of a _Wait, which takes too long to make in every call.
-        self._waits: dict[int, tuple[str, Any, int, float]] = {}
+        self._waits: dict[int, _Wait | None] = {}  # by thread
         self._exit: tuple[Deadline, int] | None = None
         self._excepthook = sys.excepthook
 
@@ -57,38 +48,41 @@ class Watchdog:
 
     def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `method` with a deadline: a `timeout` block's, or else `seconds`."""
-        name, waits, tickets = method.__name__, self._waits, self._tickets
-        thread = _thread.get_ident
+        name, waits, get_ident = method.__name__, self._waits, _thread.get_ident
 
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
-            ticket = next(tickets)
+            thread = get_ident()
             try:
-                waits[ticket] = (name, args, thread(), block_timeout() or seconds)
+                waits[thread] = (name, args, block_timeout() or seconds)
                 return method(*args, **kwargs) if kwargs else method(*args)
             finally:
-                waits.pop(ticket, None)
+                waits[thread] = None
 
         return timed_call
 
     def _watch(self) -> None:
-        deadlines: dict[int, Deadline] = {}
+        seen: dict[int, tuple[_Wait, Deadline]] = {}
         while True:
             time.sleep(_TICK)
-            deadlines = self._check(deadlines)
+            seen = self._check(seen)
             if self._exit is not None and self._exit[0].expired():
                 self._abort(self._exit[1])
 
-    def _check(self, known: dict[int, Deadline]) -> dict[int, Deadline]:
-        """Abort if a call is overdue; else return the deadlines of the calls in progress."""
-        deadlines = {}
-        for ticket, fields in self._waits.copy().items():
-            wait = _Wait(*fields)
-            if wait.seconds < inf:
-                deadlines[ticket] = known.get(ticket) or Deadline(wait.seconds)
-                if deadlines[ticket].expired() and ticket in self._waits:
-                    self._abort(1, wait)
-        return deadlines
+    def _check(
+        self, before: dict[int, tuple[_Wait, Deadline]]
+    ) -> dict[int, tuple[_Wait, Deadline]]:
+        """Abort if a call is overdue; else return the calls in progress, with their deadlines."""
+        seen = {}
+        for thread, wait in self._waits.copy().items():
+            if wait is None or wait[2] == inf:
+                continue
+            same_call = thread in before and before[thread][0] is wait
+            deadline = before[thread][1] if same_call else Deadline(wait[2])
+            if deadline.expired() and self._waits[thread] is wait:
+                self._abort(1, (thread, wait))
+            seen[thread] = wait, deadline
+        return seen
 
     def _uncaught(
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
@@ -112,29 +106,29 @@ class Watchdog:
         mpi = self._mpi
         return self._running() and bool(mpi.COMM_WORLD.Get_size() > 1 or mpi.Comm.Get_parent())
 
-    def _abort(self, code: int, overdue: _Wait | None = None) -> NoReturn:
+    def _abort(self, code: int, overdue: tuple[int, _Wait] | None = None) -> NoReturn:
         # The library may hold a lock that the steps below need. This timer needs no lock.
         faulthandler.dump_traceback_later(_GRACE, exit=True, file=2)
         try:
             if overdue is not None:
-                _report(self._describe(overdue))
+                _report(self._describe(*overdue))
             if self._running():
                 self._mpi.COMM_WORLD.Abort(code)
         finally:
             os._exit(code)
 
-    def _describe(self, wait: _Wait) -> str:
+    def _describe(self, thread: int, wait: _Wait) -> str:
+        call, (handle, *_), seconds = wait
         mpi = self._mpi
         who = f"rank {mpi.COMM_WORLD.Get_rank()}" if self._running() else "this rank"
-        on, handle = "", wait.arguments[0]
+        on = ""
         if isinstance(handle, mpi.Comm) and handle:
             name = handle.Get_name().removeprefix("MPI_")
             on = f" on {name or f'a communicator of size {handle.Get_size()}'}"
-        site = _call_site(sys._current_frames().get(wait.thread))
+        site = _call_site(sys._current_frames().get(thread))
         return (
-            f"nuvec_mpi.RankTimeoutError: {wait.call}{on} did not finish "
-            f"within {wait.seconds:g} s\n"
-            f"  {who}   waiting in {wait.call} at {site}\n"
+            f"nuvec_mpi.RankTimeoutError: {call}{on} did not finish within {seconds:g} s\n"
+            f"  {who}   waiting in {call} at {site}\n"
             "A real MPI library can't cancel the call, so the job is aborted.\n"
             "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
         )
