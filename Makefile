@@ -18,6 +18,9 @@ REAL_MPI := build/envs/mpich/.ready build/envs/openmpi/.ready
 export NUVEC_TEST_MPICH := $(ENVS)/mpich
 export NUVEC_TEST_OPENMPI := $(ENVS)/openmpi
 
+# Without bytecode, every rank of every test job would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 ifdef LANES
 export NUVEC_MPI_LANES := $(LANES)
 LANE_SETTINGS := $(LANES)

@@ -49,11 +49,10 @@ def scale(contenders, rounds):
 
     if "default" not in contenders:
         return
-    samples = [
-        [_start(contenders["default"], ranks, few_descriptors) for ranks in (12, 120)]
-        for _ in range(rounds)
-    ]
-    small, large = map(statistics.median, zip(*samples, strict=True))
+    # One job of 120 ranks is long enough to be steady.
+    ours = contenders["default"]
+    small = statistics.median(_start(ours, 12, few_descriptors) for _ in range(rounds))
+    large = _start(ours, 120, few_descriptors)
     print_table(
         "Start, gather and exit under a limit of 1,024 descriptors",
         ["12 ranks", "120 ranks", "ratio"],
