@@ -28,7 +28,9 @@ else:
     from ._api.op import *
     from ._api.persistent import *
     from ._api.pickle import *
+    from ._api.ports import *
     from ._api.request import *
+    from ._api.session import *
     from ._api.status import *
     from ._api.topology import *
     from ._base.constants import *
