@@ -37,7 +37,6 @@ else:
     from ._base.errors import MPIError as Exception  # noqa: F401
     from ._compat.start import start as _start
 
-    del Final  # noqa: F821
     _start()
 
-__all__ = [_name for _name in dir() if not _name.startswith("_")]
+__all__ = [_name for _name in dir() if not _name.startswith("_") and _name != "Final"]

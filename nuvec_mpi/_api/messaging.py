@@ -17,7 +17,7 @@ from .._data.specs import single
 from .._engine import sites
 from .._engine.signature import amount
 from .._protocol.frames import ELEMENT, FLAGS, ORDER, TAG
-from .._protocol.operations import Operation, Probe, Receive
+from .._protocol.operations import AllOf, Operation, Probe, Receive
 from .comm_base import TAG_UB, CommState
 from .request import DONE, Pending
 from .send_buffer import PROCESS_BUFFER
@@ -135,7 +135,8 @@ def receive_object(state: CommState, source: int, tag: int) -> Operation:
 
 def receive_matched(state: CommState, envelope: Envelope, region: Region | None) -> Receive:
     """Start to receive the message that a matched probe took."""
-    receive = Receive(state.id, envelope.peer, envelope.header[TAG], region and region.view, region)
+    into = None if region is None else region.view
+    receive = Receive(state.id, envelope.peer, envelope.header[TAG], into, region)
     with state.engine.lock:
         state.engine.deliver(envelope, receive)
         state.engine.wake()
@@ -199,8 +200,9 @@ class PendingReceive(Pending):
     _withheld: Region | None = None
 
     def _receive(self) -> Operation:
-        assert self.operation is not None
-        return getattr(self.operation, "operations", [self.operation])[0]
+        operation = self.operation
+        assert operation is not None
+        return operation.operations[0] if isinstance(operation, AllOf) else operation
 
     def describe(self, status: Status) -> None:
         describe(self.context, self._receive(), status)

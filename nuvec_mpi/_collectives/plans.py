@@ -112,7 +112,7 @@ def _join_into(parts: list[bytes], result: Region) -> None:
 
 def _fold_into(parts: list[bytes], result: Region, combine: Combine) -> None:
     out = allocate(result.nbytes) if result.view is None else result.view
-    reducing.fold(list(map(memoryview, parts)), combine, out)
+    reducing.fold([memoryview(part) for part in parts], combine, out)
     if result.view is None:
         result.unpack(out)
 

@@ -8,6 +8,7 @@ operations that don't commute.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 from .._data.reduce import Combine
@@ -121,8 +122,8 @@ def allreduce_in_shares(call: Call, mine: Region, result: Region, combine: Combi
     bounds = [result.count * index // count for index in range(count + 1)]
     data, out, unit = mine.pack(), _target(result), result.unit
     whole = Region(out, result.count, result.datatype)
-    shares = [whole.part(low, high - low) for low, high in zip(bounds, bounds[1:], strict=False)]
-    pieces = [data[low * unit : high * unit] for low, high in zip(bounds, bounds[1:], strict=False)]
+    shares = [whole.part(low, high - low) for low, high in pairwise(bounds)]
+    pieces = [data[low * unit : high * unit] for low, high in pairwise(bounds)]
     others = [(me + step) % count for step in range(1, count)]
     share = shares[me]
     share.order = result.order

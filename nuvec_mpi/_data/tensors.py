@@ -59,6 +59,17 @@ class _DLManagedTensorVersioned(ctypes.Structure):
     )
 
 
+class _Borrowed:
+    """Keeps a tensor alive. Its capsule is left unconsumed, so that dropping it releases it."""
+
+    def __init__(self, *held: Any) -> None:
+        self._held = held
+
+    def __del__(self) -> None:
+        # In here no exception is pending, which a capsule's destructor in Python can't bear.
+        del self._held
+
+
 def open_tensor(obj: Any, typed: bool) -> Tensor:
     """Return the memory of a tensor. `typed` says that the caller relies on its element type."""
     if hasattr(obj, "__dlpack__") and hasattr(obj, "__dlpack_device__"):
@@ -79,7 +90,7 @@ def _from_dlpack(obj: Any) -> Tensor:
         capsule = obj.__dlpack__(max_version=(1, 0), copy=False, **stream)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = obj.__dlpack__(**stream)
-    # The capsule is left unconsumed, so that dropping it releases the tensor.
+    owner = _Borrowed(obj, capsule)
     if pointer := _capsule_pointer(capsule, b"dltensor_versioned"):
         managed = _DLManagedTensorVersioned.from_address(pointer)
         if managed.major != 1:
@@ -100,7 +111,7 @@ def _from_dlpack(obj: Any) -> Tensor:
     if tensor.lanes != 1:
         kind = "c" if (kind, tensor.lanes) == ("f", 2) else "V"
     address = (tensor.data or 0) + tensor.byte_offset
-    array = _wrap(address, shape, strides, itemsize, readonly, (obj, capsule), device != _CPU)
+    array = _wrap(address, shape, strides, itemsize, readonly, owner, device != _CPU)
     return Tensor(array, _datatype(kind, itemsize))
 
 

@@ -1,0 +1,150 @@
+"""Collectives on buffers and on objects."""
+
+import operator
+
+import numpy as np
+import pytest
+
+from nuvec_mpi import MPI
+
+pytestmark = pytest.mark.mpi
+
+# On both sides of the sizes at which the algorithm or the protocol changes.
+COUNTS = [0, 1, 512, 513, 8192, 8193, 150_001]
+
+
+def block(rank, count):
+    return np.arange(count, dtype="f8") + 1000 * rank
+
+
+@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_allgather(comm, count, in_place):
+    out = np.zeros((comm.size, count))
+    out[comm.rank] = mine = block(comm.rank, count)
+    comm.Allgather(MPI.IN_PLACE if in_place else mine, out)
+    assert np.array_equal(out, [block(rank, count) for rank in range(comm.size)])
+
+
+@pytest.mark.parametrize("scale", [1, 30_000])
+@pytest.mark.parametrize("index_type", ["i4", "i8"])
+def test_allgatherv_leaves_gaps_and_takes_empty_parts(comm, scale, index_type):
+    counts = np.array([rank % 3 * scale for rank in range(comm.size)], index_type)
+    starts = np.cumsum(counts + 1) - counts
+    out, want = np.full((2, counts.sum() + comm.size), -1.0)
+    for rank in range(comm.size):
+        want[starts[rank] :][: counts[rank]] = block(rank, counts[rank])
+    comm.Allgatherv(block(comm.rank, counts[comm.rank]), [out, counts, starts, MPI.DOUBLE])
+    assert np.array_equal(out, want)
+
+
+@pytest.mark.parametrize("count", COUNTS)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_allreduce(comm, count, in_place):
+    mine = block(comm.rank, count)
+    out = mine if in_place else np.zeros(count)
+    comm.Allreduce(MPI.IN_PLACE if in_place else mine, out)
+    assert np.array_equal(out, sum(block(rank, count) for rank in range(comm.size)))
+
+
+@pytest.mark.star
+@pytest.mark.parametrize("count", [3, 2000, 200_000])
+def test_a_float_sum_has_the_bits_of_the_sum_in_rank_order(comm, count):
+    def values(rank):
+        random = np.random.default_rng(rank)
+        return random.normal(size=count) * 10.0 ** random.integers(-8, 8, count)
+
+    want = values(0)
+    for rank in range(1, comm.size):
+        want = want + values(rank)
+    everywhere, at_root = np.zeros((2, count))
+    comm.Allreduce(values(comm.rank), everywhere)
+    comm.Reduce(values(comm.rank), at_root, root=comm.size - 1)
+    assert everywhere.tobytes() == want.tobytes()
+    assert comm.rank != comm.size - 1 or at_root.tobytes() == want.tobytes()
+
+
+@pytest.mark.parametrize("count", [1, 50_000])
+def test_an_op_that_does_not_commute_is_applied_in_rank_order(comm, count):
+    def append_digit(left, right, datatype):
+        digits = np.frombuffer(right, "i8")
+        shift = 10 ** np.char.str_len(digits[:1].astype(str))
+        digits += np.frombuffer(left, "i8") * shift
+
+    op = MPI.Op.Create(append_digit, commute=False)
+    mine, (total, prefix) = np.full(count, comm.rank + 1), np.zeros((2, count), "i8")
+    comm.Allreduce(mine, total, op)
+    comm.Scan(mine, prefix, op)
+    op.Free()
+    assert set(total) == {int("123456789"[: comm.size])}
+    assert set(prefix) == {int("123456789"[: comm.rank + 1])}
+
+
+def test_minloc_gives_ties_to_the_lowest_location(world):
+    value = 7.0 if world.rank == 0 else 2.0
+    want = (2.0, 1) if world.size > 1 else (7.0, 0)
+    assert world.allreduce((value, world.rank), op=MPI.MINLOC) == want
+    pair = np.dtype([("value", "f8"), ("where", "i4")], align=True)
+    mine, out = np.array([(value, world.rank)], pair), np.zeros(1, pair)
+    world.Allreduce([mine, MPI.DOUBLE_INT], [out, MPI.DOUBLE_INT], op=MPI.MINLOC)
+    assert out.tolist() == [want]
+
+
+def test_persistent_collectives_may_start_in_different_orders(world):
+    mine, total, gathered = np.zeros(1), np.zeros(1), np.zeros(world.size)
+    requests = [world.Allreduce_init(mine, total), world.Allgather_init(mine, gathered)]
+    for step in range(3):
+        mine[0] = world.rank + step
+        MPI.Prequest.Startall(requests[:: -1 if world.rank % 2 else 1])
+        MPI.Request.Waitall(requests)
+        assert gathered.tolist() == [rank + step for rank in range(world.size)]
+        assert total[0] == gathered.sum()
+    for request in requests:
+        request.Free()
+
+
+@pytest.mark.parametrize("size", [1, 10_000, 300_000])
+def test_objects_of_unequal_sizes(comm, size):
+    def item(rank):
+        return {"rank": rank, "data": block(rank, size if rank % 2 == 0 else 1)}
+
+    def same(got, rank):
+        return got["rank"] == rank and np.array_equal(got["data"], item(rank)["data"])
+
+    ranks, root, mine = range(comm.size), comm.size - 1, item(comm.rank)
+    assert all(map(same, comm.allgather(mine), ranks))
+    assert same(comm.bcast(mine, root), root)
+    assert same(comm.scatter([item(rank) for rank in ranks], root), comm.rank)
+    assert all(map(same, comm.alltoall([mine] * comm.size), ranks))
+    gathered = comm.gather(mine, root)
+    assert all(map(same, gathered, ranks)) if comm.rank == root else gathered is None
+    total = comm.allreduce(block(comm.rank, size))
+    assert np.array_equal(total, sum(block(rank, size) for rank in ranks))
+
+
+def test_object_reductions_keep_rank_order(comm):
+    mine, ranks = [comm.rank], list(range(comm.size))
+    assert comm.allreduce(mine, op=operator.add) == ranks
+    assert comm.reduce(mine, root=0) == (ranks if comm.rank == 0 else None)
+    assert comm.scan(mine) == ranks[: comm.rank + 1]
+    assert comm.exscan(mine) == (ranks[: comm.rank] or None)
+
+
+@pytest.mark.parametrize("count", [4, 100_000])
+def test_received_arrays_are_aligned_writable_copies(comm, count):
+    mine = block(comm.rank, count)
+    for array in [*comm.allgather(mine), comm.bcast(mine), comm.scan(mine)]:
+        assert array.flags.writeable and array.flags.aligned
+        assert not np.shares_memory(array, mine)
+
+
+def test_bad_arguments_are_refused_and_the_call_can_be_made_again(world):
+    with pytest.raises(MPI.Exception) as caught:
+        world.Bcast(np.zeros(1), root=world.size)
+    assert caught.value.error_class == MPI.ERR_ROOT
+    if world.rank == 0:
+        with pytest.raises(ValueError):
+            world.Allreduce(np.zeros(2), np.zeros(3))
+        with pytest.raises(TypeError):
+            world.allgather(x for x in ())
+    assert world.allgather(world.rank) == list(range(world.size))

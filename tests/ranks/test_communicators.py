@@ -1,0 +1,94 @@
+"""Making communicators: splits, groups, intercommunicators and topologies."""
+
+import numpy as np
+import pytest
+
+from nuvec_mpi import MPI
+
+pytestmark = pytest.mark.mpi(min_size=2)
+
+
+def test_split_orders_by_key_and_leaves_out_undefined(world):
+    part = world.Split(MPI.UNDEFINED if world.rank == 0 else 0, -world.rank)
+    if world.rank == 0:
+        assert part == MPI.COMM_NULL and not part
+    else:
+        assert type(part) is MPI.Intracomm
+        assert part.allgather(world.rank) == list(range(world.size - 1, 0, -1))
+        part.Free()
+
+
+def test_messages_stay_on_their_communicator(world):
+    other, right = world.Dup(), (world.rank + 1) % world.size
+    sends = [other.isend("other", right), world.isend("world", right)]
+    assert (world.recv(), other.recv()) == ("world", "other")
+    MPI.Request.waitall(sends)
+    other.Free()
+
+
+def test_only_its_members_call_create_group(world):
+    if world.rank in (0, world.size - 1):
+        ends = world.Create_group(world.group.Incl([world.size - 1, 0]))
+        assert ends.allgather(world.rank) == [world.size - 1, 0]
+        ends.Free()
+
+
+def test_split_type_finds_the_ranks_of_this_host(world):
+    host = world.Split_type(MPI.COMM_TYPE_SHARED)
+    assert host.Compare(world) == MPI.CONGRUENT
+    host.Free()
+
+
+def test_an_intercommunicator_talks_to_the_other_group(world):
+    side = world.rank % 2
+    half = world.Split(side)
+    inter = half.Create_intercomm(0, world, 1 - side)
+    others = list(range(1 - side, world.size, 2))
+    assert inter.allgather(world.rank) == others
+    total = np.zeros(1)
+    inter.Allreduce(np.full(1, world.rank + 0.0), total)
+    assert total[0] == sum(others)
+    root = 0 if side else (MPI.ROOT if half.rank == 0 else MPI.PROC_NULL)
+    assert inter.bcast("news", root) == ("news" if side else None)
+    merged = inter.Merge(high=not side)
+    assert merged.allgather(side) == sorted(world.allgather(side), reverse=True)
+    for made in (merged, inter, half):
+        made.Free()
+
+
+def test_a_grid_and_its_neighbours(world):
+    grid = world.Create_cart([world.size, 1], periods=[False, True])
+    rank, size = grid.rank, grid.size
+    below, above = (r if 0 <= r < size else MPI.PROC_NULL for r in (rank - 1, rank + 1))
+    assert grid.Shift(0, 1) == (below, above)
+    got = np.full(4, -1)
+    grid.Neighbor_alltoall(np.arange(4) + 10 * rank, got)
+    assert got[:2].tolist() == [10 * below + 1 if rank else -1, 10 * above if above > 0 else -1]
+    assert got[2:].tolist() == [10 * rank + 3, 10 * rank + 2]  # its own neighbour, both ways
+    row = grid.Sub([False, True])
+    assert (row.dims, row.periods) == ([1], [1])
+    row.Free()
+    grid.Free()
+
+
+def test_a_distributed_graph_may_be_given_by_one_rank(world):
+    ranks = list(range(world.size)) if world.rank == 0 else []
+    graph = world.Create_dist_graph(ranks, [1] * len(ranks), [(r + 1) % world.size for r in ranks])
+    assert graph.neighbor_allgather(world.rank) == [(world.rank - 1) % world.size]
+    graph.Free()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "given", "want"),
+    [(12, 2, [4, 3]), (72, 2, [9, 8]), (7, 3, [7, 1, 1]), (24, [0, 2, 0], [4, 2, 3])],
+)
+def test_compute_dims(nodes, given, want):
+    assert MPI.Compute_dims(nodes, given) == want
+
+
+@pytest.mark.star
+def test_there_is_no_low_limit_on_communicators(world):
+    many = [world.Dup() for _ in range(5000)]
+    assert many[-1].allreduce(1) == world.size
+    for made in many:
+        made.Free()
