@@ -12,7 +12,7 @@ from functools import partial
 from itertools import count
 from os import sched_yield
 from select import POLLIN
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from .._base.constants import ERR_INTERN, ERR_OTHER
 from .._base.errors import Fault, MPIError
@@ -47,8 +47,18 @@ class Inspection(Operation):
         self.findings: dict[Peer, str] = {}
 
 
+class Referee(Protocol):
+    """Knows of ranks that are alive but will not do their part, as a test runner does."""
+
+    def objection(self, operation: Operation, waited: float | None) -> Fault | None:
+        """Return the error that ends a wait of so many seconds, or a poll if that is None."""
+
+
 class Engine(Progress):
     """Everything that one rank knows and does. A process may have several."""
+
+    #: Set on the class, for every engine.
+    referee: Referee | None = None
 
     def __init__(
         self,
@@ -128,6 +138,8 @@ class Engine(Progress):
             if self.fates.known:
                 with self.lock:
                     self.fates.check(operation, patient=False, polling=True)
+            if self.referee and (objection := self.referee.objection(operation, None)):
+                raise objection
             sched_yield()  # the rank that we poll for may need this core
         return operation.done
 

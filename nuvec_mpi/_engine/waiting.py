@@ -127,6 +127,8 @@ class Wait:
                 self._fates_seen = engine.fates.changes
                 self._next_probe, self._gap = elapsed, _FIRST_PROBE
             self._check_losses(patient=elapsed < NAP)
+            if engine.referee and (objection := engine.referee.objection(operation, elapsed)):
+                self.condemn(objection)
             if self.is_over():
                 return
             choices = [choice for leaf in operation.leaves() for choice in leaf.needs()]

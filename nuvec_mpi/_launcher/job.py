@@ -7,10 +7,12 @@ import signal
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
+from typing import Protocol
 
 from .._base.deadline import Deadline
 from .._transport.supervisor import Message
 from . import environment, processes
+from .bulletin import Bulletin
 from .census import Census, Rank
 from .console import Console
 from .hosts import Host
@@ -35,11 +37,20 @@ _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
 _SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP)
 
 
+class Service(Protocol):
+    """Serves the lines that ranks open for one purpose."""
+
+    def hear(self, rank: Rank, line: int, message: Message) -> None: ...
+
+    def lose(self, rank: Rank) -> None: ...
+
+
 class Job:
     """One run of a plan. `stdin`, `stdout` and `stderr` are descriptors, which stay open.
 
     With `own_process`, the job is all that this process does: it takes over the signals
     and may fork. Without, it leaves both alone and can run in any thread.
+    `on_failure` gets the reports of failures, which otherwise go to `stderr`.
     """
 
     def __init__(
@@ -49,6 +60,7 @@ class Job:
         stdout: int = 1,
         stderr: int = 2,
         own_process: bool = False,
+        on_failure: Callable[[str], object] | None = None,
     ) -> None:
         self.plan = plan
         self.loop = Loop()
@@ -84,7 +96,11 @@ class Job:
         self._grace: Deadline | None = None
         self._hindsight: Deadline | None = None
         self._started = self._ending = self._impatient = False
-        self._verdict = Verdict(self.output.say, lambda number: self.ranks[number].name())
+        self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
+        #: By purpose. Callers may add their own.
+        self.services: dict[str, Service] = {
+            "pytest": Bulletin(self.loop, plan, self.ranks, self._verdict)
+        }
         self._census = Census(self.loop, self.ranks, self.output.say)
         self._console = Console(self.loop, stdin, self.output.out, self._on_pause)
         self._matchmaker = Matchmaker(
@@ -110,6 +126,11 @@ class Job:
         self.loop.run_due()
         unwritten = 0 if self.output.written() else 128 + (self._verdict.interrupted_by or 0)
         return code or self._verdict.code or unwritten
+
+    @property
+    def cause(self) -> int | None:
+        """The rank whose failure was the first cause, if it was a rank's."""
+        return self._verdict.cause
 
     def interrupt(self, number: int) -> None:
         """Pass a signal to every rank, and end the job. A second time, kill the ranks."""
@@ -194,6 +215,9 @@ class Job:
             self._source(message["rank"], message["stream"]).feed(message["data"])
         elif event == "said" and message["purpose"] == "prompt":
             self._console.hear(host, message["line"], message["message"])
+        elif event == "said" and message["purpose"] in self.services:
+            service = self.services[message["purpose"]]
+            service.hear(self.ranks[message["rank"]], message["line"], message["message"])
         elif event == "said" and message["rank"] in host.ranks:
             rank, said = self.ranks[message["rank"]], message["message"]
             if said["event"] == "attached":
@@ -236,6 +260,8 @@ class Job:
     def _lose(self, rank: Rank, fate: str, quietly: bool = False) -> None:
         rank.fate = fate
         self._running.discard(rank.number)
+        for service in self.services.values():
+            service.lose(rank)
         if not quietly:
             self._broadcast({"event": "exited", "rank": rank.number, "text": fate})
 

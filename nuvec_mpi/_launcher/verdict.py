@@ -34,6 +34,10 @@ class Verdict:
         self.code: int | None = None
         #: Set once the ranks have been sent a signal: dying of it is no news.
         self.interrupted_by: int | None = None
+        #: The rank whose failure was the first cause, if it was a rank's.
+        self.cause: int | None = None
+        #: Exit codes that ranks have explained in their own output, and that are no news.
+        self.accounted_for: dict[int, int] = {}
         self._say = say
         self._name = name
         self._left: dict[int, int] = {}  # the order in which ranks began to leave
@@ -81,6 +85,8 @@ class Verdict:
         if code == -SIGKILL and rank in self._killed:
             if why := self._killed[rank]:
                 self._summary.setdefault(f"killed {{}}, {why}", []).append(rank)
+        elif code and code == self.accounted_for.get(rank):
+            self.code = code if self.code is None else self.code
         elif code:
             text = describe_exit(code)
             if code > 0 and rank in self._details:
@@ -134,7 +140,7 @@ class Verdict:
             self._shown.append(failure)
             self._explained |= failure.blamed
             if self.code is None:
-                self.code = failure.code
+                self.code, self.cause = failure.code, rank
         self._explained.add(rank)
 
     def _is_interruption(self, failure: _Failure) -> bool:

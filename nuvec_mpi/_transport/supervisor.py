@@ -41,7 +41,7 @@ def decode(pending: bytearray) -> list[Message]:
 
 
 class Supervisor:
-    """One connection to the agent. `purpose` is "rank", "stacks" or "prompt"."""
+    """One connection to the agent. `purpose` is "rank", "stacks", "prompt" or a service's."""
 
     def __init__(self, contact: str, rank: int, purpose: str) -> None:
         address, ours, theirs = contact.split(",")

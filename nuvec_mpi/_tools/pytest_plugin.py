@@ -1,0 +1,27 @@
+"""The pytest entry point. Every pytest run imports it, so it only decides whether to do more."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pytest
+
+#: Keeps a pytest that a test starts from taking itself for a rank. A new job starts without it.
+_TAKEN = "NUVEC_MPI_TAKEN_BY_PYTEST"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Under `nuvec-mpirun` with several ranks, make their test runs one."""
+    if "NUVEC_MPI_SUPERVISOR" not in os.environ or _TAKEN in os.environ:
+        return
+    from .pytest_session import join
+
+    os.environ[_TAKEN] = "1"
+    config.add_cleanup(_release)
+    join(config)
+
+
+def _release() -> None:
+    os.environ.pop(_TAKEN, None)
