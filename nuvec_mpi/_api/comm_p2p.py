@@ -66,6 +66,7 @@ class PointToPoint(CommBase):
         """Receive a message into a buffer."""
         state = self._state or self._live()
         if source == PROC_NULL:
+            state.check_revoked()
             messaging.conclude(state, DONE, status)
             return
         region = single(buf, True)

@@ -9,15 +9,18 @@ from operator import index
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._base.constants import ERR_GROUP, ERR_RANK
+from .._base.constants import ERR_GROUP, ERR_OTHER, ERR_RANK
 from .._base.errors import MPIError
 from .._collectives.objects import share
 from .._engine.context import Context, derive_id
 from .._engine.engine import Engine
+from .._engine.report import name_peers
 from .._engine.signature import CREATE, INTERCOMM
 from .._protocol.operations import Receive
 from .._protocol.peer import Card, Peer
 from .._runtime.world import PROCESS
+from .._transport.addresses import ANY_HOST, reach
+from .._transport.sealing import seal, unseal
 from .comm import next_id
 from .comm_base import CommBase, CommState
 from .communicators import COMM_SELF
@@ -74,6 +77,27 @@ def from_group(
     return state
 
 
+def _sealed(engine: Engine, holder: Peer, offer: Offer) -> bytes:
+    """Return an offer as it travels: its keys only for those with the key to `holder`'s job."""
+    return seal(engine.connections.keys[holder.card.job], dumps(offer, 4))
+
+
+def _unsealed(engine: Engine, holder: Peer, sealed: bytes) -> Offer:
+    return loads(unseal(engine.connections.keys[holder.card.job], sealed))  # type: ignore[no-any-return]
+
+
+def _check_reach(local: CommState, peers: Sequence[Peer]) -> None:
+    """Refuse to join jobs on several hosts if some rank listens only on its loopback."""
+    hosts, jobs = {peer.card.host for peer in peers}, {peer.card.job for peer in peers}
+    hidden = [peer for peer in peers if reach(peer.card.addresses) < ANY_HOST]
+    if hidden and len(hosts) > 1 and len(jobs) > 1:
+        raise local.refuse(
+            ERR_OTHER,
+            f"the groups span hosts, but {name_peers(local.engine, hidden)} can be reached "
+            "only from the same host. Join them with Accept and Connect instead",
+        )
+
+
 def bridge(
     local: CommState, leader: int, swap: Callable[[Offer], Offer], low: bool | None = None
 ) -> CommState:
@@ -90,20 +114,20 @@ def bridge(
         keys = engine.connections.keys
         jobs = {peer.card.job for peer in local.members}
         try:
-            outcome = swap(
-                (seed, [peer.card for peer in local.members], {j: keys[j] for j in jobs})
-            )
+            offer = swap((seed, [peer.card for peer in local.members], {j: keys[j] for j in jobs}))
+            outcome = _sealed(engine, engine.me, offer)
         except (MPIError, OSError, TypeError, ValueError) as error:
             outcome = error  # the others must not be left waiting
     outcome = share(local, INTERCOMM, outcome)[leader]
     if isinstance(outcome, Exception):
         raise local.raising(outcome) if isinstance(outcome, MPIError) else outcome
-    other_seed, cards, other_keys = outcome
+    other_seed, cards, other_keys = _unsealed(engine, local.members[leader], outcome)
     with engine.lock:
         engine.connections.keys = {**other_keys, **engine.connections.keys}
         remote = tuple(map(engine.meet, cards))
     if not set(remote).isdisjoint(local.members):
         raise local.refuse(ERR_GROUP, "the two groups of an intercommunicator must not overlap")
+    _check_reach(local, (*local.members, *remote))
     if low is None:
         low = local.members[0].id < remote[0].id
     first, second = (local.members, remote) if low else (remote, local.members)
@@ -113,15 +137,12 @@ def bridge(
 def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer) -> Offer:
     """Trade offers with another leader, in a space of messages that the program can't touch."""
     engine = context.engine
-    seed, cards, keys = offer
-    # Keys cross the network only to a rank that may lack them.
-    offer = seed, cards, {job: key for job, key in keys.items() if job != peer.card.job}
     receive = context.post(Receive(space, peer, tag))
     with engine.lock:
-        send = engine.send(peer, space, tag, dumps(offer, 4))
+        send = engine.send(peer, space, tag, _sealed(engine, peer, offer))
     for operation in filter(None, (receive, send)):
         engine.complete(operation, context)
-    return loads(receive.payload)  # type: ignore[arg-type, no-any-return]
+    return _unsealed(engine, engine.me, bytes(receive.payload))  # type: ignore[arg-type]
 
 
 def over_peer_comm(

@@ -36,6 +36,7 @@ def destination(state: CommState, dest: int, tag: int) -> Peer | None:
     if 0 <= index(dest) < len(state.peers) and 0 <= index(tag) <= TAG_UB:
         return state.peers[dest]
     if dest == PROC_NULL:
+        state.check_revoked()
         return None
     raise _wrong(state, "destination", dest, tag)
 
@@ -121,6 +122,7 @@ def _send(
 def receiver(state: CommState, buf: Any, source: int, tag: int) -> Callable[[], Operation]:
     """Return a function that starts a receive into a buffer."""
     if source == PROC_NULL:
+        state.check_revoked()
         return lambda: DONE
     peer, region = origin(state, source, tag), single(buf, True)
     return lambda: state.post(Receive(state.id, peer, tag, region.view, region))
@@ -129,6 +131,7 @@ def receiver(state: CommState, buf: Any, source: int, tag: int) -> Callable[[], 
 def receive_object(state: CommState, source: int, tag: int) -> Operation:
     """Start to receive an object."""
     if source == PROC_NULL:
+        state.check_revoked()
         return DONE
     return state.post(Receive(state.id, origin(state, source, tag), tag))
 

@@ -62,7 +62,7 @@ class Plan:
         """
         parent = self.context
         own = Context(parent.engine, claim_id(parent), parent.members, parent.split)
-        own.name = parent.name
+        own.name, own.owner = parent.name, parent
         return own, lambda: self.start(own)
 
 

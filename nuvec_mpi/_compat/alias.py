@@ -11,12 +11,13 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 _PACKAGE = "mpi4py"
 _MODULE = "mpi4py.MPI"
 _OURS = "nuvec_mpi.MPI"
+_POOLS = "mpi4py.futures._core"
 _MINIMAL = os.path.join(os.path.dirname(__file__), "minimal")
 _PURE_HALF = ("__main__", "bench", "futures", "run", "typing", "util")
 
@@ -37,6 +38,8 @@ class _Finder:
             return ModuleSpec(name, self, origin=_OURS)  # type: ignore[arg-type]
         if name == _PACKAGE:
             return self._installed_package() or _minimal_package()
+        if name == _POOLS:
+            return _guarded(PathFinder.find_spec(name, path))
         if submodule in _PURE_HALF and _is_minimal():
             raise ModuleNotFoundError(
                 f"{name} is part of mpi4py, which is not installed. It needs no MPI library "
@@ -70,6 +73,25 @@ class _Finder:
 
 
 _finder = _Finder()
+
+
+class _PoolLoader(SourceFileLoader):
+    """Loads the core of `mpi4py.futures` and, on the star, has it notice dead workers."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        from .choice import transport
+
+        if transport() == "star":
+            from .pools import guard
+
+            guard(module)
+
+
+def _guarded(spec: ModuleSpec | None) -> ModuleSpec | None:
+    if spec is not None and isinstance(spec.loader, SourceFileLoader):
+        spec.loader = _PoolLoader(spec.name, spec.loader.path)
+    return spec
 
 
 def _minimal_package() -> ModuleSpec:

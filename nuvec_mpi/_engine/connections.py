@@ -68,16 +68,16 @@ class Connections:
         self._engine = engine
         #: The key to each job's listeners.
         self.keys = {engine.me.card.job: key}
-        self._listener: socket.socket | None = None
+        self._listeners: list[socket.socket] = []
         self._dials: dict[tuple[Peer, bool], _Dial] = {}
         self._callers: dict[socket.socket, None] = {}
         self._watches: dict[Peer, socket.socket] = {}
 
     def listen(self, listener: socket.socket) -> None:
         """Answer on a listening socket from now on."""
-        self._listener = listener
+        self._listeners.append(listener)
         listener.setblocking(False)
-        self._engine.watch(listener.fileno(), POLLIN, self._on_knock)
+        self._engine.watch(listener.fileno(), POLLIN, partial(self._on_knock, listener))
         self._engine.stand_by()
 
     def _drop(self, sock: socket.socket) -> None:
@@ -298,9 +298,7 @@ class Connections:
 
     # Answering
 
-    def _on_knock(self, events: int) -> None:
-        listener = self._listener
-        assert listener is not None
+    def _on_knock(self, listener: socket.socket, events: int) -> None:
         try:
             sock = self._open(lambda: listener.accept()[0])
         except OSError:
@@ -369,19 +367,25 @@ class Connections:
         except ConnectionError:
             pass
         except OSError as error:
-            self._engine.fates.lose(peer, self.vanished(peer, error))
+            self.vanished(peer, error)
         self._end_watch(peer)
 
     def _end_watch(self, peer: Peer) -> None:
         if peer in self._watches:
             self._drop(self._watches.pop(peer))
 
-    def vanished(self, peer: Peer, error: Exception) -> Fate:
-        """Return the fate of a peer whose host has stopped answering."""
-        return Fate(
-            f"is cut off: its host, {peer.card.hostname}, has stopped answering "
-            f"{self._engine.me.card.hostname} ({getattr(error, 'strerror', error)})"
+    def vanished(self, peer: Peer, error: Exception) -> None:
+        """Give up a peer whose host has stopped answering, and the others on that host."""
+        engine, host = self._engine, peer.card.host
+        fate = Fate(
+            f"got cut off: the host {peer.card.hostname} has stopped answering "
+            f"{engine.me.card.hostname} ({getattr(error, 'strerror', error)})"
         )
+        for other in list(engine.peers.values()):
+            if other is peer or other.card.host == host != engine.me.card.host:
+                engine.drain(other)
+                if other is peer or other not in engine.fates.known:
+                    engine.fates.lose(other, fate)
 
     # Ending
 
@@ -402,9 +406,8 @@ class Connections:
 
     def stop_listening(self) -> None:
         """Refuse those who dial us from now on."""
-        if self._listener is not None:
-            self._drop(self._listener)
-            self._listener = None
+        while self._listeners:
+            self._drop(self._listeners.pop())
 
 
 _GONE = Fate("has exited", clean=True, vague=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING
@@ -31,6 +32,15 @@ class Context:
     Collectives see all `members` in one order that every rank shares, and address them
     by index. In an intercommunicator the second group starts at index `split`.
     """
+
+    #: The context that this one serves, and is revoked with.
+    owner: Context | None = None
+    #: Further ids under which its messages travel.
+    side_spaces: tuple[int, ...] = ()
+    #: Members that have failed, in the order that the program has been told, and those
+    #: whose failure it has acknowledged.
+    losses: tuple[Peer, ...] = ()
+    acknowledged: frozenset[Peer] = frozenset()
 
     def __init__(
         self, engine: Engine, context_id: int, members: tuple[Peer, ...], split: int = 0
@@ -105,6 +115,15 @@ class Context:
     def raising(self, error: MPIError) -> MPIError:
         """Return the error to raise. A communicator runs its error handler first."""
         return error
+
+    def check_revoked(self) -> None:
+        """Raise if the context has been revoked."""
+        if self.revoked:
+            raise self.raising(self.revoked.again())
+
+    def note_losses(self, peers: Iterable[Peer]) -> None:
+        """Add to the members that have failed. Hold the lock."""
+        self.losses = tuple(dict.fromkeys((*self.losses, *peers)))
 
     def free(self) -> None:
         """Let the engine forget this context, when its collectives have ended."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
+from _pickle import dumps, loads  # the pickle module would slow start-up
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from .._base.errors import DeadlockError, Fault, RankTimeoutError
 from .._protocol import frames
@@ -46,6 +47,8 @@ class Control:
         self._engine = engine
         self._numbers = count()
         self._surveys: dict[int, Survey] = {}
+        #: A survey that is done still takes answers, for as long as somebody keeps it.
+        self._kept: WeakValueDictionary[int, Survey] = WeakValueDictionary()
         #: News for contexts that this rank has yet to create.
         self._early: dict[int, list[Callable[[Context], None]]] = {}
         #: Each is called with the sender and the message's arguments.
@@ -54,7 +57,9 @@ class Control:
             "relayed": self._on_relayed,
             "ask": self._on_ask,
             "answer": self._on_answer,
-            "failed": self._on_failed,
+            "revoked": self._on_revoked,
+            "agreement": self._on_agreement,
+            "failed": self.on_failed,
         }
 
     def tell(self, peer: Peer, *message: Any, direct: bool = False) -> None:
@@ -72,7 +77,7 @@ class Control:
                 return
             if not direct and peer.card.job == hub.card.job and self.can_relay():
                 peer, message = hub, ("relay", peer.id, message)
-        body = pickle.dumps(message, 4)
+        body = dumps(message, 4)
         engine.emit(peer, frames.short(frames.CONTROL, length=len(body)) + body)
 
     def can_relay(self) -> bool:
@@ -82,7 +87,7 @@ class Control:
 
     def receive(self, peer: Peer, body: bytes) -> None:
         """Handle a CONTROL frame. Only authenticated peers have links."""
-        self._dispatch(peer, pickle.loads(body))
+        self._dispatch(peer, loads(body))
 
     def _dispatch(self, sender: Peer, message: tuple[Any, ...]) -> None:
         self.handlers[message[0]](sender, *message[1:])
@@ -104,7 +109,7 @@ class Control:
         engine = self._engine
         with engine.lock:
             survey, number = Survey(set(peers), topic), next(self._numbers)
-            self._surveys[number] = survey
+            self._surveys[number] = self._kept[number] = survey
             for peer in list(survey.silent):
                 self.tell(peer, "ask", number, topic)
             if self.can_relay() and any(peer.link is None for peer in survey.silent):
@@ -146,11 +151,11 @@ class Control:
             engine.fates.pass_on(sender, [engine.me])
 
     def _on_answer(self, sender: Peer, number: int, report: Report) -> None:
-        survey = self._surveys.get(number)
+        survey = self._kept.get(number)
         if survey is not None:
-            survey.answers[sender] = report
+            survey.answers = {**survey.answers, sender: report}  # tasks read it without the lock
             survey.silent.discard(sender)
-            if not survey.silent:
+            if not survey.silent and not survey.done:
                 self._surveys.pop(number).finish()
 
     # News about a context
@@ -168,16 +173,28 @@ class Control:
         for action in self._early.pop(context.id, ()):
             action(context)
 
+    def _on_revoked(self, sender: Peer, context_id: int, error: Fault) -> None:
+        from .revocation import revoke
+
+        self.for_context(context_id, partial(revoke, error, sender))
+
+    def _on_agreement(self, sender: Peer, *message: Any) -> None:
+        from .agreement import on_message
+
+        on_message(self._engine, sender, *message)
+
     def announce_failure(
         self, context: Context, seq: int, error: Fault, surfaced: int | None
     ) -> None:
         """Fail a collective on every member. `surfaced` is the call whose error we raise."""
-        for peer in context.members:
+        # Rank 0 hears last: once it has heard, it may leave and relay no more.
+        for peer in sorted(context.members, key=lambda peer: peer is self._engine.hub):
             self.tell(peer, "failed", context.id, seq, error.again(), surfaced)
 
-    def _on_failed(
+    def on_failed(
         self, sender: Peer, context_id: int, seq: int, error: Fault, surfaced: int | None
     ) -> None:
+        """Take a member's word that a collective has failed."""
         self.for_context(context_id, partial(self._fail, seq, error, surfaced))
 
     def _fail(self, seq: int, error: Fault, surfaced: int | None, context: Context) -> None:
@@ -189,6 +206,9 @@ class Control:
         if isinstance(error, (RankTimeoutError, DeadlockError)):
             # The late rank may never make this call, and its next one must not be taken for it.
             context.refusal = context.refusal or error
+            for call in list(context.active.values()):
+                if call.seq > seq:
+                    call.fail(error.again())
         if seq in context.active:
             context.active[seq].fail(error.again())
         for envelope in self._engine.matcher.with_tag(context.collective_id, seq):

@@ -20,6 +20,7 @@ from .._base.settings import Settings
 from .._protocol.frames import CONTEXT, ProtocolError
 from .._protocol.operations import Envelope, Operation, Receive, Send
 from .._protocol.peer import Card, Peer, PeerId
+from .._transport.addresses import reach
 from . import diagnosis, interrupts, mismatch
 from .call import Call
 from .connections import Connections
@@ -31,6 +32,7 @@ from .waiting import Wait
 
 if TYPE_CHECKING:
     from .._transport.supervisor import Message, Supervisor
+    from .agreement import Ledger
     from .context import Context
     from .task import Task
 
@@ -82,6 +84,8 @@ class Engine(Progress):
         #: The latest collectives that could have returned before a mismatch showed.
         self.history: deque[Record] = deque(maxlen=_HISTORY)
         self.inquiries: list[Task] = []
+        #: The agreements on each context that has had any.
+        self.ledgers: dict[int, Ledger] = {}
         self.noticed: set[str] = set()
         #: The thread that reports speak of when none is blocked.
         self.home = get_ident()
@@ -118,7 +122,7 @@ class Engine(Progress):
         """Finish an operation for a blocking call, or end it and raise why."""
         try:
             if not (operation.done or self.spin(operation)):
-                Wait(self, operation).run()
+                Wait(self, operation, final=True).run()
             if operation.error is not None:
                 raise operation.error
         except BaseException as error:
@@ -188,7 +192,8 @@ class Engine(Progress):
         elif error is None or isinstance(error, ConnectionError):
             fate = Fate("ended without finalizing: it was killed, or it crashed", vague=True)
         else:
-            fate = self.connections.vanished(peer, error)
+            self.connections.vanished(peer, error)
+            return
         self.fates.lose(peer, fate)
 
     def break_down(self, cause: BaseException) -> None:
@@ -223,7 +228,10 @@ class Engine(Progress):
 
     def meet(self, card: Card) -> Peer:
         """Return the peer that a card stands for, which may be of another job."""
-        return self.peers.setdefault((card.job, card.rank), Peer(card))
+        peer = self.peers.setdefault((card.job, card.rank), Peer(card))
+        if reach(card.addresses) > reach(peer.card.addresses):  # it has opened another listener
+            peer.card = card
+        return peer
 
     def name_of(self, peer: Peer) -> str:
         """Return "rank 2"."""

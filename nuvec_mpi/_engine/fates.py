@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.errors import DeadlockError, Fault, RankFailedError
-from .._protocol.operations import Operation, Receive
+from .._protocol.operations import Operation, Receive, Send
 from .._protocol.peer import Peer, PeerId
 from . import sites
 from .call import Call
-from .report import Record, name_peers, near_misses, tabulate
+from .report import Memoirs, hints_for, near_misses, sentences, tabulate
+from .signature import SYNCHRONIZING, kind_of
 
 if TYPE_CHECKING:
     from .context import Context
@@ -32,11 +34,17 @@ class Fate(NamedTuple):
     clean: bool = False
     #: Somebody else may know more, as the launcher does of an exit code.
     vague: bool = False
+    #: It ended by choice, but before the end of its program.
+    early: bool = False
     #: It is the rank's own account, in its goodbye.
     own: bool = False
     #: If so: how many collectives it made on each context, and the latest ones.
     made: Mapping[int, int] = {}
-    history: Sequence[Record] = ()
+    memoirs: Memoirs = {}
+    #: The latest collective that failed on each context: the context, the call and the error.
+    failures: Sequence[tuple[int, int, Fault]] = ()
+    #: The ranks that it has messages for, but no link to yet.
+    owes: Sequence[PeerId] = ()
     #: If it only failed because these ranks had.
     blames: tuple[int, ...] = ()
 
@@ -66,13 +74,16 @@ class Fates:
         engine, old = self._engine, self.known.get(peer)
         if old is not None:
             if old.own and not fate.own:
-                fate = fate._replace(made=old.made, history=old.history)
+                fate = fate._replace(made=old.made, memoirs=old.memoirs)
             # Its own account of a failure beats an exit code; anything beats a closed socket.
-            richer = fate.own and not fate.clean and not old.own
+            richer = fate.own and not old.own and (old.clean or not fate.clean)
             if not (richer or (old.vague and not fate.vague) or (old.clean and not fate.clean)):
                 return
         self.known[peer] = fate
         self._cause_due.pop(peer, None)
+        # Its goodbye may overtake the news of the failure that made it leave.
+        for context_id, seq, error in fate.failures:
+            engine.control.on_failed(peer, context_id, seq, error, None)
         informed = engine.supervisor is not None or not (fate.clean or peer is engine.hub)
         if fate.vague and informed and old is None:
             self._cause_due[peer] = monotonic() + _WAIT_FOR_CAUSE
@@ -93,11 +104,18 @@ class Fates:
 
     def _on_hearsay(self, sender: Peer, peer_id: PeerId, fate: Fate) -> None:
         peer = self._engine.peers.get(peer_id)
-        if peer is not None and peer is not self._engine.me:
-            self._engine.drain(peer)
-            # With a link, its last messages may be on their way; the link will tell us in turn.
-            if peer.link is None or peer in self.known or not (fate.clean or fate.own):
-                self._record(peer, fate)
+        if peer is None or peer is self._engine.me:
+            return
+        if peer is sender or (peer.link is None and self._engine.me.id not in fate.owes):
+            self._record(peer, fate)
+        elif not fate.clean:
+            # A rank that finished will tell us in turn. Not now: we are amid a peer's frames.
+            self._engine.after(0, partial(self._believe, peer, fate))
+
+    def _believe(self, peer: Peer, fate: Fate) -> None:
+        self._engine.drain(peer)
+        if peer.link is None or not fate.own:
+            self._record(peer, fate)
 
     def exited(self, peer: Peer, text: str) -> None:
         """Take the launcher's word that a process is gone."""
@@ -154,6 +172,9 @@ class Fates:
         A `patient` caller still hopes that a collective's dead member had done its part.
         """
         if isinstance(leaf, Call):
+            relayed = leaf.context.index and not leaf.context.direct
+            if not (relayed or kind_of(leaf.call) in SYNCHRONIZING):
+                patient = True  # its transfers show whom it needs
             found = [peer for part in leaf.transfers for peer in self.culprits(part, patient)]
             for peer in filter(self._is_lost, leaf.context.members):
                 fate = self.known[peer]
@@ -163,15 +184,28 @@ class Fates:
             return [] if leaf.suspect else found
         if isinstance(leaf, Receive) and leaf.source is not None:
             return [leaf.source] if leaf.source.link is None and self._is_lost(leaf.source) else []
+        if isinstance(leaf, Send) and not leaf.number and not self.dead([leaf.peer]):
+            return []  # a small message to a rank that has finished is dropped
         for choice in leaf.needs():
             others = [peer for peer in choice if peer is not self._engine.me]
             dead = self.dead(filter(self._is_lost, others))
             if all(map(self._is_lost, others)) and (len(choice) == 1 or dead):
                 return others
-            # Nobody else will say that a process which we spawned, or met at a port, has died.
-            if foreign := [peer for peer in dead if peer.card.job != self._engine.me.card.job]:
-                return foreign
+            if dead and (awaited := self._unmourned(leaf, dead)):
+                return awaited
         return []
+
+    def _unmourned(self, leaf: Operation, dead: list[Peer]) -> list[Peer]:
+        """Return the dead that fail a wildcard receive, though others could still match it.
+
+        Those are ranks of another job or group: a pool polls for its workers' results, and
+        nothing else would tell it.
+        """
+        engine = self._engine
+        context = engine.contexts.get(leaf.context | 1) if isinstance(leaf, Receive) else None
+        if context is None or not context.split:
+            dead = [peer for peer in dead if peer.card.job != engine.me.card.job]
+        return [peer for peer in dead if context is None or peer not in context.acknowledged]
 
     # Dooming
 
@@ -185,7 +219,10 @@ class Fates:
         doomed = False
         for leaf in leaves:
             culprits = self.culprits(leaf, patient)
-            if culprits and (not polling or isinstance(leaf, Call) or self.dead(culprits)):
+            if isinstance(leaf, Call) and culprits and not self.dead(culprits):
+                # They may have made this call, with other arguments.
+                leaf.investigate({}, otherwise=partial(self.error, leaf, culprits))
+            elif culprits and (not polling or self.dead(culprits)):
                 self._engine.fail(leaf, self.error(leaf, culprits))
                 doomed = True
         return doomed
@@ -212,16 +249,17 @@ class Fates:
         opening = f"{name or 'a call'} on {label}"
         fates = {peer: self.known[peer] for peer in culprits}
         ranks = [rank for peer in culprits for rank in fates[peer].blames or [peer.card.rank]]
-        hints = near_misses(engine, subject) if isinstance(subject, Operation) else []
-        if hints and not dead:
-            rows = {peer: fate.headline for peer, fate in fates.items()}
-            rows[engine.me] = f"waiting in {name} at {sites.place(frame)}"
-            lines = [f"{opening}: nothing can match this receive", tabulate(engine, rows), *hints]
-            return DeadlockError("\n".join(lines), [engine.me.card.rank, *ranks])
-        by_text: dict[str, list[Peer]] = {}
-        for peer, fate in fates.items():
-            by_text.setdefault(fate.text, []).append(peer)
-        causes = [f"{name_peers(engine, peers)} {text}" for text, peers in by_text.items()]
+        hints = []
+        if isinstance(subject, Receive) and not dead:
+            hints = hints_for(engine, subject)
+            senders = {envelope.peer for envelope in near_misses(engine, subject)}
+            if senders and (senders & fates.keys() or not fates[culprits[0]].early):
+                rows = {peer: fate.headline for peer, fate in fates.items()}
+                rows[engine.me] = f"waiting in {name} at {sites.place(frame)}"
+                lines = [f"{opening}: nothing can match this receive", tabulate(engine, rows)]
+                return DeadlockError("\n".join([*lines, *hints]), [engine.me.card.rank, *ranks])
+        causes = sentences(engine, {peer: fate.text for peer, fate in fates.items()})
+        lines = [*causes[:_CAUSES_SHOWN], *hints]
         if not dead:
-            causes.append("This call needs a rank that has ended. Did it leave too early?")
-        return RankFailedError(f"{opening}: " + "\n".join(causes[:_CAUSES_SHOWN]), ranks)
+            lines.append("This call needs a rank that has ended. Did it leave too early?")
+        return RankFailedError(f"{opening}: " + "\n".join(lines), ranks)

@@ -199,6 +199,11 @@ class Endpoint(ABC):
         else:
             self._show(envelope, probe)
 
+    def receives_on(self, context: int) -> list[Receive]:
+        """Return the receives and probes of a context that no message has matched."""
+        waiting = [receive for queue in self.matcher.posted.values() for receive in queue]
+        return [receive for receive in (*waiting, *self._probes) if receive.context == context]
+
     def _show(self, envelope: Envelope, probe: Probe) -> None:
         if probe.claim:
             self.matcher.remove(envelope)

@@ -21,6 +21,11 @@ def secret(job_id: str = "") -> bytes:
     """Return the key that the environment gives, or else this user's key for `job_id`."""
     if name := _variable():
         return checked_secret(os.environ[name], name)
+    return user_secret(job_id)
+
+
+def user_secret(job_id: str = "") -> bytes:
+    """Return this user's key for `job_id`, whatever the environment gives."""
     return hmac.digest(_user_key(), b"nuvec-mpi job " + os.fsencode(job_id), "sha256")
 
 

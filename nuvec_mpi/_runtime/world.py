@@ -8,18 +8,23 @@ import sys
 from _thread import get_ident
 from contextlib import suppress
 from functools import wraps
-from types import TracebackType
-from typing import Any, NoReturn
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from .._base.errors import Fault, MismatchError, RankFailedError
+from .._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
 from .._base.settings import Settings
 from .._engine import sites
 from .._engine.engine import Engine
 from .._engine.fates import Fate
 from .._engine.leaving import leave, linger, say_goodbye
+from .._engine.progress import standby_threads
+from .._engine.report import blocked_in
 from .._transport.supervisor import Supervisor, attach
 from . import assembly, keys
 from .placement import Placement, discover
+
+if TYPE_CHECKING:
+    from .offspring import Offspring
 
 #: Seconds that survivors get under another launcher, before a failed rank ends the job.
 _GRACE = 3.0
@@ -37,6 +42,8 @@ class Process:
         #: The engine of COMM_WORLD.
         self.world: Engine | None = None
         self.engines: list[Engine] = []
+        #: The jobs that this process has spawned, but for those that have ended well.
+        self.offspring: list[Offspring] = []
         self.main_thread = get_ident()
         self.finalized = False
         #: An exit code that is known before the exit.
@@ -45,7 +52,9 @@ class Process:
         self.before_exit = lambda: None
         self._hooked = False
         self._failure: Fate | None = None
-        self._last_exit: SystemExit | None = None
+        #: The argument and the line of the `sys.exit` that has ended the program.
+        self.last_exit: tuple[object, str] | None = None
+        self._outermost: FrameType | None = None
 
     def init(self) -> Engine:
         """Join the job that started this process."""
@@ -69,6 +78,13 @@ class Process:
             self._hook_exit()
             os.register_at_fork(after_in_child=self._after_fork)
 
+    def beget(self, job: Offspring) -> None:
+        """Wait for a spawned job when the process ends, and fail if it has failed."""
+        self.offspring.append(job)
+        for old in [old for old in self.offspring if old.has_succeeded()]:
+            with suppress(ValueError):  # another thread was quicker
+                self.offspring.remove(old)
+
     def _tell_launcher(self, event: str, **details: Any) -> None:
         if self.supervisor is not None:
             self.supervisor.send({"event": event, **details})
@@ -76,10 +92,14 @@ class Process:
     def _after_fork(self) -> None:
         for engine in self.engines:
             engine.disown()
+        while self.offspring:
+            self.offspring.pop().disown()
         if self.supervisor is not None:
             self.supervisor.close()
         self.pid, self.engines, self.supervisor = os.getpid(), [], None
-        self.placement = Placement()
+        self.placement, self.before_exit = Placement(), lambda: None
+        standby_threads.clear()
+        blocked_in.clear()
 
     # Ending by choice
 
@@ -101,6 +121,8 @@ class Process:
         status = code % 256 or int(code != 0)
         self._tell_launcher("abort", code=status, text=text)
         try:
+            for job in self.offspring:
+                job.forsake()
             for engine in self.engines:
                 leave(engine, Fate(text))
             self.placement.abort(status)
@@ -127,12 +149,14 @@ class Process:
             try:
                 exit_(status)
             except SystemExit as leaving:
-                if get_ident() == self.main_thread:
-                    self._last_exit = leaving
+                leaving.__dict__["_nuvec_mpi"] = _ExitWitness(self, status, _call_site())
                 raise
 
         sys.excepthook, sys.exit = excepthook, noting_exit
         atexit.register(_AfterAtexit(self).arm)
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            self._outermost, frame = frame, frame.f_back
 
     def _fail(self, error: BaseException) -> None:
         """Tell everybody of an uncaught exception at once: other threads may delay the exit."""
@@ -143,10 +167,12 @@ class Process:
         text = "".join(traceback.format_exception(_without_our_frames(error))).rstrip()
         ranks = error.ranks if isinstance(error, Fault) else ()
         self.exit_code = 130 if isinstance(error, KeyboardInterrupt) else 1
-        blames = ranks if isinstance(error, RankFailedError) else ()
+        blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
         self._failure = Fate(f"raised an exception:\n{text}", blames=blames)
         _flush()
         self._tell_launcher("raised", text=text, kind=type(error).__name__, ranks=list(ranks))
+        for job in self.offspring:
+            job.forsake()
         for engine in self.engines:
             say_goodbye(engine, self._failure)
         if self._ends_job() and self.world is not None:
@@ -164,25 +190,26 @@ class Process:
     def _fate_at_exit(self) -> Fate:
         # A later excepthook may have taken the place of ours.
         error = getattr(sys, "last_value", None)
+        outermost, self._outermost = self._outermost, None
         if error is not None and _ended_program(error) and not hasattr(sys, "ps1"):
             self._fail(error)
         if self._failure is not None:
             return self._failure
-        leaving = self._last_exit
-        if leaving is None or not _ended_program(leaving):
-            if self.exit_code:
-                return Fate(f"exited with code {self.exit_code}")
-            return Fate("reached the end of its program (exit code 0)", clean=True, vague=True)
-        code = leaving.code
-        self.exit_code = code % 256 if isinstance(code, int) else int(code is not None)
-        site = ""
-        traceback = leaving.__traceback__
-        while traceback is not None and traceback.tb_next is not None:
-            site = sites.place(traceback.tb_frame, traceback.tb_lineno)
-            traceback = traceback.tb_next
-        text = f"called sys.exit({'' if code is None else repr(code)}) at {site}"
-        self._tell_launcher("exiting", text=text)
-        return Fate(f"exited with code {self.exit_code}: it {text}", clean=not self.exit_code)
+        if self.last_exit is not None:
+            code, site = self.last_exit
+            self.exit_code = code % 256 if isinstance(code, int) else int(code is not None)
+            text = f"called sys.exit({'' if code is None else repr(code)}) at {site}"
+            self._tell_launcher("exiting", text=text)
+            clean = not self.exit_code
+            return Fate(f"exited with code {self.exit_code}: it {text}", clean, early=True)
+        if self.exit_code:
+            return Fate(f"exited with code {self.exit_code}")
+        if outermost is None or outermost.f_globals.get("__name__") == "threading":
+            return Fate("reached the end of its program", clean=True, vague=True)
+        if _has_returned(outermost):
+            return Fate("reached the end of its program (exit code 0)", clean=True)
+        # Only a launcher can learn the code of a SystemExit that was raised directly.
+        return Fate("exited by raising SystemExit", clean=True, vague=True, early=True)
 
     def at_exit(self) -> None:
         """Finalize, after every atexit handler of the program has run."""
@@ -192,6 +219,8 @@ class Process:
             self.before_exit()
             self._tell_launcher("bye", at_exit=True)
         self.finalized = True
+        for job in () if fate.clean else self.offspring:
+            job.forsake()
         if not fate.clean and self._ends_job() and self.world is not None:
             self._wait_for_survivors(self.world, fate)
         for engine in self.engines:
@@ -201,11 +230,21 @@ class Process:
                 print(f"nuvec_mpi.MismatchError: {mismatch}", file=sys.stderr)
             self._fail(mismatch)
             _force_exit_code(self.exit_code)
+        if self.offspring:
+            self._outlive_offspring()
         if fate.clean and mismatch is None:
             self.placement.finalize()
         elif self._ends_job():
             _flush()
             self.placement.abort(self.exit_code)
+
+    def _outlive_offspring(self) -> None:
+        _flush()
+        codes = [job.wait() for job in self.offspring]
+        if any(codes) and not self.exit_code:
+            self.exit_code = next(filter(None, codes))
+            self._tell_launcher("exiting", text="spawned a job that failed")
+            _force_exit_code(self.exit_code)
 
     @staticmethod
     def _wait_for_survivors(engine: Engine, fate: Fate) -> None:
@@ -217,6 +256,22 @@ class Process:
                 for peer in others:
                     engine.need_link(peer)
             linger(engine, lambda: others <= engine.fates.known.keys(), _GRACE)
+
+
+class _ExitWitness:
+    """Rides on a SystemExit. If no Python code is running when it dies, nobody caught it."""
+
+    def __init__(self, process: Process, status: object, site: str) -> None:
+        self._process = process
+        self._exit = status, site
+        self._thread = get_ident()
+
+    def __reduce__(self) -> tuple[type[object], tuple[()]]:
+        return object, ()  # a pool of workers may pickle the exception
+
+    def __del__(self) -> None:
+        if sys._getframe().f_back is None and self._thread == self._process.main_thread:
+            self._process.last_exit = self._exit
 
 
 class _AfterAtexit:
@@ -243,16 +298,19 @@ def _ended_program(error: BaseException) -> bool:
     if traceback is None or traceback.tb_frame.f_back is not None:
         return False
     # The outermost frame may have caught it and gone on; then it did not end on a raise.
-    frame = traceback.tb_frame
+    return not _has_returned(traceback.tb_frame)
+
+
+def _has_returned(frame: FrameType) -> bool:
     import opcode
 
-    return not opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
 
 
 def _without_our_frames(error: BaseException) -> BaseException:
-    """Cut a fault's traceback at the program's call: our own frames tell the user nothing."""
-    traceback = error.__traceback__
-    while isinstance(error, Fault) and traceback is not None and traceback.tb_next is not None:
+    """Cut a traceback at the program's call, if our own frames would tell the user nothing."""
+    traceback = error.__traceback__ if isinstance(error, MPIError | KeyboardInterrupt) else None
+    while traceback is not None and traceback.tb_next is not None:
         if sites.is_ours(traceback.tb_next.tb_frame) and not sites.is_ours(traceback.tb_frame):
             later: TracebackType | None = traceback.tb_next
             while later is not None and sites.is_ours(later.tb_frame):

@@ -15,6 +15,8 @@ from .sockets import lacks_descriptors, within
 #: A numeric host and a port.
 Address = tuple[str, int]
 
+NOBODY, THIS_HOST, ANY_HOST = range(3)
+
 _LOOPBACK = ("127.0.0.1", "::1")
 _EVERYWHERE = ("::", "0.0.0.0")
 _BACKLOG = 4096
@@ -58,6 +60,11 @@ def family_of(host: str) -> socket.AddressFamily:
 def is_loopback(host: str) -> bool:
     """Return whether a numeric host can be reached from this host only."""
     return host == "::1" or _plain(host).startswith("127.")
+
+
+def reach(places: Iterable[Address]) -> int:
+    """Return who can dial one of `places`: NOBODY, THIS_HOST or ANY_HOST."""
+    return max((THIS_HOST if is_loopback(host) else ANY_HOST for host, _ in places), default=NOBODY)
 
 
 def _plain(host: str) -> str:

@@ -1,0 +1,98 @@
+"""The arguments of `Spawn` and `Spawn_multiple`, checked and put as the launcher takes them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from operator import index
+from typing import Any, NamedTuple
+
+from .._base.constants import ERR_ARG, ERR_INFO_VALUE
+from .._base.errors import MPIError
+from .info import Info, hints_of
+
+#: More ranks than this is taken for a slip of the hand.
+_MOST_RANKS = 1 << 16
+
+
+class Program(NamedTuple):
+    """One command, and the ranks that run it."""
+
+    command: list[str]
+    ranks: int
+    env: dict[str, str]
+    directory: str | None
+    hosts: list[tuple[str, int]]
+
+
+#: The programs, and whether the others go on when one of their ranks fails.
+Order = tuple[list[Program], bool]
+
+
+def _listed(values: Any, what: str, count: int | None = None) -> list[Any]:
+    if isinstance(values, str | bytes | os.PathLike):
+        raise ValueError(f"{what} must be a sequence, not a single {type(values).__name__}")
+    values = list(values)
+    if count not in (None, len(values)):
+        raise ValueError(f"{what} must have an item for each command: {count}, not {len(values)}")
+    return list(values)
+
+
+def _word(value: Any) -> str:
+    word = os.fsdecode(value)
+    if "\0" in word:
+        raise ValueError(f"{word!r} holds a null character")
+    return word
+
+
+def _variables(hints: dict[str, str]) -> dict[str, str]:
+    env = {}
+    for line in filter(None, hints.get("env", "").split("\n")):
+        name, equals, value = line.partition("=")
+        if not (name and equals):
+            raise MPIError(ERR_INFO_VALUE, "each line of the info's env must be NAME=VALUE")
+        env[name] = value
+    if "path" in hints:
+        inherited = env.get("PATH", os.environ.get("PATH", os.defpath))
+        folders = map(os.path.abspath, hints["path"].split(os.pathsep))
+        env["PATH"] = os.pathsep.join([*folders, inherited])
+    return env
+
+
+def _hosts(hints: dict[str, str]) -> list[tuple[str, int]]:
+    names = [name.strip() for name in hints.get("host", "").split(",") if name.strip()]
+    if any(name.startswith("-") for name in names):
+        raise MPIError(ERR_INFO_VALUE, f"the info's host is {hints['host']!r}; expected names")
+    if set(names) <= {"localhost", os.uname().nodename}:
+        return []
+    return [(name, 1) for name in names]
+
+
+def _program(command: Any, args: Any, ranks: int, hints: dict[str, str]) -> Program:
+    if not 0 < index(ranks) <= _MOST_RANKS:
+        raise MPIError(ERR_ARG, f"maxprocs is {ranks}; it must be from 1 to {_MOST_RANKS}")
+    if isinstance(args, str | bytes):
+        args = [args]
+    words = [_word(word) for word in (command, *(() if args is None else args))]
+    return Program(words, index(ranks), _variables(hints), hints.get("wdir"), _hosts(hints))
+
+
+def describe(
+    commands: Sequence[Any],
+    args: Sequence[Sequence[str] | None] | None,
+    maxprocs: Sequence[int] | int | None,
+    info: Sequence[Info] | Info | None,
+) -> Order:
+    """Return what to start. One value of `maxprocs` or `info` stands for all the commands."""
+    commands = _listed(commands, "command")
+    count = len(commands)
+    if not count:
+        raise ValueError("there is no command to spawn")
+    if maxprocs is None or (hasattr(maxprocs, "__index__") and not hasattr(maxprocs, "__len__")):
+        maxprocs = [1 if maxprocs is None else maxprocs] * count  # type: ignore[list-item]
+    infos = [info] * count if info is None or isinstance(info, Info) else info
+    hints = list(map(hints_of, _listed(infos, "info", count)))
+    shared = args is None or isinstance(args, str | bytes)
+    arguments = _listed([args] * count if shared else args, "args", count)
+    programs = map(_program, commands, arguments, _listed(maxprocs, "maxprocs", count), hints)
+    return list(programs), any(each.get("keep_going") == "true" for each in hints)
