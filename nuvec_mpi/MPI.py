@@ -18,6 +18,7 @@ else:
     from ._api.environment import *
     from ._api.errhandler import *
     from ._api.errorcodes import *
+    from ._api.file import *
     from ._api.generalized import *
     from ._api.group import *
     from ._api.handle_memory import *
@@ -33,6 +34,7 @@ else:
     from ._api.session import *
     from ._api.status import *
     from ._api.topology import *
+    from ._api.win import *
     from ._base.constants import *
     from ._base.errors import MPIError as Exception  # noqa: F401
     from ._compat.start import start as _start

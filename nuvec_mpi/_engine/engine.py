@@ -86,6 +86,8 @@ class Engine(Progress):
         self.inquiries: list[Task] = []
         #: The agreements on each context that has had any.
         self.ledgers: dict[int, Ledger] = {}
+        #: The ranks that may yet ask something of each open window or file, by its context's id.
+        self.clients: dict[int, list[Peer]] = {}
         self.noticed: set[str] = set()
         #: The thread that reports speak of when none is blocked.
         self.home = get_ident()
@@ -239,10 +241,8 @@ class Engine(Progress):
 
     def label_of(self, leaf: Operation) -> str:
         """Return what reports call the communicator of an operation."""
-        context = None
-        if isinstance(leaf, Call):
-            context = leaf.context
-        elif isinstance(leaf, Receive):
+        context: Context | None = getattr(leaf, "context", None)
+        if isinstance(leaf, Receive):
             context = self.contexts.get(leaf.context | 1)
         elif isinstance(leaf, Send):
             context = self.contexts.get(leaf.header[CONTEXT] | 1)

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from math import inf
 
 from .._base.deadline import Deadline, block_timeout
-from .._base.errors import MismatchError
+from .._base.errors import MismatchError, RankFailedError
 from .._protocol.operations import Operation
 from .._transport.shm import RingLink
 from . import mismatch
 from .engine import Engine
 from .fates import Fate
+from .report import memoirs
 
 #: Seconds that peers get to take our last words and hang up.
 _COURTESY = 1.0
@@ -47,14 +48,40 @@ def say_goodbye(engine: Engine, fate: Fate) -> None:
     with engine.lock:
         if engine.fates.own is not None or engine.closed:
             return
-        made = {
-            context.id: context.next_seq
-            for context in engine.contexts.values()
-            if not context.active and not context.failed
-        }
-        engine.fates.own = fate._replace(made=made, history=tuple(engine.history), own=True)
+        contexts, unlinked = engine.contexts.values(), {*engine.peers.values()} - {*engine.links}
+        engine.fates.own = fate._replace(
+            own=True,
+            made={each.id: each.next_seq for each in contexts if not (each.active or each.failed)},
+            memoirs=memoirs(engine),
+            failures=[
+                (context.id, seq, error)
+                for context in contexts
+                if context.failed and (error := context.failed[seq := max(context.failed)])
+                if not isinstance(error, RankFailedError)
+            ],
+            owes=[peer.id for peer in unlinked if peer.outbox],
+        )
         for peer in list(engine.links):
             engine.control.tell(peer, "goodbye", engine.fates.own)
+        if not fate.clean and engine.me is not engine.hub and not engine.control.can_relay():
+            for peer in unlinked.intersection(engine.world) - {engine.me}:
+                engine.control.tell(peer, "goodbye", engine.fates.own)  # nobody else will
+
+
+def _outlast_clients(engine: Engine, fate: Fate, patience: float) -> None:
+    """Say goodbye, but serve the windows and files left open until their other ranks end."""
+    clients = {peer for peers in engine.clients.values() for peer in peers}
+    ended = engine.fates.known.keys()
+    # A client tells by its link that we still serve, and we see by it that the client ends.
+    with engine.lock:
+        for peer in clients - ended - engine.links.keys():
+            engine.need_link(peer)
+    linger(engine, lambda: clients - ended <= engine.links.keys(), _COURTESY)
+    say_goodbye(engine, fate)
+    with engine.lock:
+        for peer in clients - ended - engine.links.keys():
+            engine.control.tell(peer, "goodbye", engine.fates.own, direct=True)
+    linger(engine, lambda: clients <= ended, patience)
 
 
 def leave(engine: Engine, fate: Fate) -> MismatchError | None:
@@ -72,7 +99,8 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
         )
 
     def flushed() -> bool:
-        return not any(peer.outbox for peer in engine.peers.values())
+        ended = engine.fates.known
+        return not any(peer.outbox and peer not in ended for peer in engine.peers.values())
 
     def hung_up() -> bool:
         return all(isinstance(link, RingLink) for link in engine.links.values())
@@ -82,9 +110,11 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
         patience = (block_timeout() or engine.timeout or inf) if fate.clean else _COURTESY / 2
         if fate.clean:
             linger(engine, inquiries_done, _COURTESY)
+        if fate.clean and engine.clients:
+            _outlast_clients(engine, fate, patience)
         say_goodbye(engine, fate)
         linger(engine, delivered, patience)
-        linger(engine, flushed, min(patience, _COURTESY))
+        linger(engine, flushed, patience)
         with engine.lock:
             engine.connections.close()
             for link in engine.links.values():

@@ -1,0 +1,1 @@
+"""Files that the ranks of a group read and write together."""

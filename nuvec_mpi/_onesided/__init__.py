@@ -1,0 +1,1 @@
+"""One-sided communication: requests that a rank's engine serves without its program."""

@@ -1,0 +1,183 @@
+"""Ordered requests and replies between the engines of a group.
+
+They travel as ordinary messages and are handled under the engine's lock as they arrive. So
+the deadlock proof counts them, and never finds one that has arrived but is yet to be served.
+"""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from .._base.constants import ERR_COMM, ERR_RMA_RANGE
+from .._base.errors import MPIError
+from .._collectives.objects import share
+from .._data.region import EMPTY, Region, allocate
+from .._engine.context import Context, derive_id
+from .._protocol.operations import AllOf, Operation, Receive
+from .._protocol.peer import Peer
+
+Data = bytes | memoryview
+
+#: Up to here, data is copied into its request. More follows by itself, with no copy.
+INLINE = 16384
+_REQUEST, _BULK = 0, 1  # tags
+
+
+class Awaited(Operation):
+    """Something that the program on another rank must do."""
+
+    def __init__(self, channel: Channel, rank: int) -> None:
+        self.context: Channel = channel
+        self.peer = channel.members[rank]
+
+    def needs(self) -> list[Sequence[Peer]]:
+        return [(self.peer,)]
+
+
+class Reply(Awaited):
+    """The answer to a request. Its data goes into `region`."""
+
+    region = EMPTY
+    value: Any = None
+
+    def needs(self) -> list[Sequence[Peer]]:
+        fate = self.context.engine.fates.known.get(self.peer)
+        still_serves = fate is not None and fate.clean and self.peer.link is not None
+        return [] if still_serves else [(self.peer,)]
+
+
+class _Inlet(Operation):
+    """Keeps a receive posted for whatever comes next from one rank."""
+
+    def __init__(self, channel: Channel, receives: Iterator[Receive]) -> None:
+        self._engine = channel.engine
+        self._receives = receives
+        self.child_done(None)
+
+    def child_done(self, child: Receive | None) -> None:
+        for receive in self._receives:
+            self._engine.post(receive)
+            if not receive.done:
+                receive.parent, self.receive = self, receive
+                return
+
+
+def convene(parent: Context, kind: int, value: Any) -> tuple[int, list[Any]]:
+    """Return the id for a channel among a communicator's ranks, and each rank's value."""
+    if parent.split:
+        raise parent.raising(MPIError(ERR_COMM, "this call needs an intracommunicator"))
+    context_id = derive_id(parent.id, parent.next_seq)
+    return context_id, share(parent, kind, value)
+
+
+class Channel(Context):
+    """A context whose ranks serve each other's requests, in the order in which each sent them."""
+
+    def __init__(self, parent: Context, context_id: int) -> None:
+        super().__init__(parent.engine, context_id, parent.members)
+        #: Each is called under the lock with the sender's rank, the data and the arguments.
+        self.handlers: dict[str, Callable[..., None]] = {"reply": self._on_reply}
+        #: Runs the error handler of the window or file.
+        self.on_error: Callable[[MPIError], None] = lambda error: None
+        self._tickets = count(1)
+        self._replies: dict[int, Reply] = {}
+        self._inlets: list[_Inlet] = []
+
+    def raising(self, error: MPIError) -> MPIError:
+        self.on_error(error)
+        return error
+
+    def refuse(self, code: int, detail: str) -> MPIError:
+        """Return the error for a wrong call, after running the error handler."""
+        return self.raising(MPIError(code, detail))
+
+    def listen(self, ranks: Sequence[int], outlast: bool) -> None:
+        """Start to serve `ranks`. With `outlast`, this rank doesn't exit before they finish."""
+        engine = self.engine
+        others = [rank for rank in ranks if rank != self.rank]
+        if others:
+            with engine.lock:
+                self._inlets = [_Inlet(self, self._serve(rank)) for rank in others]
+                if outlast:
+                    engine.clients[self.id] = [self.members[rank] for rank in others]
+                engine.stand_by()
+
+    def free(self) -> None:
+        engine = self.engine
+        with engine.lock:
+            engine.clients.pop(self.id, None)
+            while self._inlets:
+                engine.abandon(self._inlets.pop().receive)
+            for envelope in list(engine.matcher.envelopes(self.id)):
+                engine.discard(envelope)
+            self.handlers.clear()
+        super().free()
+
+    def wait(self, operations: Sequence[Operation]) -> None:
+        """Block until all are done, or raise why one never will be."""
+        if operations:
+            whole = operations[0] if len(operations) == 1 else AllOf(operations)
+            self.engine.complete(whole, self)
+            for operation in operations:
+                if isinstance(operation.error, MPIError):
+                    raise self.raising(operation.error)
+
+    # Sending and serving. The caller holds the lock.
+
+    def tell(self, rank: int, verb: str, *args: Any, data: Data = b"") -> None:
+        """Have a rank run the handler for `verb`. Long `data` is read until it has done so."""
+        engine, peer = self.engine, self.members[rank]
+        if rank == self.rank:
+            self.handlers[verb](rank, data, *args)
+            if engine.asleep:
+                engine.wake()
+        elif len(data) <= INLINE:
+            engine.send(peer, self.id, _REQUEST, marshal.dumps((verb, args, data), 2))
+        else:
+            engine.send(peer, self.id, _REQUEST, marshal.dumps((verb, args, len(data)), 2))
+            engine.send(peer, self.id, _BULK, data)
+
+    def ask(
+        self, rank: int, verb: str, *args: Any, data: Data = b"", into: Region = EMPTY
+    ) -> Reply:
+        """Like `tell`, with a first argument more: the ticket for the handler's `answer`."""
+        ticket = next(self._tickets)
+        reply = self._replies[ticket] = Reply(self, rank)
+        reply.region = into
+        self.tell(rank, verb, ticket, *args, data=data)
+        return reply
+
+    def answer(
+        self, rank: int, ticket: int, value: Any = None, data: Data = b"", refusal: str = ""
+    ) -> None:
+        """Reply to a request, unless its ticket is 0."""
+        if ticket:
+            self.tell(rank, "reply", ticket, value, refusal, data=data)
+
+    def landing(self, verb: str, args: tuple[Any, ...]) -> memoryview | None:
+        """Return where a request's long data may go directly. Its handler then gets none."""
+        return self._replies[args[0]].region.view if verb == "reply" else None
+
+    def _on_reply(self, rank: int, data: Data, ticket: int, value: Any, refusal: str) -> None:
+        reply = self._replies.pop(ticket)
+        if data:
+            reply.region.unpack(data)
+        if refusal:
+            reply.error = MPIError(ERR_RMA_RANGE, refusal)
+        reply.value, reply.region = value, EMPTY
+        reply.finish()
+
+    def _serve(self, rank: int) -> Iterator[Receive]:
+        peer = self.members[rank]
+        while True:
+            yield (request := Receive(self.id, peer, _REQUEST))
+            verb, args, data = marshal.loads(request.payload)  # type: ignore[arg-type]
+            if isinstance(data, int):
+                place = self.landing(verb, args)
+                into = allocate(data) if place is None else place
+                yield Receive(self.id, peer, _BULK, into)
+                data = into if place is None else b""
+            self.handlers[verb](rank, data, *args)

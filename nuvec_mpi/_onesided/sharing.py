@@ -1,0 +1,94 @@
+"""One block of memory that all ranks of a host map."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from .._base.constants import ERR_NO_MEM, ERR_RMA_SHARED
+from .._base.errors import MPIError
+from .._collectives.objects import share
+from .._engine.context import Context
+from .._engine.signature import WIN_CREATE
+
+#: A path at which others can open a file, and the file's device and inode.
+_Ticket = tuple[str, int, int]
+
+
+def map_together(context: Context, nbytes: int) -> memoryview:
+    """Return the same `nbytes` zeroed bytes on every rank, or raise on every rank."""
+    if len({peer.card.host for peer in context.members}) > 1:
+        raise MPIError(
+            ERR_RMA_SHARED,
+            "the ranks are on several hosts; use comm.Split_type(MPI.COMM_TYPE_SHARED)",
+        )
+    if not nbytes:
+        return memoryview(bytearray())
+    reasons: list[str] = []
+    for anonymous in (True, False):
+        with ExitStack() as cleanup:
+            offer: _Ticket | str = ""
+            if context.rank == 0:
+                try:
+                    offer = cleanup.enter_context(_backing(nbytes, anonymous))
+                except (OSError, OverflowError) as error:
+                    offer = str(error)
+            offer = share(context, WIN_CREATE, offer)[0]
+            memory = offer if isinstance(offer, str) else _map(offer, nbytes)
+            if not (anonymous or isinstance(offer, str) or context.rank == 0):
+                cleanup.callback(_unlink, offer[0])  # in case rank 0 is killed meanwhile
+            reasons = share(context, WIN_CREATE, memory if isinstance(memory, str) else "")
+        if isinstance(memory, mmap.mmap) and not any(reasons):
+            return memoryview(memory)
+    raise MPIError(ERR_NO_MEM, f"cannot share {nbytes:,} bytes: {max(reasons)}")
+
+
+@contextmanager
+def _backing(nbytes: int, anonymous: bool) -> Iterator[_Ticket]:
+    """Make a file for the memory. If it has a name, that lasts only until all have opened it."""
+    with ExitStack() as cleanup:
+        # Pages that can't be had would show only later, as a signal at the first touch.
+        if nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            raise OSError("that is more memory than this host has")
+        if not anonymous:
+            import tempfile
+
+            folder = _folder_with_room(nbytes, "/dev/shm", tempfile.gettempdir())
+            descriptor, path = tempfile.mkstemp(prefix="nuvec-mpi-", dir=folder)
+            cleanup.callback(_unlink, path)
+        elif hasattr(os, "memfd_create"):
+            descriptor = os.memfd_create("nuvec-mpi-window")
+            path = f"/proc/{os.getpid()}/fd/{descriptor}"
+        else:
+            raise OSError("this system has no anonymous files")
+        cleanup.callback(os.close, descriptor)
+        os.ftruncate(descriptor, nbytes)
+        status = os.fstat(descriptor)
+        yield path, status.st_dev, status.st_ino
+
+
+def _folder_with_room(nbytes: int, *folders: str) -> str:
+    for folder in filter(lambda folder: os.access(folder, os.W_OK), folders):
+        status = os.statvfs(folder)
+        if status.f_bavail * status.f_frsize >= nbytes:
+            return folder
+    raise OSError(f"there is no room in {' or '.join(folders)}")
+
+
+def _map(ticket: _Ticket, nbytes: int) -> mmap.mmap | str:
+    """Return the memory, or why it is out of reach."""
+    try:
+        status = os.stat(ticket[0])
+        if (status.st_dev, status.st_ino) != ticket[1:]:
+            return f"{ticket[0]} is another file on this rank"
+        with open(ticket[0], "r+b", buffering=0) as file:
+            return mmap.mmap(file.fileno(), nbytes)
+    except OSError as error:
+        return str(error)
+
+
+def _unlink(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
