@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
+from .._data.pickling import load
 from .._data.specs import single
+from .._engine.expecting import receive_now
+from .._protocol.frames import TAG
 from .._protocol.operations import AllOf, Receive
 from . import messaging
 from .comm_base import CommBase, CommState
@@ -69,8 +72,13 @@ class PointToPoint(CommBase):
             state.check_revoked()
             messaging.conclude(state, DONE, status)
             return
-        region = single(buf, True)
-        receive = Receive(state.id, origin(state, source, tag), tag, region.view, region)
+        peer, region = origin(state, source, tag), single(buf, True)
+        if peer is not None and (message := receive_now(state, peer, tag, region)):
+            region.unpack(message[1])
+            if status is not None:
+                status._fill(source, message[0][TAG], len(message[1]))
+            return
+        receive = Receive(state.id, peer, tag, region.view, region)
         state.engine.complete(state.post(receive), state)
         if status is not None:
             messaging.describe(state, receive, status)
@@ -292,6 +300,11 @@ class PointToPoint(CommBase):
             import warnings
 
             warnings.warn("recv ignores its 'buf' argument, which is deprecated", stacklevel=2)
+        peer = None if source == PROC_NULL else origin(state, source, tag)
+        if peer is not None and (message := receive_now(state, peer, tag, None)):
+            if status is not None:
+                status._fill(source, message[0][TAG], len(message[1]))
+            return load(message[1])
         receive = messaging.receive_object(state, source, tag)
         state.engine.complete(receive, state)
         return messaging.conclude(state, receive, status)

@@ -35,6 +35,11 @@ def _look_of(receive: Receive) -> _Look:
     return _Look(receive.header[ELEMENT], receive.header[FLAGS] & ORDER)
 
 
+def is_mesh(context: Context) -> bool:
+    """Return whether every member may send straight to every other."""
+    return len(context.members) <= (MESH if context.direct else 2)
+
+
 def copy(source: Region, target: Region) -> None:
     """Copy a rank's own data to its slot."""
     if source is not target:
@@ -195,7 +200,7 @@ def allgather(
         if like is not None and slot is not None and like is not slot:
             slot.unpack(parts[me])
 
-    if count <= (MESH if context.direct else 2):
+    if is_mesh(context):
         others = [(me + step) % count for step in range(1, count)]
         for target in others if me in owners else ():
             give(target, me)

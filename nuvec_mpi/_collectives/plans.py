@@ -22,7 +22,7 @@ from .._engine import signature as kinds
 from .._engine.call import Call
 from .._engine.context import Context
 from .._engine.signature import encode
-from . import moving, reducing, star
+from . import mesh, moving, reducing, star
 from .driver import Plan, Rounds, warn_of_order
 
 #: Parts up to this size go round the star, if their sum stays below the second figure.
@@ -106,6 +106,25 @@ def _small(call: Call, mine: Region, conclude: Callable[..., None], *args: Any) 
     conclude((yield from star.exchange(call, mine.pack())), *args)
 
 
+class _Mesh(Plan):
+    """A plan in which a few ranks each send their block to all the others."""
+
+    __slots__ = ()
+
+    def run(self) -> None:
+        mine, result = self.args
+        if (
+            mine.view is None
+            or result.view is None
+            or not mesh.allgather_now(self, mine.view, result)
+        ):
+            super().run()
+
+
+def _mesh(call: Call, mine: Region, result: Region) -> Rounds[Any]:
+    return moving.allgather(call, mine, _cut(result, len(call.context.members)))
+
+
 def _join_into(parts: list[bytes], result: Region) -> None:
     result.unpack(b"".join(parts))
 
@@ -174,7 +193,8 @@ def allgather(context: Context, sendbuf: Any, recvbuf: Any) -> Plan:
     count = len(context.remote)
     result = specs.blocks(recvbuf, True, count)
     size = result.nbytes // count
-    if context.split or size > _SMALL or result.nbytes > _SMALL_SUM:
+    small = size <= _SMALL and result.nbytes <= _SMALL_SUM
+    if context.split or not (small or moving.is_mesh(context)):
         return _allgather(context, kinds.ALLGATHER, sendbuf, _cut(result, count))
     if is_in_place(sendbuf):
         mine = _cut(result, count)[context.index]
@@ -184,6 +204,10 @@ def allgather(context: Context, sendbuf: Any, recvbuf: Any) -> Plan:
         slot = _cut(result, count)[context.index]
         if not _fits(context, mine, slot):
             return _plan(context, kinds.ALLGATHER, slot, moving.refuse, mine, slot)
+    if not small:
+        return _Mesh(
+            context, kinds.ALLGATHER, _mesh, (mine, result), size, result.element, mine.order
+        )
     args = (mine, _join_into, result)
     return _Small(context, kinds.ALLGATHER, _small, args, size, result.element, mine.order)
 

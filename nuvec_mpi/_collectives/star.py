@@ -10,14 +10,11 @@ import marshal
 
 from .._engine.call import Call
 from .._engine.context import Context
-from .._engine.engine import Engine
-from .._protocol.frames import EAGER, EAGER_LIMIT, FREE, HEADER, LENGTH
-from .._protocol.peer import Peer
-from .._transport.link import READ_SIZE
+from .._engine.expecting import LENGTH_AT, take
+from .._protocol.frames import EAGER, EAGER_LIMIT, FREE, HEADER
 from .driver import Rounds, drive
 
-_pack, _HEADER_SIZE = HEADER.pack, HEADER.size
-_LENGTH_AT = _HEADER_SIZE - 8
+_pack = HEADER.pack
 
 
 def exchange(
@@ -67,7 +64,7 @@ def exchange_now(
             peer = context.partner
             try:
                 if peer is None:
-                    heard = _serve(context, seq, head, mine)
+                    heard = _serve(context, head, mine)
                     if len(heard) == len(context.members):
                         context.next_seq = seq + 1
                         return heard
@@ -78,7 +75,7 @@ def exchange_now(
                     peer.sent += 1
                     if written != len(frame):
                         engine.finish_writing(peer, frame, written)
-                    answer = _take(engine, peer, head)
+                    answer = take(engine, peer, head)
                     if answer is not None:
                         context.next_seq = seq + 1
                         if len(context.members) > 2:
@@ -89,52 +86,22 @@ def exchange_now(
                 engine.break_down(cause)
                 raise
         general = Call(context, call, total, element, order)
-        if heard is not None:
-            peer = context.partner or context.members[min(len(heard) + 1, len(context.members) - 1)]
-            engine.resume(peer)
     return drive(general, exchange(general, mine, heard))
 
 
-def _serve(context: Context, seq: int, head: bytes, mine: bytes) -> list[bytes]:
+def _serve(context: Context, head: bytes, mine: bytes) -> list[bytes]:
     """Do the hub's part. Return all the parts, or the first few if it could not be finished."""
     engine, leaves = context.engine, context.members[1:]
     parts = [mine]
     if len(mine) * len(leaves) > EAGER_LIMIT // 2:
         return parts
     for peer in leaves:
-        part = _take(engine, peer, head)
+        part = take(engine, peer, head)
         if part is None:
             return parts
         parts.append(part)
     bundle = marshal.dumps(parts, 2)
-    frame = head[:_LENGTH_AT] + len(bundle).to_bytes(8, "little") + bundle
+    frame = head[:LENGTH_AT] + len(bundle).to_bytes(8, "little") + bundle
     for peer in leaves:
         engine.emit(peer, frame)
     return parts
-
-
-def _take(engine: Engine, peer: Peer, head: bytes) -> bytes | None:
-    """Return the body of the peer's frame for this call, if it starts as ours does."""
-    if engine.matcher.queued:
-        header = HEADER.unpack(head)
-        waiting = engine.matcher.queued.get((header[2], peer, header[3]))
-        if waiting:
-            envelope = waiting[0]
-            if envelope.header[:LENGTH] != header[:LENGTH]:
-                return None
-            engine.matcher.remove(envelope)
-            return envelope.payload  # type: ignore[return-value]
-    link = peer.link
-    if link is None or peer.partial or peer.landing is not None:
-        return None
-    data = link.read_soon(READ_SIZE)
-    if data[:_LENGTH_AT] == head[:_LENGTH_AT]:
-        end = _HEADER_SIZE + int.from_bytes(data[_LENGTH_AT:_HEADER_SIZE], "little")
-        if len(data) >= end:
-            peer.received += 1
-            if len(data) > end:
-                peer.partial = data[end:]
-                engine.resume(peer)
-            return data[_HEADER_SIZE:end]
-    peer.partial = data
-    return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from .._base.errors import Fault
@@ -37,7 +37,7 @@ class Call(Operation):
     #: One deadline spans all the rounds of a blocking call.
     deadline: Deadline | None = None
     #: The program's line, kept only if a report might need it after the call has returned.
-    site = ""
+    site: sites.Trail = ()
     #: The thread that is in this call, if it blocks.
     thread: int | None = None
     #: A mismatch has been seen and is being looked into; nothing more is sent.
@@ -76,7 +76,7 @@ class Call(Operation):
 
     def note_site(self) -> None:
         """Remember the program's line."""
-        self.site = sites.place(sites.caller(sys._getframe(1))[1])
+        self.site = sites.trail(sys._getframe(1))
 
     def _meet_trouble(self) -> None:
         context, fates = self.context, self.engine.fates
@@ -114,9 +114,16 @@ class Call(Operation):
                     self.call,
                     self.total,
                 )
-                if send is not None and not send.done:
-                    send.parent, self.done = self, False
-                    self.transfers.add(send)
+                if send is not None:
+                    self.adopt(send)
+
+    def adopt(self, send: Send) -> None:
+        """Count a send that has been started among the transfers. Hold the lock."""
+        if self.error is not None:
+            self.engine.abandon(send)
+        elif not send.done:
+            send.parent, self.done = self, False
+            self.transfers.add(send)
 
     def receive(self, index: int, region: Region | None = None) -> Receive:
         """Start to receive from a member: exactly what fills `region`, or else a payload."""
@@ -171,13 +178,19 @@ class Call(Operation):
         self.investigate({peer: Signature(header[CALL], header[TOTAL], header[ELEMENT])})
 
     def investigate(
-        self, evidence: dict[Peer, Signature], misfit: tuple[Peer, str] | None = None
+        self,
+        evidence: dict[Peer, Signature],
+        misfit: tuple[Peer, str] | None = None,
+        otherwise: Callable[[], Fault] | None = None,
     ) -> None:
-        """Hold the call until every member has been asked what it called; then fail it."""
+        """Hold the call until every member has been asked what it called; then fail it.
+
+        If they all agree and nothing is a `misfit`, the error comes from `otherwise`.
+        """
         with self.engine.lock:
             if self.error is None and not self.suspect:
                 self.suspect, self.done = True, False
-                mismatch.investigate(self.context, self.seq, evidence, misfit)
+                mismatch.investigate(self.context, self.seq, evidence, misfit, otherwise)
 
     def fail(self, error: Fault, announce: bool = False, about: int | None = None) -> None:
         """End the call with an error, on every member if `announce`. Hold the lock."""

@@ -80,6 +80,8 @@ class Progress(Endpoint):
         self.closed = False
         #: How to wake each sleeping thread.
         self.asleep: list[Callable[[], None]] = []
+        #: Peers whose `partial` may hold whole frames: see the module `expecting`.
+        self.unparsed: set[Peer] = set()
         self._rings: tuple[tuple[Peer, RingLink], ...] = ()
         self._on_sockets = False
         self._stalled: set[Peer] = set()
@@ -178,19 +180,15 @@ class Progress(Endpoint):
 
     def _serve(self, peer: Peer) -> bool:
         try:
+            if peer in self.unparsed:
+                self.unparsed.remove(peer)
+                if peer.partial:
+                    self.feed(peer, b"")
+                    return True
             return self.read(peer)
         except ProtocolError as error:
             self.link_ended(peer, error)
             return False
-
-    def resume(self, peer: Peer) -> None:
-        """Handle the frames that a shortcut has read, and left in `peer.partial`."""
-        if peer.partial:
-            try:
-                self.feed(peer, b"")
-            except ProtocolError as error:
-                self.link_ended(peer, error)
-            self.wake()
 
     def drain(self, peer: Peer) -> None:
         """Handle everything that has arrived from a peer."""
@@ -212,6 +210,8 @@ class Progress(Endpoint):
         moved = False
         with self.lock:
             try:
+                while self.unparsed:
+                    moved |= self._serve(next(iter(self.unparsed)))
                 for peer, link in self._rings:
                     if link.readable():
                         moved = True
@@ -262,7 +262,7 @@ class Progress(Endpoint):
     def sleep(self, operation: Operation, seconds: float) -> None:
         """Sleep until something may have happened. One thread polls for all sleepers."""
         with self.lock:
-            if operation.done or self.ready or self.closed:
+            if operation.done or self.ready or self.unparsed or self.closed:
                 return
             bed, gate = self._beds[0], None
             if bed.taken:
@@ -329,7 +329,7 @@ class Progress(Endpoint):
                 elif not self.sweep():
                     pause = _STANDBY_LOOKS[0]
                     with self.lock:
-                        if self.closed or self.ready:
+                        if self.closed or self.ready or self.unparsed:
                             continue
                         bed = self._beds[1]
                         self.asleep.append(bed.nudge)

@@ -220,7 +220,7 @@ class Endpoint(ABC):
             self._accept(peer, receive, *envelope.offer)
             return
         if not header[FLAGS] & FREE:
-            self._repay(peer, envelope.nbytes)
+            self.repay(peer, envelope.nbytes)
         if envelope.send is not None:
             envelope.send.finish()
         self.store(receive, envelope.payload)
@@ -231,7 +231,7 @@ class Endpoint(ABC):
         if envelope.offer is not None:
             envelope.peer.offers_in.pop(envelope.offer[0], None)
         elif not envelope.header[FLAGS] & FREE:
-            self._repay(envelope.peer, envelope.nbytes)
+            self.repay(envelope.peer, envelope.nbytes)
 
     def abandon_receive(self, receive: Receive) -> None:
         """Never write to the caller's memory again. A message under way is lost."""
@@ -263,7 +263,8 @@ class Endpoint(ABC):
                 region.unpack(data[: region.nbytes])
         receive.finish()
 
-    def _repay(self, peer: Peer, nbytes: int) -> None:
+    def repay(self, peer: Peer, nbytes: int) -> None:
+        """Give the peer back the credit for an eager message, some of them at a time."""
         peer.owed += nbytes + ENVELOPE_COST
         if peer.owed >= frames.WINDOW // 4 and peer.link is not None:
             self.emit(peer, short(frames.CREDIT, total=peer.owed))
@@ -388,7 +389,7 @@ class Endpoint(ABC):
         receive.header = header
         receive.nbytes = header[LENGTH]
         if not header[FLAGS] & FREE:
-            self._repay(peer, header[LENGTH])
+            self.repay(peer, header[LENGTH])
 
     def _begin_body(self, peer: Peer, header: Header, first: memoryview) -> None:
         """Choose where a body goes, so that the rest of it is read straight to there."""
