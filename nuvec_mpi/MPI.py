@@ -39,6 +39,6 @@ else:
     from ._base.errors import MPIError as Exception  # noqa: F401
     from ._compat.start import start as _start
 
-    _start()
+    _start(globals())
 
 __all__ = [_name for _name in dir() if not _name.startswith("_") and _name != "Final"]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._base.version import VERSION as __version__  # noqa: F401
     from ._compat.alias import install
     from ._compat.choice import transport
+    from ._tools.run import run
     from ._transport.side_channel import SideChannel
 del TYPE_CHECKING
 
@@ -26,6 +27,7 @@ __all__ = [
     "connect",
     "install",
     "reset",
+    "run",
     "timeout",
     "transport",
 ]
@@ -40,6 +42,7 @@ _HOMES = {
     "connect": "._api.standalone",
     "install": "._compat.alias",
     "reset": "._api.standalone",
+    "run": "._tools.run",
     "timeout": "._base.deadline",
     "transport": "._compat.choice",
 }

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from typing import Any
+
 from .._api.environment import START, Init_thread
 from .._api.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN
 from .rc import option
@@ -10,8 +13,12 @@ _LEVELS = ("single", "funneled", "serialized", "multiple")
 _HANDLERS = {"exception": ERRORS_RETURN, "abort": ERRORS_ABORT}
 
 
-def start() -> None:
+def start(namespace: dict[str, Any]) -> None:
     """Initialize MPI, unless the program has said that it will."""
+    if os.environ.get("NUVEC_MPI_TRACE"):
+        from .._api import tracing
+
+        tracing.start(namespace)
     START.errhandler = _HANDLERS.get(option("errors"), ERRORS_ARE_FATAL)
     if option("initialize"):
         Init_thread(_LEVELS.index(option("thread_level")) if option("threads") else 0)

@@ -18,6 +18,7 @@ from .loop import Channel, Loop, read_some
 from .plan import LaunchError
 from .rendezvous import Rendezvous
 from .switchboard import STRANGERS, Line, Switchboard
+from .trace_taps import Taps
 
 #: The agent's first bytes. The number changes with the messages.
 OPENING = b"\0nuvec-mpi agent 1\0"
@@ -49,6 +50,7 @@ class Agent:
         self._launcher = Channel(self._loop, reader, writer, self._obey, self._stop)
         self._switchboard = Switchboard(self._loop, self._relay)
         self._rendezvous = Rendezvous(self._loop, self._launcher.send)
+        self._taps = Taps(self._loop, self._launcher)
         self._running: dict[int, int] = {}  # rank by process id
         self._groups: dict[int, int] = {}  # process group by rank, while it may have members
         self._pipes: dict[tuple[int, int], _Pipe] = {}
@@ -68,6 +70,7 @@ class Agent:
             "credit": self._credit,
             "input": self._take_input,
             "inspect": self._inspect,
+            "tap": self._taps.open,
             "finish": self._finish,
         }
 
@@ -84,6 +87,7 @@ class Agent:
             self._loop.run_until(lambda: self._stopped or (self._finishing and self._childless))
         finally:
             self._kill_all()
+        self._taps.drain()
         for pipe in list(self._pipes.values()):
             self._drain(pipe)
         self._loop.run_until(lambda: not self._launcher.unsent)
@@ -181,6 +185,7 @@ class Agent:
                 break
             if (rank := self._running.pop(pid, None)) is not None:
                 self._switchboard.drain(rank)
+                self._taps.drain(rank)
                 self._drain_rank(rank)
                 code = os.waitstatus_to_exitcode(status)
                 self._launcher.send({"event": "exited", "rank": rank, "code": code})

@@ -9,7 +9,7 @@ _OUTER_JOB = (
     *("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     *("TORCHELASTIC_", "MLX_RANK", "NUVEC_DISTRIBUTED_KEY"),
     *(f"NUVEC_MPI_{name}" for name in ("RANK", "SIZE", "COORDINATOR", "KEY", "JOB", "APPNUM")),
-    *("NUVEC_MPI_SUPERVISOR", "NUVEC_MPI_TAKEN"),
+    *("NUVEC_MPI_SUPERVISOR", "NUVEC_MPI_TAKEN", "NUVEC_MPI_TRACE"),
 )
 #: What describes a login on one host, and would be wrong on another.
 _LOGIN = ("HOME", "HOST", "HOSTNAME", "USER", "LOGNAME", "SHELL", "DISPLAY", "TMPDIR", "KRB5CCNAME")

@@ -101,6 +101,12 @@ class Job:
         self.services: dict[str, Service] = {
             "pytest": Bulletin(self.loop, plan, self.ranks, self._verdict)
         }
+        self._trace = None
+        if plan.trace is not None:
+            from .trace import Trace
+
+            self.services["trace"] = self._trace = Trace(plan.trace, self.ranks)
+            plan.exported["NUVEC_MPI_TRACE"] = "1"
         self._census = Census(self.loop, self.ranks, self.output.say)
         self._console = Console(self.loop, stdin, self.output.out, self._on_pause)
         self._matchmaker = Matchmaker(
@@ -122,6 +128,10 @@ class Job:
             source.feed(b"")
         self.output.release()
         code = self._verdict.close()
+        if self._trace is not None:
+            report, whole = self._trace.close()
+            self.output.say(report)
+            code = code or int(not whole)
         self.loop.run_until(lambda: self.output.written() or self._impatient)
         self.loop.run_due()
         unwritten = 0 if self.output.written() else 128 + (self._verdict.interrupted_by or 0)

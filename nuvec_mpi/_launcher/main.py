@@ -37,7 +37,11 @@ def _run(words: Sequence[str]) -> int:
     if options.transport:
         plan.exported["NUVEC_MPI_TRANSPORT"] = options.transport
     transport = Settings(plan.environ | plan.exported).transport
-    if transport != "star":
+    if plan.trace is not None:
+        if transport == "mpi":
+            raise LaunchError("--trace works on the star only; add --transport star")
+        plan.exported["NUVEC_MPI_TRANSPORT"] = "star"
+    elif transport != "star":
         from .handover import hand_over
 
         hand_over(options, insist=transport == "mpi")

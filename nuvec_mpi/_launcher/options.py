@@ -32,6 +32,7 @@ For the job:
   --grace SECONDS          after a failure, time for the other ranks to end (default: 3)
   --keep-going             after a failure, wait for the other ranks
   --timeout SECONDS        end the whole job after this time
+  --trace FILE             write a timeline of all MPI calls, which Perfetto opens
   --transport star|mpi|auto
                            mpi: hand the job to the real mpiexec; auto: if that will work
   -h, --help, -V, --version
@@ -117,6 +118,7 @@ class Options:
             "grace": sets(plan, "grace", self._seconds),
             "keep-going disable-auto-cleanup": sets(plan, "keep_going", lambda: True),
             "timeout": sets(plan, "time_limit", lambda: self._seconds() or None),
+            "trace": sets(plan, "trace", value),
             "transport": self._read_transport,
         }
         return {name: action for names, action in spellings.items() for name in names.split()}

@@ -70,6 +70,8 @@ class Plan:
         self.time_limit: float | None = None
         #: Starts each line of output; {rank} and {stream} are filled in.
         self.label = ""
+        #: The file for a timeline of all MPI calls.
+        self.trace: str | None = None
         #: The rank that gets standard input, if any.
         self.input_rank: int | None = 0
 

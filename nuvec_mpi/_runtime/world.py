@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 from _thread import get_ident
+from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from types import FrameType, TracebackType
@@ -49,7 +50,7 @@ class Process:
         #: An exit code that is known before the exit.
         self.exit_code = 0
         #: Runs first when the process finalizes at exit.
-        self.before_exit = lambda: None
+        self.before_exit: Callable[[], None] = lambda: None
         self._hooked = False
         self._failure: Fate | None = None
         #: The argument and the line of the `sys.exit` that has ended the program.
@@ -164,7 +165,7 @@ class Process:
 
         if self._failure is not None:
             return
-        text = "".join(traceback.format_exception(_without_our_frames(error))).rstrip()
+        text = "".join(traceback.format_exception(without_our_frames(error))).rstrip()
         ranks = error.ranks if isinstance(error, Fault) else ()
         self.exit_code = 130 if isinstance(error, KeyboardInterrupt) else 1
         blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
@@ -307,7 +308,7 @@ def _has_returned(frame: FrameType) -> bool:
     return opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
 
 
-def _without_our_frames(error: BaseException) -> BaseException:
+def without_our_frames(error: BaseException) -> BaseException:
     """Cut a traceback at the program's call, if our own frames would tell the user nothing."""
     traceback = error.__traceback__ if isinstance(error, MPIError | KeyboardInterrupt) else None
     while traceback is not None and traceback.tb_next is not None:

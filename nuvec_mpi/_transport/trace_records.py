@@ -1,0 +1,16 @@
+"""What a traced rank writes to its pipe: records of one size, each in a single write.
+
+So a record is never torn, and a rank that is killed loses none.
+"""
+
+from struct import Struct
+
+#: Kind, thread, site, awaited rank or -1, nanoseconds on the launcher's clock, bytes, and the
+#: call's collective: its context, its sequence number, and how many ranks make it.
+RECORD = Struct("<BxxxIIiqqQII")
+#: Kind, site, and the next piece of the site's text: the call's name, a space, and its place.
+TEXT = Struct("<BxxxI40s")
+
+#: A call begins. It ends: having taken part in a collective, having waited for one that an
+#: earlier call began, or neither. A site gets its text.
+BEGIN, END_TAKING_PART, END_WAITING, END, SITE = range(5)

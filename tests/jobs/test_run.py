@@ -1,0 +1,209 @@
+"""`nuvec_mpi.run`, from scripts and from a Jupyter kernel."""
+
+import signal
+import sys
+import textwrap
+import time
+import uuid
+
+import pytest
+from harness import MARK, environment, marked_processes, start, wait_until
+
+PRELUDE = """
+import os, signal, sys, threading, time, traceback
+import nuvec_mpi
+from nuvec_mpi import MPI, run
+comm = MPI.COMM_WORLD
+
+def failure(fn, n=2):
+    try:
+        run(fn, n=n)
+    except BaseException as error:
+        return error
+    raise AssertionError("nothing was raised")
+"""
+
+
+def check(source, prelude=PRELUDE, **options):
+    result = start([], prelude + textwrap.dedent(source), **options).wait(60)
+    assert result.code == 0, result.err
+    return result
+
+
+def test_functions_of_every_kind_and_nothing_left_behind(tmp_path):
+    (tmp_path / "beside.py").write_text("def double(x):\n    return 2 * x\n")
+    (tmp_path / "eager.py").write_text(
+        "import nuvec_mpi\ndef one():\n    return 1\nONES = nuvec_mpi.run(one, n=1)\n"
+    )
+    script = """
+        import beside, eager
+        assert eager.ONES == [1]
+        scale = 1
+
+        class Point:
+            def scaled(self):
+                return scale
+
+        def outer(offset):
+            def inner(a, b):
+                import mpi4py.MPI
+                assert mpi4py.MPI.COMM_WORLD == comm
+                return comm.rank + offset, comm.allreduce(beside.double(a) + b), Point()
+            return inner
+
+        before = sorted(os.listdir("/dev/fd")), threading.active_count()
+        results = run(outer(10), 2, 1)
+        assert [result[:2] for result in results] == [(10, 20), (11, 20), (12, 20), (13, 20)]
+        scale = 5
+        assert type(results[0][2]) is Point and results[0][2].scaled() == 5
+        thread = threading.Thread(target=lambda: results.append(run(lambda: comm.size, n=2)))
+        thread.start()
+        thread.join()
+        assert results[-1] == [2, 2]
+        assert (sorted(os.listdir("/dev/fd")), threading.active_count()) == before
+    """
+    (tmp_path / "main.py").write_text(PRELUDE + textwrap.dedent(script))
+    result = start([], tmp_path / "main.py").wait(60)
+    assert result[:3] == (0, "", "")
+
+
+def test_globals_from_a_real_mpi4py(mpich):
+    source = """
+import nuvec_mpi
+from mpi4py import MPI
+comm = MPI.COMM_WORLD
+print(nuvec_mpi.run(lambda: (comm.allreduce(1, MPI.SUM), MPI.get_vendor()[0]), n=2))
+"""
+    result = start([], [mpich / "bin/python", "-c", source]).wait()
+    assert result.out == "[(2, 'nuvec-mpi'), (2, 'nuvec-mpi')]\n", result.err
+
+
+def test_large_arguments_and_results():
+    check("""
+        import numpy as np
+        array = np.arange(5_000_000)
+        def shift(data):
+            data += comm.rank
+            return data
+        first, second = run(shift, array, n=2)
+        assert (first == array).all() and (second == array + 1).all()
+    """)
+
+
+def test_the_first_cause_is_raised_as_its_own_type():
+    result = check("""
+        class Odd(Exception):
+            def __init__(self, a, b):
+                super().__init__(f"{a} and {b}")
+                self.a, self.lock = a, threading.Lock()
+
+        def fails():
+            if comm.rank == 2:
+                raise Odd(1, 2)
+            comm.barrier()
+
+        error = failure(fails, n=3)
+        assert type(error) is Odd and (str(error), error.a, error.rank) == ("1 and 2", 1, 2)
+        text = "".join(traceback.format_exception(error))
+        assert "rank 2" in text and "raise Odd(1, 2)" in text and "RankFailedError" not in text
+
+        error = failure(lambda: comm.recv(source=1 - comm.rank))
+        assert type(error) is nuvec_mpi.DeadlockError and error.ranks == (0, 1)
+        error = failure(lambda: threading.Lock() if comm.rank else 0)
+        assert type(error) is TypeError and "can't be pickled" in str(error) and error.rank == 1
+    """)
+    assert result.err == ""
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL) or 0", "rank 1 was killed by SIGKILL"),
+        ("sys.exit(0)", "rank 1 exited before the function returned"),
+    ],
+)
+def test_a_rank_that_ends_without_an_exception(ending, words):
+    check(f"""
+        error = failure(lambda: comm.rank and {ending})
+        assert type(error) is nuvec_mpi.RankFailedError and error.ranks == (1,), repr(error)
+        assert {words!r} in str(error), str(error)
+    """)
+
+
+def test_bad_arguments_start_nothing():
+    import nuvec_mpi
+
+    with pytest.raises(TypeError, match="needs a function"):
+        nuvec_mpi.run(3)
+    with pytest.raises(TypeError, match="number of ranks"):
+        nuvec_mpi.run(print, n="4")
+    with pytest.raises(ValueError, match="from 1"):
+        nuvec_mpi.run(print, n=0)
+    with pytest.raises(TypeError, match="pickle"):
+        nuvec_mpi.run(print, (x for x in ()))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_output_is_live_and_the_ranks_end_with_the_caller(number):
+    source = """
+def stubborn():
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    print("on é", comm.rank, file=sys.stderr if comm.rank else sys.stdout)
+    time.sleep(60)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+print(type(failure(stubborn)).__name__)
+"""
+    with start([], PRELUDE + source) as job:
+        job.expect("on é 0\n")
+        job.expect("on é 1\n", "err")
+        job.signal(number)
+        result = job.wait(10)
+    assert ("KeyboardInterrupt" in result.out) == (number == signal.SIGINT)
+
+
+def test_in_a_jupyter_kernel(tmp_path):
+    from jupyter_client import KernelManager
+
+    mark = uuid.uuid4().hex
+    manager = KernelManager(connection_file=str(tmp_path / "kernel.json"), ip="127.0.0.1")
+    manager.kernel_spec.argv[0] = sys.executable
+    manager.start_kernel(env=environment({MARK: mark, "IPYTHONDIR": str(tmp_path)}))
+    client = manager.client()
+
+    def cell(source, on_output=lambda text: None):
+        shown = []
+
+        def collect(message):
+            shown.append(message["content"].get("text", ""))
+            on_output("".join(shown))
+
+        reply = client.execute_interactive(source, output_hook=collect, timeout=30)
+        return reply["content"], "".join(shown)
+
+    try:
+        client.start_channels()
+        client.wait_for_ready(60)
+        cell(PRELUDE + "def share(x):\n    return 1 / (x - comm.rank)")
+        reply, shown = cell("print(run(share, 2, n=2))")
+        assert shown == "[0.5, 1.0]\n"
+
+        reply, _ = cell("run(share, 1, n=2)")
+        assert reply["ename"] == "ZeroDivisionError"
+        assert "rank 1 raised" in "".join(reply["traceback"])
+        assert "return 1 / (x - comm.rank)" in "".join(reply["traceback"])
+
+        alone, interrupted = len(marked_processes(mark)), []
+
+        def interrupt(text):
+            if text.count("sleeping") == 2 and not interrupted:
+                interrupted.append(time.monotonic())
+                manager.interrupt_kernel()
+
+        reply, _ = cell("run(lambda: print('sleeping') or time.sleep(60), n=2)", interrupt)
+        assert reply["ename"] == "KeyboardInterrupt"
+        assert time.monotonic() - interrupted[0] < 5
+        assert len(marked_processes(mark)) == alone
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert wait_until(lambda: not marked_processes(mark))
