@@ -245,7 +245,7 @@ class Connections:
                 return
         elif isinstance(error, ConnectionError | HandshakeError):
             dial.refused = True
-        dial.trouble = error.strerror if isinstance(error, OSError) else f"it {error}"
+        dial.trouble = str(error.strerror) if isinstance(error, OSError) else f"it {error}"
         if not dial.sockets:
             dial.proposed = False
         self._try_next(dial)
@@ -272,29 +272,36 @@ class Connections:
         elif dial.refused:
             Task(engine, self._ask_after(dial)).schedule()
         else:
-            engine.fates.lose(peer, self._unreachable(dial))
+            self._unreachable(dial)
 
     def _ask_after(self, dial: _Dial) -> TaskSteps:
         """Tell a rank that has finished from one behind a firewall: both refuse us."""
         engine, peer = self._engine, dial.peer
         with engine.lock:
-            knows = engine.control.can_relay() or engine.me is engine.hub
-        if knows and peer.card.job == engine.me.card.job:
-            yield engine.control.survey([peer])
-        else:
-            knows = False
+            asked = [peer] * (engine.control.can_relay() and peer.card.job == engine.me.card.job)
+        yield (survey := engine.control.survey(asked, direct=False))
         with engine.lock:
-            if peer.link is None and peer not in engine.fates.known:
-                alive = knows and engine.control.can_relay()
-                engine.fates.lose(peer, self._unreachable(dial) if alive else _GONE)
+            if peer.link is not None or peer in engine.fates.known:
+                return
+            if not (asked and engine.control.can_relay()):
+                engine.fates.lose(peer, _GONE)
+            elif survey.answers:
+                self._unreachable(dial)
+            elif peer.sent:
+                self.dial(peer)  # rank 0 is busy, and may yet say that it has finished
 
-    def _unreachable(self, dial: _Dial) -> Fate:
-        card = dial.peer.card
-        return Fate(
-            f"cannot be reached from {self._engine.me.card.hostname} at "
+    def _unreachable(self, dial: _Dial) -> None:
+        engine, peer, card = self._engine, dial.peer, dial.peer.card
+        watched = engine.control.can_relay() and card.job == engine.me.card.job
+        if watched and not (peer.sent or peer.link):
+            peer.outbox.clear()  # only questions; if it has ended, rank 0 will say so
+            return
+        text = (
+            f"cannot be reached from {engine.me.card.hostname} at "
             f"{', '.join(map(addresses.show, card.addresses))} ({dial.trouble}). If its host, "
             f"{card.hostname}, is up, see NUVEC_MPI_INTERFACE and NUVEC_MPI_PORTS"
         )
+        engine.fates.lose(peer, Fate(text))
 
     # Answering
 

@@ -104,8 +104,13 @@ class Control:
 
     # Surveys
 
-    def survey(self, peers: Iterable[Peer], topic: Topic | None = None) -> Survey:
-        """Ask ranks where they are and, given a topic, what they called there."""
+    def survey(
+        self, peers: Iterable[Peer], topic: Topic | None = None, direct: bool = True
+    ) -> Survey:
+        """Ask ranks where they are and, given a topic, what they called there.
+
+        If rank 0 passes nothing on, and `direct` allows it, they are dialled.
+        """
         engine = self._engine
         with engine.lock:
             survey, number = Survey(set(peers), topic), next(self._numbers)
@@ -117,7 +122,7 @@ class Control:
                 self.tell(engine.hub, "ask", number, topic)
             self.close_surveys()
             if not survey.done:
-                engine.after(_PATIENCE, partial(self._look_at, number, -1))
+                engine.after(_PATIENCE, partial(self._look_at, number, -1 if direct else 0))
         return survey
 
     def _look_at(self, number: int, answered: int) -> None:

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from math import inf
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.errors import DeadlockError, Fault, RankTimeoutError
 from .._protocol import waitgraph
 from .._protocol.operations import Operation
 from .._protocol.peer import Peer, PeerId
-from .report import Report, name_peers, near_misses, tabulate
+from .control import Pause, Survey
+from .report import Report, Topic, hints_for, name_peers, tabulate
 from .task import Steps
 
 if TYPE_CHECKING:
     from .engine import Engine
     from .waiting import Wait
+
+#: Seconds more that silent ranks get to answer, before a timeout blames them.
+_LAST_CALL = 0.2
 
 
 def probe(wait: Wait) -> Steps:
@@ -47,12 +52,13 @@ def probe(wait: Wait) -> Steps:
 
 
 def _pass_verdict(engine: Engine, knot: dict[Peer, Report]) -> None:
+    by_rank = sorted(knot.items(), key=lambda entry: entry[0].id)
     rows = {peer: f"{report.where}, for {report.awaited}" for peer, report in knot.items()}
     if len(knot) == 1:
         headline = f"{name_peers(engine, knot)} waits for something that no rank can still do"
     else:
         headline = f"{name_peers(engine, knot)} wait for each other"
-    hints = [hint for report in knot.values() for hint in report.hints]
+    hints = dict.fromkeys(hint for _, report in by_rank for hint in report.hints)
     advice = "Check the order of the calls, and their sources and tags."
     error = DeadlockError(
         "\n".join([headline, tabulate(engine, rows), *hints, advice]),
@@ -83,71 +89,138 @@ def on_deadlock(
             dead = engine.fates.dead(peer for choice in leaf.needs() for peer in choice)
             if dead:
                 wait.condemn(engine.fates.error(leaf, dead))
-        wait.condemn(error.again())
+        wait.condemn(DeadlockError(f"{_opening(wait, leaves)}: {error}", error.ranks))
+
+
+def _opening(wait: Wait, leaves: list[Operation]) -> str:
+    return f"{wait.name} on {wait.engine.label_of(leaves[0])}" if leaves else wait.name
+
+
+class _Delay(NamedTuple):
+    """Who holds a wait up."""
+
+    #: "allgather on COMM_WORLD: rank 2 did not arrive", and where each rank is.
+    headline: str
+    details: str
+    late: list[Peer]
+    #: The ranks that share the wait.
+    waiting: list[Peer]
 
 
 def expire(wait: Wait) -> Steps:
     """End a wait whose deadline has passed, saying where every rank is."""
-    report, late = yield from _find_late(wait, "within", inspect=True)
-    advice = "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
+    delay = yield from _explain_delay(wait, inspect=True)
+    report = (
+        f"{delay.headline} within {wait.deadline.seconds:g} s\n{delay.details}\n"
+        "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
+    )
     with wait.engine.lock:
-        wait.condemn(RankTimeoutError(f"{report}\n{advice}", [peer.card.rank for peer in late]))
+        wait.condemn(RankTimeoutError(report, [peer.card.rank for peer in delay.late]))
 
 
 def notice(wait: Wait) -> Steps:
     """Say, once for each call site, who a long collective is waiting for."""
     engine, site = wait.engine, wait.site
-    with engine.lock:
-        calls = wait.calls()
-    if not calls or site in engine.noticed:
+    if site in engine.noticed:
         return
-    report, late = yield from _find_late(wait, "in the first", inspect=False)
+    delay = yield from _explain_delay(wait, inspect=False)
     if wait.is_over():
         return
     engine.noticed.add(site)
-    text = f"{report}\nStill waiting; the deadline is {wait.deadline.seconds:g} s."
+    limit = wait.deadline.seconds
+    outlook = f"the deadline is {limit:g} s" if limit < inf else "there is no deadline"
+    text = (
+        f"{delay.headline} in the first {wait.deadline.elapsed:.0f} s\n{delay.details}\n"
+        f"Still waiting; {outlook}."
+    )
     if engine.supervisor is not None:
         engine.supervisor.send({"event": "notice", "key": site, "text": text})
-    elif next(peer for peer in calls[0].context.members if peer not in late) is engine.me:
+    elif min(delay.waiting, key=lambda peer: peer.id, default=engine.me) is engine.me:
         print(f"nuvec-mpi: {text}", file=sys.stderr, flush=True)
 
 
-def _find_late(
-    wait: Wait, within: str, inspect: bool
-) -> Generator[Operation, None, tuple[str, list[Peer]]]:
+def _explain_delay(wait: Wait, inspect: bool) -> Generator[Operation, None, _Delay]:
     engine = wait.engine
     with engine.lock:
         leaves, calls = list(wait.operation.leaves()), wait.calls()
         awaited = {peer for leaf in leaves for choice in leaf.needs() for peer in choice}
-        hints = [hint for leaf in leaves[:1] for hint in near_misses(engine, leaf)]
-    opening, verb, topic, involved = wait.name, "answer", None, awaited | {engine.me}
-    if calls:
-        context = calls[0].context
-        verb, topic, involved = "arrive", (context.id, calls[0].seq), set(context.members)
-    if leaves:
-        opening += f" on {engine.label_of(leaves[0])}"
-    yield (survey := engine.control.survey(involved, topic))
-    answers = survey.answers
-    silent = involved - answers.keys() - engine.fates.known.keys()
-    rows = dict.fromkeys(silent, "not answering: it holds the GIL, or is stopped")
-    if inspect and silent and not wait.is_over():
-        yield (inspection := engine.inspect(silent))
-        rows.update(inspection.findings)
+        hints = [hint for leaf in leaves[:1] for hint in hints_for(engine, leaf)]
+    members = set(calls[0].context.members if calls else ())
+    topic = (calls[0].context.id, calls[0].seq) if calls else None
+    answers, findings = yield from _canvass(wait, {engine.me, *awaited, *members}, topic, inspect)
     with engine.lock:
-        ended = {peer: fate for peer, fate in engine.fates.known.items() if peer in involved}
-    rows.update({peer: fate.headline for peer, fate in ended.items()})
-    rows.update({peer: answers[peer].where for peer in involved & answers.keys()})
-    late = [peer for peer in awaited if peer not in ended and peer is not engine.me]
-    if calls:
-        absent = [peer for peer in involved & answers.keys() if not answers[peer].arrived]
-        verb = "arrive" if absent or silent else "do its part"
-        late = [*absent, *silent] or late
-    late = late or list(awaited)
-    for peer in late:
+        ended = dict(engine.fates.known)
+    rows = {peer: ended[peer].headline for peer in (awaited | members) & ended.keys()}
+    rows |= findings
+    rows |= {peer: report.where for peer, report in answers.items()}
+    absent = {peer for peer in members & answers.keys() if not answers[peer].arrived}
+    absent |= members & findings.keys()
+    late = absent or awaited - ended.keys() - {engine.me} or awaited
+    verb = "arrive" if absent else "do its part" if calls else "answer"
+    origins = _origins(engine, late, answers) - ended.keys()
+    aside = f", awaited by {name_peers(engine, late - origins)}," if late - origins else ""
+    if origins:
+        verb, late = verb if origins <= late else "answer", origins
+    else:
+        aside = ""
+    for peer in late & rows.keys():
         rows[peer] += f" ({peer.card.hostname}, pid {peer.card.pid})"
-    seconds = min(wait.deadline.seconds, round(wait.deadline.elapsed))
-    if inspect:
-        seconds = wait.deadline.seconds
-    who = f"{name_peers(engine, late)} did not {verb}" if late else "it did not finish"
-    headline = f"{opening}: {who} {within} {seconds:g} s"
-    return "\n".join([headline, tabulate(engine, rows), *hints]), late
+    who = f"{name_peers(engine, late)}{aside} did not {verb}" if late else "it did not finish"
+    return _Delay(
+        f"{_opening(wait, leaves)}: {who}",
+        "\n".join([tabulate(engine, rows), *hints]),
+        list(late),
+        [peer for peer, report in answers.items() if report.arrived and report.blocked_on],
+    )
+
+
+def _canvass(
+    wait: Wait, peers: set[Peer], topic: Topic | None, inspect: bool
+) -> Generator[Operation, None, tuple[dict[Peer, Report], dict[Peer, str]]]:
+    """Ask ranks where they are, then those that they wait for, and so on.
+
+    Return the answers, and what is known of the ranks that gave none.
+    """
+    engine, asked = wait.engine, set[Peer]()
+    surveys: list[Survey] = []
+
+    def answers() -> dict[Peer, Report]:
+        heard = {peer: report for each in surveys for peer, report in each.answers.items()}
+        return {peer: heard[peer] for peer in asked & heard.keys()}
+
+    def silent() -> set[Peer]:
+        with engine.lock:
+            return asked - answers().keys() - engine.fates.known.keys()
+
+    while peers:
+        asked |= peers
+        surveys.append(engine.control.survey(peers, topic))
+        yield surveys[-1]
+        peers = {peer for each in answers().values() for peer in _holding(engine, each)} - asked
+    findings: dict[Peer, str] = {}
+    if silent() and not wait.is_over():
+        last_call = Pause(engine, _LAST_CALL)
+        if inspect:
+            yield (inspection := engine.inspect(silent()))
+            findings = inspection.findings
+        yield last_call
+    with engine.lock:
+        unknown = "not answering: it holds the GIL, or is stopped"
+        return answers(), {peer: findings.get(peer, unknown) for peer in silent()}
+
+
+def _holding(engine: Engine, report: Report) -> list[Peer]:
+    return [engine.peers[rank] for rank in report.blocked_on if rank in engine.peers]
+
+
+def _origins(engine: Engine, late: set[Peer], answers: dict[Peer, Report]) -> set[Peer]:
+    """Follow ranks that are only late because they wait for others, to those that don't."""
+    seen, frontier, found = set(late), list(late), set()
+    while frontier:
+        peer = frontier.pop()
+        holding = set(_holding(engine, answers[peer])) if peer in answers else set()
+        if not holding and peer is not engine.me:
+            found.add(peer)
+        frontier += holding - seen
+        seen |= holding
+    return found

@@ -13,8 +13,8 @@ from .._protocol.operations import Operation, Receive, Send
 from .._protocol.peer import Peer, PeerId
 from . import sites
 from .call import Call
-from .report import Memoirs, hints_for, near_misses, sentences, tabulate
-from .signature import SYNCHRONIZING, kind_of
+from .report import Topic, hints_for, near_misses, sentences, tabulate
+from .signature import SYNCHRONIZING, Signature, kind_of
 
 if TYPE_CHECKING:
     from .context import Context
@@ -40,7 +40,7 @@ class Fate(NamedTuple):
     own: bool = False
     #: If so: how many collectives it made on each context, and the latest ones.
     made: Mapping[int, int] = {}
-    memoirs: Memoirs = {}
+    memoirs: Mapping[Topic, tuple[Signature, sites.Site]] = {}
     #: The latest collective that failed on each context: the context, the call and the error.
     failures: Sequence[tuple[int, int, Fault]] = ()
     #: The ranks that it has messages for, but no link to yet.

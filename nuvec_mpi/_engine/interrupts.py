@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import signal
 import time
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 from weakref import WeakSet
@@ -21,10 +22,8 @@ def defer_under(lock: _thread.RLock) -> None:
     """
     _locks.add(lock)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        try:
+        with suppress(ValueError):  # only the main thread may, and only it is ever interrupted
             signal.signal(signal.SIGINT, _on_interrupt)
-        except ValueError:
-            pass  # only the main thread may, and only that one is ever interrupted
 
 
 def _on_interrupt(number: int, frame: FrameType | None) -> None:

@@ -13,6 +13,7 @@ from . import mismatch
 from .engine import Engine
 from .fates import Fate
 from .report import memoirs
+from .task import Steps, Task
 
 #: Seconds that peers get to take our last words and hang up.
 _COURTESY = 1.0
@@ -63,25 +64,18 @@ def say_goodbye(engine: Engine, fate: Fate) -> None:
         )
         for peer in list(engine.links):
             engine.control.tell(peer, "goodbye", engine.fates.own)
-        if not fate.clean and engine.me is not engine.hub and not engine.control.can_relay():
-            for peer in unlinked.intersection(engine.world) - {engine.me}:
-                engine.control.tell(peer, "goodbye", engine.fates.own)  # nobody else will
+        if not fate.clean and engine.me is not engine.hub:
+            engine.inquiries.append(Task(engine, _spread(engine)).schedule())
 
 
-def _outlast_clients(engine: Engine, fate: Fate, patience: float) -> None:
-    """Say goodbye, but serve the windows and files left open until their other ranks end."""
-    clients = {peer for peers in engine.clients.values() for peer in peers}
-    ended = engine.fates.known.keys()
-    # A client tells by its link that we still serve, and we see by it that the client ends.
+def _spread(engine: Engine) -> Steps:
+    """Tell the unlinked ranks of our failure, if rank 0 is not there to pass it on."""
+    hub = engine.hub
+    yield (survey := engine.control.survey([hub]))
     with engine.lock:
-        for peer in clients - ended - engine.links.keys():
-            engine.need_link(peer)
-    linger(engine, lambda: clients - ended <= engine.links.keys(), _COURTESY)
-    say_goodbye(engine, fate)
-    with engine.lock:
-        for peer in clients - ended - engine.links.keys():
-            engine.control.tell(peer, "goodbye", engine.fates.own, direct=True)
-    linger(engine, lambda: clients <= ended, patience)
+        if hub not in survey.answers and not engine.fates.dead([hub]):
+            for peer in set(engine.world) - {engine.me, *engine.links}:
+                engine.control.tell(peer, "goodbye", engine.fates.own, direct=True)
 
 
 def leave(engine: Engine, fate: Fate) -> MismatchError | None:
@@ -100,7 +94,8 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
 
     def flushed() -> bool:
         ended = engine.fates.known
-        return not any(peer.outbox and peer not in ended for peer in engine.peers.values())
+        peers = engine.links if fate.clean else engine.peers.values()
+        return not any(peer.outbox and peer not in ended for peer in peers)
 
     def hung_up() -> bool:
         return all(isinstance(link, RingLink) for link in engine.links.values())
@@ -113,6 +108,7 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
         if fate.clean and engine.clients:
             _outlast_clients(engine, fate, patience)
         say_goodbye(engine, fate)
+        linger(engine, inquiries_done, _COURTESY)
         linger(engine, delivered, patience)
         linger(engine, flushed, patience)
         with engine.lock:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from .._base.errors import MismatchError
+from .._base.errors import Fault, MismatchError
 from .._protocol.frames import CALL, CONTEXT, ELEMENT, TAG, TOTAL
 from .._protocol.operations import Envelope
 from .._protocol.peer import Peer
 from .control import Pause
 from .report import Report, recall, tabulate
 from .signature import SYNCHRONIZING, Signature, kind_of
+from .sites import Site
 from .task import Steps, Task
 
 if TYPE_CHECKING:
@@ -49,11 +50,12 @@ def investigate(
     seq: int,
     evidence: Mapping[Peer, Signature],
     misfit: tuple[Peer, str] | None = None,
+    otherwise: Callable[[], Fault] | None = None,
     overdue: bool = False,
 ) -> None:
     """Ask every member what it called, then fail the collective everywhere. Hold the lock."""
     engine = context.engine
-    task = Task(engine, _investigate(context, seq, evidence, misfit, overdue))
+    task = Task(engine, _investigate(context, seq, evidence, misfit, otherwise, overdue))
     engine.inquiries = [*(other for other in engine.inquiries if not other.done), task]
     task.schedule()
 
@@ -63,6 +65,7 @@ def _investigate(
     seq: int,
     evidence: Mapping[Peer, Signature],
     misfit: tuple[Peer, str] | None,
+    otherwise: Callable[[], Fault] | None,
     overdue: bool,
 ) -> Steps:
     engine = context.engine
@@ -78,8 +81,10 @@ def _investigate(
         if len(odd) < len(called) or not coming:
             break
         yield Pause(engine, _TIE_PAUSE)
-    error = explain(context, reports, called, subject, odd, misfit)
     with engine.lock:
+        error: Fault = explain(context, reports, called, subject, odd, misfit)
+        if otherwise is not None and not subject:
+            error = otherwise()
         call = context.active.get(seq)
         if call is not None:
             call.fail(error, announce=True)
@@ -94,7 +99,7 @@ def _testimony(context: Context, seq: int, peer: Peer) -> Report:
     fate = context.engine.fates.known.get(peer)
     if fate is None:
         return Report("not answering", arrived=True)
-    signature, site = recall(fate.history, (context.id, seq))
+    signature, site = fate.memoirs.get((context.id, seq), (None, ()))
     return Report(fate.headline, signature=signature, site=site)
 
 
@@ -117,6 +122,14 @@ def _odd_ones(called: Mapping[Peer, Signature], type_check: bool) -> tuple[str, 
     return "", []
 
 
+def _depth_that_differs(lines: list[Site]) -> int:
+    """Return how many frames to show: ranks that meet in one helper may have parted above it."""
+    for depth in range(1, max(map(len, lines), default=0) + 1):
+        if len({site[:depth] for site in lines}) > 1:
+            return depth
+    return 1
+
+
 def explain(
     context: Context,
     reports: Mapping[Peer, Report],
@@ -128,9 +141,11 @@ def explain(
     """Return the error that shows each side and its line."""
     engine = context.engine
     rows = {}
+    depth = _depth_that_differs([report.site for report in reports.values() if report.site])
     for peer, report in reports.items():
         if peer in called:
-            rows[peer] = f"{called[peer]} at {report.site}" if report.site else str(called[peer])
+            site = ", called from ".join(report.site[:depth])
+            rows[peer] = f"{called[peer]} at {site}" if site else str(called[peer])
         else:
             rows[peer] = report.where if report.arrived else f"not in this call: {report.where}"
     name = called[engine.me].name if engine.me in called else "a collective"
@@ -167,7 +182,7 @@ def at_exit(engine: Engine) -> MismatchError | None:
         if seq == max(made.values()):
             continue
         reports = {peer: _testimony(context, seq, peer) for peer in made if peer is not engine.me}
-        signature, site = recall(engine.history, (context.id, seq))
+        signature, site = recall(engine, (context.id, seq))
         reports[engine.me] = Report("finished", signature=signature, site=site)
         called = {peer: report.signature for peer, report in reports.items() if report.signature}
         skipped = [peer for peer in made if made[peer] == seq]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.constants import ANY_TAG
 from .._base.wording import name_ranks, table
-from .._protocol.frames import CONTEXT, TAG
-from .._protocol.operations import AnyOf, Operation, Receive
-from .._protocol.peer import Peer
-from .._protocol.waitgraph import Stuck, Way
+from .._protocol.frames import CALL, CONTEXT, EAGER_LIMIT, TAG, WINDOW
+from .._protocol.operations import Envelope, Operation, Receive, Send
+from .._protocol.peer import Peer, PeerId
+from .._protocol.waitgraph import Stuck, Way, counts_of, ways_out
 from . import sites
 from .progress import standby_threads
 from .signature import Signature
@@ -24,15 +24,20 @@ if TYPE_CHECKING:
 #: One collective: a context's id and a sequence number.
 Topic = tuple[int, int]
 #: A collective that has ended: its topic, signature and line.
-Record = tuple[int, int, Signature, str]
+Record = tuple[int, int, Signature, sites.Trail]
 
 _HINTS = 3
+
+#: The engine that each blocked thread of this process waits in.
+blocked_in: dict[int, Engine] = {}
 
 
 class Report(NamedTuple):
     """Where a rank is."""
 
     where: str
+    #: The ranks that its blocked calls need, if it has nothing else to do.
+    blocked_on: tuple[PeerId, ...] = ()
     #: Only if every thread is blocked in MPI: then, whom they wait for and what nearly matches.
     stuck: Stuck | None = None
     awaited: str = ""
@@ -42,22 +47,29 @@ class Report(NamedTuple):
     #: Whether it has reached the topic's collective; if it is known, what it called and where.
     arrived: bool = False
     signature: Signature | None = None
-    site: str = ""
+    site: sites.Site = ()
 
 
 def report_of(engine: Engine, topic: Topic | None = None) -> Report:
     """Describe this rank. Hold the lock."""
     stacks = sys._current_frames()
+    leaves = [leaf for wait in engine.waits.values() for leaf in wait.operation.leaves()]
+    choices = [choice for leaf in leaves for choice in leaf.needs()]
     report = Report(_where(engine, stacks))
+    if engine.home in engine.waits:
+        needed = {choice[0].id for choice in choices if len(choice) == 1}
+        report = report._replace(blocked_on=tuple(needed))
     if is_stuck(engine, stacks):
-        leaves = [leaf for wait in engine.waits.values() for leaf in wait.operation.leaves()]
-        choices = [choice for leaf in leaves for choice in leaf.needs()]
         awaited = {peer for choice in choices for peer in choice}
         either = all(len(choice) > 1 for choice in choices)
+        hints = [hint for leaf in leaves[:_HINTS] for hint in hints_for(engine, leaf)]
+        ended = {
+            peer: fate.headline for peer, fate in engine.fates.known.items() if peer in awaited
+        }
         report = report._replace(
-            stuck=_stuck(engine),
+            stuck=_stuck(engine, stacks),
             awaited="any rank" if either else name_peers(engine, awaited),
-            hints=tuple(hint for leaf in leaves[:_HINTS] for hint in near_misses(engine, leaf)),
+            hints=(*hints, *sentences(engine, ended)[:_HINTS]),
             bereaved=bool(engine.fates.dead(awaited)),
         )
     if topic is None:
@@ -65,13 +77,13 @@ def report_of(engine: Engine, topic: Topic | None = None) -> Report:
     context = engine.contexts.get(topic[0] + 1)
     call = context.active.get(topic[1]) if context else None
     if call is None:
-        signature, site = recall(engine.history, topic)
+        signature, site = recall(engine, topic)
         arrived = signature is not None or (context is not None and context.next_seq > topic[1])
         return report._replace(arrived=arrived, signature=signature, site=site)
-    site = call.site
-    if not site and call.thread in stacks:
-        site = sites.place(sites.caller(_outermost_call(stacks[call.thread]))[1])
-    return report._replace(arrived=True, signature=call.signature, site=site)
+    trail = call.site
+    if not trail and call.thread in stacks:
+        trail = sites.trail(_outermost_call(stacks[call.thread]))
+    return report._replace(arrived=True, signature=call.signature, site=sites.site_of(trail))
 
 
 def _outermost_call(frame: FrameType) -> FrameType:
@@ -81,9 +93,18 @@ def _outermost_call(frame: FrameType) -> FrameType:
     return frame
 
 
-def recall(history: Iterable[Record], topic: Topic) -> tuple[Signature | None, str]:
+def recall(engine: Engine, topic: Topic) -> tuple[Signature | None, sites.Site]:
     """Return the signature and line of a collective that has ended, if they were kept."""
-    return next((record[2:] for record in history if record[:2] == topic), (None, ""))
+    for context_id, seq, signature, trail in engine.history:
+        if (context_id, seq) == topic:
+            return signature, sites.site_of(trail)
+    return None, ()
+
+
+def memoirs(engine: Engine) -> dict[Topic, tuple[Signature, sites.Site]]:
+    """Return all that `recall` could tell, for when this rank is no longer there to ask."""
+    site_of = {trail: sites.site_of(trail) for trail in {record[3] for record in engine.history}}
+    return {(id_, seq): (made, site_of[trail]) for id_, seq, made, trail in engine.history}
 
 
 def _where(engine: Engine, stacks: Mapping[int, FrameType]) -> str:
@@ -102,62 +123,80 @@ def is_stuck(engine: Engine, stacks: Mapping[int, FrameType]) -> bool:
     """Return whether only another rank could get this one going again."""
     return (
         bool(engine.waits)
-        and stacks.keys() - standby_threads <= engine.waits.keys()
+        and _housemates(engine, stacks) is not None
         and not any(wait.is_over() for wait in engine.waits.values())
         and not engine.fates.unsettled()
         and all(_ways(engine))
     )
 
 
+def _housemates(engine: Engine, stacks: Mapping[int, FrameType]) -> set[PeerId] | None:
+    """Return the ranks that our process's other threads wait as, or None if a thread runs.
+
+    Any thread may use any communicator, so whatever releases such a rank may release us.
+    """
+    found = set()
+    for thread in stacks.keys() - standby_threads - engine.waits.keys():
+        other = blocked_in.get(thread)
+        if other is not None and other is not engine and other.me.id in engine.peers:
+            found.add(other.me.id)
+        elif not sites.is_joining(stacks[thread]):
+            return None
+    return found
+
+
 def _ways(engine: Engine) -> Iterator[Way]:
-    """Yield what would let a thread, or a collective in the background, take its next step."""
-    starts: list[Operation] = []
-    for wait in engine.waits.values():
-        operation = wait.operation
-        starts += operation.operations if isinstance(operation, AnyOf) else [operation]
-    starts += [call for context in engine.contexts.values() for call in context.active.values()]
-    for start in starts:
-        needs = [leaf.needs() for leaf in start.leaves()]
-        if not all(needs):
-            yield []  # it will finish by itself
-        else:
-            choices = {tuple(choice) for leaf in needs for choice in leaf}
-            yield sorted(
-                [peer.id for peer in choice if not engine.fates.is_silenced(peer)]
-                for choice in choices
-            )
+    """Return what would let a thread, or a collective in the background, take its next step."""
+    awaited = [wait.operation for wait in engine.waits.values()]
+    awaited += [call for context in engine.contexts.values() for call in context.active.values()]
+    return ways_out(awaited, lambda peer: not engine.fates.is_silenced(peer))
 
 
-def _stuck(engine: Engine) -> Stuck:
-    peers = engine.peers.values()
+def _stuck(engine: Engine, stacks: Mapping[int, FrameType]) -> Stuck | None:
+    housemates = _housemates(engine, stacks)
+    if housemates is None:
+        return None
     return Stuck(
         tuple(sorted(wait.number for wait in engine.waits.values())),
-        list(_ways(engine)),
-        {peer.id: (peer.sent, peer.received) for peer in peers if peer.sent or peer.received},
+        [*_ways(engine), *([[rank]] for rank in sorted(housemates))],
+        counts_of(engine.peers.values()),
     )
 
 
-def near_misses(engine: Engine, leaf: Operation) -> list[str]:
-    """Describe queued messages that differ from a receive only in source, tag or communicator."""
+def near_misses(engine: Engine, receive: Receive) -> list[Envelope]:
+    """Return queued messages that differ from a receive only in source, tag or communicator."""
+    return [
+        envelope
+        for context_id in engine.matcher.arrivals
+        if context_id + 1 in engine.contexts
+        for envelope in islice(engine.matcher.envelopes(context_id), 1000)
+        if (context_id == receive.context)
+        + (receive.peer in (envelope.peer, None))
+        + (receive.tag in (envelope.header[TAG], ANY_TAG))
+        == 2
+    ]
+
+
+def hints_for(engine: Engine, leaf: Operation) -> list[str]:
+    """Return sentences that may explain why a send or a receive does not finish."""
+    me = engine.name_of(engine.me)
+    if isinstance(leaf, Send) and leaf.number and not leaf.header[CALL]:
+        nbytes = sum(map(len, leaf.parts))
+        text = f"{me} sends {nbytes} bytes with tag {leaf.header[TAG]}, and waits for the receive"
+        if nbytes > EAGER_LIMIT:
+            return [f"{text}, as a send of more than {EAGER_LIMIT >> 10} KiB does"]
+        if leaf.peer.credit < 2 * EAGER_LIMIT:
+            return [f"{text}, since its unreceived messages fill the {WINDOW >> 20} MiB allowed"]
+        return [text]
     if not isinstance(leaf, Receive):
         return []
-    hints = []
-    for context_id in engine.matcher.arrivals:
-        context = engine.contexts.get(context_id + 1)
-        for envelope in islice(engine.matcher.envelopes(context_id), 1000 if context else 0):
-            tag = envelope.header[TAG]
-            same = (
-                envelope.header[CONTEXT] == leaf.context,
-                leaf.peer in (envelope.peer, None),
-                leaf.tag in (tag, ANY_TAG),
-            )
-            if context is not None and sum(same) == 2:
-                wanted = "any tag" if leaf.tag == ANY_TAG else f"tag {leaf.tag}"
-                hints.append(
-                    f"{engine.name_of(engine.me)} waits for {wanted}, and has an unreceived "
-                    f"message from {engine.name_of(envelope.peer)} with tag {tag} "
-                    f"on {context.label}"
-                )
+    wanted = "any tag" if leaf.tag == ANY_TAG else f"tag {leaf.tag}"
+    hints = (
+        f"{me} waits for {wanted}, and has an unreceived message from "
+        f"{engine.name_of(envelope.peer)} with tag {envelope.header[TAG]} "
+        f"on {engine.contexts[envelope.header[CONTEXT] + 1].label}"
+        for envelope in near_misses(engine, leaf)
+    )
     return list(dict.fromkeys(hints))[:_HINTS]
 
 
@@ -170,9 +209,18 @@ def name_peers(engine: Engine, peers: Iterable[Peer]) -> str:
     return " and ".join(names + ([f"{name_ranks(other)} of another job"] if other else []))
 
 
-def tabulate(engine: Engine, texts: Mapping[Peer, str]) -> str:
-    """Return a table of what ranks do, with those that do the same on one line."""
+def _grouped(engine: Engine, texts: Mapping[Peer, str]) -> list[tuple[str, str]]:
     groups: dict[str, list[Peer]] = {}
     for peer in sorted(texts, key=lambda peer: peer.id):
         groups.setdefault(texts[peer], []).append(peer)
-    return table((name_peers(engine, peers), text) for text, peers in groups.items())
+    return [(name_peers(engine, peers), text) for text, peers in groups.items()]
+
+
+def tabulate(engine: Engine, texts: Mapping[Peer, str]) -> str:
+    """Return a table of what ranks do, with those that do the same on one line."""
+    return table(_grouped(engine, texts))
+
+
+def sentences(engine: Engine, texts: Mapping[Peer, str]) -> list[str]:
+    """Return the same as sentences: "ranks 1-2 exited with code 3"."""
+    return [f"{who} {text}" for who, text in _grouped(engine, texts)]

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import os
-from types import FrameType
+from contextlib import suppress
+from types import CodeType, FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+#: The program's frames at a call, innermost first, as code and offset: cheap to take.
+Trail = tuple[tuple[CodeType, int], ...]
+#: The same as text: the line of the call, and the lines that led to it.
+Site = tuple[str, ...]
 
 
 def is_ours(frame: FrameType) -> bool:
@@ -14,15 +20,39 @@ def is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
-def place(frame: FrameType, line: int | None = None) -> str:
+def place(frame: FrameType) -> str:
     """Return "train.py:41", with the folder if the file is not below the current one."""
-    path = frame.f_code.co_filename
+    return _place(frame.f_code, frame.f_lasti)
+
+
+def _place(code: CodeType, offset: int) -> str:
+    path, line = code.co_filename, code.co_firstlineno
+    for start, _, number in code.co_lines():
+        if start > offset:
+            break
+        line = number or line
     if os.path.isabs(path):
-        try:
+        with suppress(OSError):  # the current folder may have been removed
             path = path.removeprefix(os.getcwd() + os.sep)
-        except OSError:
-            pass  # the current folder has been removed
-    return f"{path}:{line or frame.f_lineno}"
+    return f"{path}:{line}"
+
+
+def trail(frame: FrameType) -> Trail:
+    """Return where the program made the MPI call that `frame` serves."""
+    while frame.f_code.co_filename.startswith(_PACKAGE) and (outer := frame.f_back) is not None:
+        frame = outer
+    first = frame.f_code, frame.f_lasti
+    if (second := frame.f_back) is None:
+        return (first,)
+    if (third := second.f_back) is None:
+        return first, (second.f_code, second.f_lasti)
+    return first, (second.f_code, second.f_lasti), (third.f_code, third.f_lasti)
+
+
+def site_of(steps: Trail) -> Site:
+    """Return a trail as text, without the frames that merely run the program."""
+    own = [step for step in steps[1:] if not _is_library(step[0].co_filename)]
+    return tuple(_place(*step) for step in (*steps[:1], *own))
 
 
 def caller(frame: FrameType) -> tuple[str, FrameType]:
@@ -41,7 +71,23 @@ def running_at(frame: FrameType) -> str:
     while own is not None and _is_library(own.f_code.co_filename):
         own = own.f_back
     own = own or frame
-    return f"{place(own)} in {own.f_code.co_name}"
+    text = f"{place(own)} in {own.f_code.co_name}"
+    if "-packages" in own.f_code.co_filename:
+        while (own := own.f_back) is not None:
+            path = own.f_code.co_filename
+            if "-packages" not in path and not _is_library(path):
+                return f"{text}, called from {place(own)}"
+    return text
+
+
+def is_joining(frame: FrameType) -> bool:
+    """Return whether a thread does nothing but wait, with no timeout, for another to end."""
+    name, outer = frame.f_code.co_name, frame.f_back
+    if frame.f_globals.get("__name__") != "threading":
+        return False
+    if name == "_wait_for_tstate_lock" and outer is not None:
+        return is_joining(outer)
+    return name == "_shutdown" or (name == "join" and frame.f_locals.get("timeout") is None)
 
 
 def _is_library(path: str) -> bool:

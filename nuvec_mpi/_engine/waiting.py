@@ -14,7 +14,7 @@ from .._base.settings import COLLECTIVE_TIMEOUT
 from .._protocol.operations import AllOf, AnyOf, Operation
 from . import diagnosis, sites
 from .call import Call
-from .report import is_stuck
+from .report import blocked_in, is_stuck
 from .task import Task
 
 if TYPE_CHECKING:
@@ -31,9 +31,16 @@ _numbers = count()
 
 
 class Wait:
-    """A call that has outlasted its spin."""
+    """A call that has outlasted its spin. If it is `final`, nobody can wait again after it."""
 
-    def __init__(self, engine: Engine, operation: Operation, seconds: float | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        operation: Operation,
+        seconds: float | None = None,
+        final: bool = False,
+    ) -> None:
+        self._final = final
         self.engine = engine
         self.operation = operation
         self.number = next(_numbers)
@@ -55,7 +62,13 @@ class Wait:
 
     def _budget(self) -> float:
         seconds = block_timeout() or self.engine.timeout
-        return seconds or (COLLECTIVE_TIMEOUT if self.calls() else inf)
+        return seconds or (COLLECTIVE_TIMEOUT if self._is_collective() else inf)
+
+    def _is_collective(self) -> bool:
+        """Return whether a collective must finish first; a worker may wait for one or a task."""
+        with self.engine.lock:
+            kinds = [isinstance(leaf, Call) for leaf in self.operation.leaves()]
+        return any(kinds) and (all(kinds) or not isinstance(self.operation, AnyOf))
 
     @property
     def name(self) -> str:
@@ -82,6 +95,9 @@ class Wait:
             self.verdict = error
             for call in calls:
                 call.fail(error.again(), announce=True)
+            if self._final:  # at once: a message that came now would be taken, and lost
+                for leaf in list(self.operation.leaves()):
+                    self.engine.abandon(leaf)
             self.engine.wake()
 
     def run(self) -> None:
@@ -91,7 +107,7 @@ class Wait:
         outer = engine.waits.get(thread)  # a signal handler may call MPI
         try:
             with engine.lock:
-                engine.waits[thread] = self
+                engine.waits[thread], blocked_in[thread] = self, engine
             while not self.is_over():
                 if engine.broken is not None:
                     raise engine.broken()
@@ -111,6 +127,7 @@ class Wait:
         finally:
             with engine.lock:
                 engine.waits.pop(thread, None)
+                blocked_in.pop(thread, None)
                 engine.calls += 1
                 if outer is not None:
                     engine.waits[thread] = outer
@@ -123,6 +140,9 @@ class Wait:
         engine, operation, elapsed = self.engine, self.operation, self.deadline.elapsed
         with engine.lock:
             self._next_review = elapsed + NAP
+            for task in (self._probe, self._expiry):
+                if task is not None and task.error is not None:
+                    raise task.error  # a signal handler's, if it ran during that task
             if engine.fates.changes != self._fates_seen:
                 self._fates_seen = engine.fates.changes
                 self._next_probe, self._gap = elapsed, _FIRST_PROBE
@@ -139,7 +159,8 @@ class Wait:
                 self._expiry = self._expiry or Task(engine, diagnosis.expire(self)).schedule()
             elif elapsed >= NOTICE_AFTER and not self._noticed:
                 self._noticed = True
-                Task(engine, diagnosis.notice(self)).schedule()
+                if self._is_collective():
+                    Task(engine, diagnosis.notice(self)).schedule()
             elif choices and elapsed >= _FIRST_PROBE / 2:
                 self._look_for_deadlock(wildcard=max(map(len, choices)) > 1)
 

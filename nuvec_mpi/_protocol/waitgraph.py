@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from .peer import PeerId
+from .operations import AnyOf, Operation
+from .peer import Peer, PeerId
 
 #: One way for a rank to get going again: somebody from each of these lists must act.
 Way = list[list[PeerId]]
@@ -17,6 +18,20 @@ class Stuck(NamedTuple):
     waits: tuple[int, ...]  # a serial number for each blocked call
     ways: list[Way]
     counts: dict[PeerId, tuple[int, int]]  # frames sent to, and received from, each peer
+
+
+def ways_out(awaited: Iterable[Operation], can_send: Callable[[Peer], bool]) -> Iterator[Way]:
+    """Yield what would let any of these take its next step. An empty way needs nobody."""
+    for whole in awaited:
+        for operation in whole.operations if isinstance(whole, AnyOf) else [whole]:
+            needs = [leaf.needs() for leaf in operation.leaves()]
+            choices = {tuple(choice) for leaf in needs for choice in leaf} if all(needs) else ()
+            yield sorted([peer.id for peer in filter(can_send, choice)] for choice in choices)
+
+
+def counts_of(peers: Iterable[Peer]) -> dict[PeerId, tuple[int, int]]:
+    """Return the `counts` of a rank that has these peers."""
+    return {peer.id: (peer.sent, peer.received) for peer in peers if peer.sent or peer.received}
 
 
 #: Yields the ranks to ask, is sent the answers of those that are stuck, and returns the knot.

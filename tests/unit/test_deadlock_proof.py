@@ -1,0 +1,148 @@
+"""The deadlock proof, on random programs over an in-memory network with random delivery.
+
+Ranks answer the prover at different moments while everything else goes on, as real ones do.
+"""
+
+import random
+
+import pytest
+from memory_network import Network
+
+from nuvec_mpi._protocol.frames import EAGER_LIMIT
+from nuvec_mpi._protocol.operations import AllOf, AnyOf, Receive
+from nuvec_mpi._protocol.waitgraph import Stuck, counts_of, prove, ways_out
+
+
+def sound_program(rng, size):
+    """Return each rank's steps. They can finish: all ranks keep to one order of the messages."""
+    steps = [[] for _ in range(size)]
+    for tag in range(rng.randint(4, 16)):
+        source, target = rng.sample(range(size), 2)
+        steps[source].append(("send", target, tag, rng.choice(["small", "large", "synchronous"])))
+        steps[target].append(("receive", rng.choice([source, source, None]), tag, None))
+        for rank in (source, target):
+            steps[rank] += rng.choice([[("all",)], [("all",)], [("any",)], []])
+    return [[*each, ("all",)] for each in steps]
+
+
+def broken_program(rng, size):
+    """Return a program with some steps dropped or swapped. It may or may not finish."""
+    program = sound_program(rng, size)
+    for _ in range(rng.randint(1, 3)):
+        steps = rng.choice(program)
+        a, b = rng.randrange(len(steps)), rng.randrange(len(steps))
+        if rng.random() < 0.3:
+            steps[a] = ("any",)
+        else:
+            steps[a], steps[b] = steps[b], steps[a]
+    return program
+
+
+class Rank:
+    def __init__(self, node, steps):
+        self.node, self.steps = node, steps
+        self.position, self.pending, self.awaited = 0, [], None
+
+    @property
+    def blocked(self):
+        return self.awaited is not None and not self.awaited.done
+
+    @property
+    def can_step(self):
+        return not self.blocked and self.position < len(self.steps)
+
+    def step(self):
+        node, (what, *details) = self.node, self.steps[self.position]
+        self.position, self.awaited = self.position + 1, None
+        self.pending = [operation for operation in self.pending if not operation.done]
+        if what == "send":
+            rank, tag, how = details
+            data = bytes(EAGER_LIMIT + 1 if how == "large" else 10)
+            send = node.send(node.peers[rank], 2, tag, data, synchronous=how == "synchronous")
+            self.pending += [send] if send else []
+        elif what == "receive":
+            receive = Receive(2, None if details[0] is None else node.peers[details[0]], details[1])
+            receive.senders = node.peers
+            node.post(receive)
+            self.pending.append(receive)
+        elif self.pending:
+            self.awaited = (AllOf if what == "all" else AnyOf)(self.pending[:])
+
+    def answer(self):
+        """Say how this rank is stuck. One that has finished waits for nothing, for ever."""
+        if self.can_step:
+            return None
+        ways = list(ways_out([self.awaited], lambda peer: True)) if self.blocked else []
+        return Stuck((self.position,), ways, counts_of(self.node.peers))
+
+
+class Simulation:
+    def __init__(self, make_program, seed):
+        size = 2 + seed % 4
+        self.network = Network(size, seed)
+        self.rng = random.Random(seed)
+        self.ranks = list(map(Rank, self.network.nodes, make_program(self.rng, size)))
+        #: Each rank that was accused, and how far its program had got.
+        self.accused = set()
+        self.proofs = 0
+
+    def step(self):
+        ready = [rank for rank in self.ranks if rank.can_step]
+        if (not ready or self.rng.random() < 0.9) and self.network.step():
+            return True
+        if ready:
+            self.rng.choice(ready).step()
+        return bool(ready)
+
+    def prove(self, start):
+        self.proofs += 1
+        proof = prove(("job", start))
+        try:
+            asked = next(proof)
+            while True:
+                answers = {}
+                for peer in self.rng.sample(sorted(asked), len(asked)):
+                    for _ in range(self.rng.choice([0, 0, 0, 1, 4, 40])):
+                        self.step()
+                    if stuck := self.ranks[peer[1]].answer():
+                        answers[peer] = stuck
+                asked = proof.send(answers)
+        except StopIteration as end:
+            if end.value and self.ranks[start].blocked:
+                self.accused |= {(peer[1], stuck.waits[0]) for peer, stuck in end.value.items()}
+                self.accused.add((start, self.ranks[start].position))
+            return end.value
+
+    def blocked(self):
+        return [number for number, rank in enumerate(self.ranks) if rank.blocked]
+
+    def run(self):
+        while self.step():
+            if self.blocked() and self.rng.random() < 0.5:
+                self.prove(self.rng.choice(self.blocked()))
+        return self
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_a_program_that_can_finish_is_never_accused(batch):
+    proofs = 0
+    for seed in range(100 * batch, 100 * batch + 100):
+        simulation = Simulation(sound_program, seed).run()
+        assert not simulation.accused, seed
+        assert not simulation.blocked(), seed
+        proofs += simulation.proofs
+    assert proofs > 1000
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_exactly_the_ranks_that_never_go_on_are_accused(batch):
+    deadlocks = 0
+    for seed in range(100 * batch, 100 * batch + 100):
+        simulation = Simulation(broken_program, seed).run()
+        for number, position in simulation.accused:
+            rank = simulation.ranks[number]
+            assert (rank.position, rank.can_step) == (position, False), seed
+        for number in simulation.blocked():
+            assert simulation.prove(number), seed
+        deadlocks += bool(simulation.blocked())
+    assert 10 < deadlocks < 90
