@@ -78,6 +78,22 @@ def _spread(engine: Engine) -> Steps:
                 engine.control.tell(peer, "goodbye", engine.fates.own, direct=True)
 
 
+def _outlast_clients(engine: Engine, fate: Fate, patience: float) -> None:
+    """Say goodbye, but serve the windows and files left open until their other ranks end."""
+    clients = {peer for peers in engine.clients.values() for peer in peers}
+    ended = engine.fates.known.keys()
+    # A client tells by its link that we still serve, and we see by it that the client ends.
+    with engine.lock:
+        for peer in clients - ended - engine.links.keys():
+            engine.need_link(peer)
+    linger(engine, lambda: clients - ended <= engine.links.keys(), _COURTESY)
+    say_goodbye(engine, fate)
+    with engine.lock:
+        for peer in clients - ended - engine.links.keys():
+            engine.control.tell(peer, "goodbye", engine.fates.own, direct=True)
+    linger(engine, lambda: clients <= ended, patience)
+
+
 def leave(engine: Engine, fate: Fate) -> MismatchError | None:
     """End the engine in good order. Return a mismatch that no call has raised."""
 
