@@ -88,7 +88,8 @@ class Fates:
         if fate.vague and informed and old is None:
             self._cause_due[peer] = monotonic() + _WAIT_FOR_CAUSE
             engine.after(_WAIT_FOR_CAUSE, self._changed)
-        if engine.me is engine.hub and not fate.clean:
+        # After our goodbye, a peer may close its link without one of its own.
+        if engine.me is engine.hub and not (fate.clean or (fate.vague and self.own)):
             for other in list(engine.links):
                 self.pass_on(other, [peer])
         for context in engine.contexts.values():
@@ -106,6 +107,8 @@ class Fates:
         peer = self._engine.peers.get(peer_id)
         if peer is None or peer is self._engine.me:
             return
+        if sender.card.job not in (peer.card.job, self._engine.me.card.job) and not fate.own:
+            return  # another job's view of a third, or of ours, is no better than our own
         if peer is sender or (peer.link is None and self._engine.me.id not in fate.owes):
             self._record(peer, fate)
         elif not fate.clean:
