@@ -105,6 +105,16 @@ class Channel(Context):
                     engine.clients[self.id] = [self.members[rank] for rank in others]
                 engine.stand_by()
 
+    def renew(self, context_id: int) -> None:
+        engine = self.engine
+        with engine.lock:
+            served = [inlet.receive.peer for inlet in self._inlets]
+            outlast = engine.clients.pop(self.id, None) is not None
+            while self._inlets:
+                engine.abandon(self._inlets.pop().receive)
+            super().renew(context_id)
+            self.listen([rank for rank, peer in enumerate(self.members) if peer in served], outlast)
+
     def free(self) -> None:
         engine = self.engine
         with engine.lock:
