@@ -22,13 +22,13 @@ Kind = TypeVar("Kind")
 PUBLIC_MODULE = "nuvec_mpi.MPI"
 
 _constants: dict[int, str] = {}  # names, by the id of the module constant
-_predefined: dict[tuple[type, int], Handle[Any]] = {}  # constants, by family and id of state
+_predefined: dict[tuple[tuple[type], int], Handle[Any]] = {}  # constants, by family and id of state
 
 # Integers for states are given out on request, and last as long as the state does.
 _numbering = RLock()
 _next_number = count(1)
 _numbers: dict[int, int] = {}
-_numbered: dict[int, tuple[type, weakref.ref[Any]]] = {}
+_numbered: dict[int, tuple[tuple[type], weakref.ref[Any]]] = {}
 
 
 class Handle(Generic[State]):
@@ -37,12 +37,13 @@ class Handle(Generic[State]):
     __slots__ = ("__weakref__", "_state")
 
     _state: State | None
-    _family: ClassVar[type]  # handles compare with, and copy, others of their family
+    _family: ClassVar[tuple[type]]  # handles compare with, and copy, others of their family
     _null_error: ClassVar[int] = ERR_ARG
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls._family = next(base for base in reversed(cls.__mro__) if Handle in base.__bases__)
+        if Handle in cls.__bases__:
+            cls._family = (cls,)  # not the class itself: tools that walk attributes would loop
         if cls.__module__.startswith(f"{__package__}."):
             cls.__module__ = PUBLIC_MODULE
 

@@ -19,9 +19,12 @@ class ExtensionRefusedError(ImportError, NotImplementedError):
     """An extension needs a real MPI. Packages with a fallback catch it as an ImportError."""
 
 
+def _refusal(who: str) -> str:
+    return str(unsupported(f"{who} needs delegation: mpi4py's C API"))
+
+
 def _refuse(who: str) -> NoReturn:
-    what = f"{who} needs delegation: mpi4py's C API"
-    raise ExtensionRefusedError(str(unsupported(what)))
+    raise ExtensionRefusedError(_refusal(who))
 
 
 def _extension_loaded_by(frame: FrameType) -> ModuleType | None:
@@ -74,9 +77,12 @@ class _GuardedModule(ModuleType):
     Status = _HandleClass()
     Comm = _HandleClass()
 
-    @property
-    def __pyx_capi__(self) -> NoReturn:
-        _refuse("this extension")
+    def __getattr__(self, name: str) -> NoReturn:
+        if name != "__pyx_capi__":
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        if _extension_loaded_by(sys._getframe(1)) is not None:
+            _refuse("this extension")
+        raise AttributeError(_refusal("an extension"))  # which `hasattr` takes for a no
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle and dill know modules by their exact type.
