@@ -11,7 +11,7 @@ from .._protocol.frames import CALL, CONTEXT, ELEMENT, TAG, TOTAL
 from .._protocol.operations import Envelope
 from .._protocol.peer import Peer
 from .control import Pause
-from .report import Report, recall, tabulate
+from .report import Report, Topic, recall, tabulate
 from .signature import SYNCHRONIZING, Signature, kind_of
 from .sites import Site
 from .task import Steps, Task
@@ -55,22 +55,23 @@ def investigate(
 ) -> None:
     """Ask every member what it called, then fail the collective everywhere. Hold the lock."""
     engine = context.engine
-    task = Task(engine, _investigate(context, seq, evidence, misfit, otherwise, overdue))
+    steps = _investigate(context, (context.id, seq), evidence, misfit, otherwise, overdue)
+    task = Task(engine, steps)
     engine.inquiries = [*(other for other in engine.inquiries if not other.done), task]
     task.schedule()
 
 
 def _investigate(
     context: Context,
-    seq: int,
+    topic: Topic,
     evidence: Mapping[Peer, Signature],
     misfit: tuple[Peer, str] | None,
     otherwise: Callable[[], Fault] | None,
     overdue: bool,
 ) -> Steps:
-    engine = context.engine
+    engine, seq = context.engine, topic[1]
     for _ in range(_TIE_BREAKS):
-        yield (survey := engine.control.survey(context.members, (context.id, seq)))
+        yield (survey := engine.control.survey(context.members, topic))
         with engine.lock:
             reports = {peer: _testimony(context, seq, peer) for peer in context.members}
         reports.update((peer, survey.answers[peer]) for peer in survey.answers.keys() & reports)
@@ -82,6 +83,8 @@ def _investigate(
             break
         yield Pause(engine, _TIE_PAUSE)
     with engine.lock:
+        if context.id != topic[0]:
+            return  # it has been reset, and `seq` now stands for another call
         error: Fault = explain(context, reports, called, subject, odd, misfit)
         if otherwise is not None and not subject:
             error = otherwise()
