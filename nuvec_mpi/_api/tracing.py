@@ -23,11 +23,12 @@ from .._base.deadline import Deadline
 from .._data import pickling
 from .._data.sentinels import is_in_place
 from .._data.specs import single
-from .._engine import sites
+from .._engine import expecting, sites
 from .._engine.call import Call
 from .._engine.context import Context
 from .._engine.engine import Engine
-from .._protocol.operations import Operation, Receive, Send
+from .._protocol.operations import Operation, Receive
+from .._protocol.peer import Peer
 from .._runtime.placement import discover
 from .._runtime.world import PROCESS
 from .._transport import supervisor
@@ -116,8 +117,8 @@ class _Recorder:
                 return function(*args, **kwargs)
             site = self._site(name, frame)
             size = _declared_size(buffers, args, kwargs) if buffers else 0
-            state = getattr(args[0], "_state", None) if args else None
-            before = (state.id, state.next_seq) if isinstance(state, Context) else None
+            state = _context_of(args[0]) if args else None
+            before = (state.id, state.next_seq) if state else (0, 0)
             write(pack(BEGIN, thread.number, site, -1, monotonic_ns() + offset, size, 0, 0, 0))
             notes = thread.notes = _Notes()
             try:
@@ -125,7 +126,7 @@ class _Recorder:
             finally:
                 now, thread.notes = monotonic_ns() + offset, None
                 kind, collective = END, (0, 0, 0)
-                if before and isinstance(state, Context) and state.next_seq > before[1]:
+                if state and state.next_seq > before[1]:
                     kind, collective = END_TAKING_PART, (*before, len(state.members))
                 elif notes.collective:
                     kind, collective = END_WAITING, notes.collective
@@ -138,11 +139,18 @@ class _Recorder:
         return _traced
 
 
+def _context_of(handle: object) -> Context | None:
+    """Return where the collectives of a communicator, a window or a file take place."""
+    state = getattr(handle, "_state", None)
+    state = getattr(state, "window", None) or getattr(state, "opened", state)
+    return state if isinstance(state, Context) else None
+
+
 def _declared_size(
     buffers: list[tuple[int, str]], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> int:
     for place, name in buffers:
-        spec = args[place] if place < len(args) else kwargs.get(name)
+        spec: Any = args[place] if place < len(args) else kwargs.get(name)
         with suppress(Exception):  # the call itself will say what is wrong
             if not is_in_place(spec):
                 try:
@@ -158,20 +166,21 @@ def _payload_size(payload: Any) -> int:
 
 def _last_awaited(leaves: Iterable[Operation], notes: _Notes) -> None:
     last = max(leaves, key=lambda leaf: getattr(leaf, "finished_at", 0), default=None)
-    peer = None
     if isinstance(last, Call):
         notes.collective = last.context.id, last.seq, len(last.context.members)
-    elif isinstance(last, Receive):
-        peer = last.source or last.peer
-    elif isinstance(last, Send):
-        peer = last.peer
-    if peer is not None and PROCESS.world and peer.card.job == PROCESS.world.me.card.job:
-        notes.awaited = peer.card.rank
+    else:
+        notes.awaited = _rank_of(getattr(last, "source", None) or getattr(last, "peer", None))
+
+
+def _rank_of(peer: Peer | None) -> int:
+    world = PROCESS.world
+    return peer.card.rank if peer and world and peer.card.job == world.me.card.job else -1
 
 
 def _watch_lower_layers(thread: _Thread) -> None:
     """Have the sizes of messages, and the ranks that waits were for, noted."""
     dump, load, judge, finish = pickling.dump, pickling.load, messaging.judge, Operation.finish
+    receive_now = expecting.receive_now
 
     def _dump(obj: Any) -> Any:
         payload = dump(obj)
@@ -189,6 +198,13 @@ def _watch_lower_layers(thread: _Thread) -> None:
             thread.notes.received += receive.nbytes
         judge(state, receive, region)
 
+    def _receive_now(context: Context, peer: Peer, tag: int, region: Any) -> Any:
+        message = receive_now(context, peer, tag, region)
+        if message and thread.notes is not None:
+            thread.notes.awaited = _rank_of(peer)
+            thread.notes.received += len(message[1]) if region else 0  # `load` counts an object
+        return message
+
     def _finish(operation: Any) -> None:
         operation.finished_at = monotonic_ns()
         finish(operation)
@@ -205,7 +221,12 @@ def _watch_lower_layers(thread: _Thread) -> None:
 
         return _wait
 
-    replacements = {id(dump): _dump, id(load): _load, id(judge): _judge}
+    replacements = {
+        id(dump): _dump,
+        id(load): _load,
+        id(judge): _judge,
+        id(receive_now): _receive_now,
+    }
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith("nuvec_mpi._"):  # each has imported them by name
             for name, value in list(vars(module).items()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -11,7 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -32,6 +33,8 @@ class _Outward(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, type):
             self.classes.append(obj)
+        elif isinstance(obj, CodeType):  # cloudpickle may drop its file, which reports need
+            return marshal.loads, (marshal.dumps(obj),)
         return super().reducer_override(obj)
 
 

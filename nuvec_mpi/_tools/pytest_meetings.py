@@ -100,7 +100,7 @@ class Meetings:
 
         Returns nothing if the meeting is called off. Its arrivals then come with `recall`.
         """
-        spoilt = any(context.refusal or context.overdue for context in self._contexts())
+        spoilt = any(context.refusal is not None for context in self._contexts())
         arrival = trouble, load, spoilt, _has_threads()
         self._line.send({"event": "arrived", "name": name, "arrival": arrival})
         with _no_alarm():

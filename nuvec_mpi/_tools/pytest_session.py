@@ -18,6 +18,7 @@ from _pytest.runner import call_and_report
 
 from .._compat.choice import transport
 from .._runtime.placement import discover
+from .._runtime.world import without_our_frames
 from .._transport.supervisor import VARIABLE, Supervisor
 from . import pytest_verdicts as verdicts
 from .pytest_meetings import FINISH, Arrival, Meetings
@@ -203,6 +204,8 @@ class OneRun:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> _Wrapping:
+        if call.excinfo:
+            without_our_frames(call.excinfo.value)
         yield
         self._error = call.excinfo.value if call.excinfo else None
 

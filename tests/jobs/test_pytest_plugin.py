@@ -1,12 +1,13 @@
 """`nuvec-mpirun pytest`: one report, that says which rank failed."""
 
 import re
+import signal
 import sys
 import textwrap
 import xml.etree.ElementTree as ElementTree
 
 import pytest
-from harness import run_job, start
+from harness import run_job, start, start_job
 
 PRELUDE = """
 import os, signal, threading, time
@@ -70,14 +71,18 @@ SUITE = """
     def late():
         return comm.Dup()
 
+    @pytest.fixture(scope="module")
+    def window():
+        return MPI.Win.Create(bytearray([rank]), comm=comm)
+
     @pytest.mark.mpi(min_size=3)
     def test_passes():
         assert comm.allreduce(1) == 3
 
-    def test_before_collective(together):
+    def test_before_collective(together, window):
         print("said on", rank)
         assert rank != 1, "the cause"
-        comm.allreduce(1)
+        window.Fence()
 
     def test_before_send(wide):
         for each in (comm, wide):
@@ -87,7 +92,11 @@ SUITE = """
         assert rank != 0, "the cause"
         comm.recv(source=0, tag=2)
 
-    def test_starts_clean(wide):
+    def test_starts_clean(wide, window):
+        window.Fence()
+        window.Get(got := bytearray(1), (rank + 1) % 3)
+        window.Fence()
+        assert got[0] == (rank + 1) % 3
         for each in (comm, wide):
             assert not each.iprobe()
             each.barrier()
@@ -124,12 +133,16 @@ SUITE = """
         if rank != 2:
             comm.barrier()
 
+    def test_mismatch():
+        comm.bcast(1) if rank == 0 else comm.allgather(1)
+
     def test_slow_rank_is_awaited():
         if rank == 0:
             time.sleep(0.5)
             comm.send("late", 1)
         if rank == 1:
             assert comm.recv() == "late"
+        comm.barrier()
 
     def test_workers_serve_during_setup(pool):
         pass
@@ -174,7 +187,7 @@ def test_there_is_one_report(suite):
     assert result.err == ""
     assert result.out.count("test session starts") == result.out.count("MPI Information") == 1
     assert re.findall(r"= (\d+ failed, .*?), (?:\d+ warnings?, )?(\d+ errors) in", result.out) == [
-        ("7 failed, 8 passed, 1 skipped, 1 xfailed", "2 errors")
+        ("8 failed, 8 passed, 1 skipped, 1 xfailed", "2 errors")
     ]
     assert "FAILED test_it.py::test_before_collective - [rank 1] AssertionError" in result.out
     assert re.search(r"Captured stdout call \(rank 2\) -+\nsaid on 2", result.out)
@@ -189,6 +202,7 @@ def test_there_is_one_report(suite):
         ("peers_wait_in_threads", "failure", "[rank 1] AssertionError: the cause"),
         ("skip_hides_no_failure", "failure", "[rank 2] AssertionError: the cause"),
         ("two_causes", "failure", "[ranks 0, 2] KeyError: 'first'"),
+        ("mismatch", "failure", "MismatchError: "),
         ("setup", "error", "[rank 2] AssertionError: no set-up"),
         ("teardown", "error", "[rank 1] AssertionError: no teardown"),
         ("skipped_where_needed", "skipped", "not here (on rank 1)"),
@@ -303,6 +317,24 @@ def test_a_failure_before_mpi_is_imported_and_a_timeout(tmp_path):
     result = run(tmp_path, source, "-p", "timeout", n=2, prelude="")
     assert "test_sleeps - [rank 1] Failed: Timeout" in result.out
     assert "2 failed, 1 passed" in result.out
+
+
+def test_an_interrupt_gives_one_report(tmp_path):
+    source = """
+def test_first(): pass
+def test_waits():
+    comm.barrier()
+    print("ready")
+    comm.recv() if rank else time.sleep(60)
+"""
+    (tmp_path / "test_it.py").write_text(PRELUDE + source)
+    with start_job([*PYTEST, "-s"], 2, env=ALONE, cwd=tmp_path) as job:
+        job.expect("ready")
+        job.expect("ready")
+        job.signal(signal.SIGINT)
+        result = job.wait()
+    assert (result.code, result.err) == (2, "")
+    assert result.out.count("1 passed") == 1
 
 
 def test_it_does_nothing_in_a_plain_run(tmp_path):
