@@ -161,6 +161,8 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         """Return the intercommunicator to the ranks that spawned this job, or a null one."""
         from .communicators import PARENT
 
+        if PARENT._state is not None and PARENT._state._freed:  # through a copy of the handle
+            PARENT._nullify()
         return PARENT
 
     @classmethod

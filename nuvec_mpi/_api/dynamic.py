@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,11 +13,20 @@ from operator import index
 from select import POLLIN
 from typing import Any, TypeVar
 
-from .._base.constants import ERR_ARG, ERR_OTHER, ERR_PORT, ERR_ROOT, ERR_SPAWN, SUCCESS
+from .._base.constants import (
+    ERR_ARG,
+    ERR_INFO_VALUE,
+    ERR_OTHER,
+    ERR_PORT,
+    ERR_ROOT,
+    ERR_SPAWN,
+    SUCCESS,
+)
 from .._base.deadline import Deadline, block_timeout, timeout
 from .._base.errors import MPIError, RankTimeoutError, SettingError
 from .._base.settings import COLLECTIVE_TIMEOUT
 from .._collectives.objects import share
+from .._engine import sites
 from .._engine.signature import INTERCOMM
 from .._protocol.peer import Card
 from .._runtime import keys, ports
@@ -38,6 +48,19 @@ T = TypeVar("T")
 _KEY_ADVICE = (
     "Jobs can meet if they have the same NUVEC_MPI_KEY, or the same ~/.config/nuvec-mpi/key"
 )
+#: Seconds for the root to tell its group that the deadline has passed.
+_MARGIN = 1.0
+
+
+def _patience(seconds: float, info: Info | None) -> float:
+    """Return the info's "timeout", or else the `timeout` block's, or else `seconds`."""
+    text = hints_of(info).get("timeout")
+    if text is None:
+        return block_timeout() or seconds
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise MPIError(ERR_INFO_VALUE, f"the info's timeout is {text!r}; expected seconds above 0")
 
 
 class _Meeting:
@@ -53,20 +76,9 @@ class _Meeting:
         self.root = root
         self.code = code
         self.other = other
+        self.setting = "NUVEC_MPI_CONNECT_TIMEOUT" if code == ERR_SPAWN else "NUVEC_MPI_TIMEOUT"
         self.line: Line | None = None
         self.deadline = Deadline(inf)
-        self.allow(state.engine.settings.connect_timeout)
-
-    def allow(self, seconds: float, info: Info | None = None) -> None:
-        """Start a deadline: the info's "timeout", or the `timeout` block's, or `seconds`."""
-        text = hints_of(info).get("timeout")
-        if text is not None:
-            seconds = 0.0
-            with suppress(ValueError):
-                seconds = float(text)
-            if not seconds > 0:
-                raise MPIError(ERR_ARG, f"the timeout is {text!r}; expected seconds above 0")
-        self.deadline = Deadline(seconds if text else block_timeout() or seconds)
 
     def pause(self, watched: Iterable[tuple[int, int]]) -> None:
         """Sleep for a while. The standby thread serves the engine meanwhile."""
@@ -74,7 +86,11 @@ class _Meeting:
         if engine.paused:
             self.deadline.hold()
         if self.deadline.expired():
-            report = f"{self.other} did not answer within {self.deadline.seconds:g} s"
+            name, frame = sites.caller(sys._getframe())
+            report = (
+                f"{name} on {state.label} at {sites.place(frame)}: {self.other} did not answer "
+                f"within {self.deadline.seconds:g} s\nIf this wait is normal, raise {self.setting}."
+            )
             raise RankTimeoutError(report, (), self.code)
         if engine.broken is not None:
             raise engine.broken()
@@ -103,8 +119,7 @@ class _Meeting:
                 outcome = work() if work else None
         except (MPIError, TypeError, ValueError) as error:
             outcome = error
-        with timeout(inf):  # the root has a deadline for all, and says when that has passed
-            outcomes = share(state, INTERCOMM, outcome)
+        outcomes = share(state, INTERCOMM, outcome)
         for each in outcomes:
             if isinstance(each, Exception):
                 raise state.raising(each) if isinstance(each, MPIError) else each
@@ -124,18 +139,36 @@ class _Meeting:
         seed, plain, job_keys = self._swap((seed, list(map(tuple, cards)), job_keys))
         return seed, [Card(*card) for card in plain], job_keys
 
-    def hold(self, find_line: Callable[[], Line], low: bool | None) -> CommState:
-        """Return the intercommunicator to the group that the root finds a line to."""
+    def hold(
+        self,
+        find_line: Callable[[], Line],
+        low: bool | None,
+        seconds: float,
+        info: Info | None = None,
+        picky: bool = False,
+    ) -> CommState:
+        """Return the intercommunicator to the group that the root finds a line to in time.
+
+        A `picky` root looks for another line if the first one is dead.
+        """
         state, engine = self.state, self.state.engine
         ours = {peer.card.host for peer in state.members}
 
         def find_hosts() -> set[str]:
-            self.line = find_line()
-            self.allow(engine.settings.connect_timeout)
-            return ours | set(self._swap(ours))
+            while True:
+                self.line = find_line()
+                try:
+                    return ours | set(self.line.swap(ours, self.pause))
+                except HandshakeError:
+                    if not picky:
+                        raise
+                    self.line.sock.close()
 
+        self.deadline = Deadline(self.at_root(partial(_patience, seconds, info)))
         try:
-            one_host = len(self.at_root(find_hosts)) == 1
+            with timeout(self.deadline.seconds + _MARGIN):
+                one_host = len(self.at_root(find_hosts)) == 1
+            self.deadline = Deadline(engine.settings.connect_timeout)
             cards = self._gather(lambda: self._be_reachable(one_host))
             with engine.lock:
                 for card in cards:
@@ -188,13 +221,13 @@ class _Meeting:
 
 def accept(state: CommState, port_name: str, info: Info, root: int) -> Intercomm:
     """Do `Accept`."""
-    meeting = _Meeting(state, root, ERR_PORT, "a client of the port")
+    meeting = _Meeting(state, root, ERR_PORT, "a client")
 
     def find_line() -> Line:
-        meeting.allow(state.engine.timeout or inf, info)  # a server may be idle for hours
         return ports.find_port(as_text(port_name)).accept(meeting.secrets(), meeting.pause)
 
-    return Intercomm._of(meeting.hold(find_line, low=True))
+    seconds = state.engine.timeout or inf  # a server may be idle for hours
+    return Intercomm._of(meeting.hold(find_line, True, seconds, info, picky=True))
 
 
 def connect(state: CommState, port_name: str, info: Info, root: int) -> Intercomm:
@@ -202,10 +235,10 @@ def connect(state: CommState, port_name: str, info: Info, root: int) -> Intercom
     meeting = _Meeting(state, root, ERR_PORT, "the owner of the port")
 
     def find_line() -> Line:
-        meeting.allow(state.engine.timeout or COLLECTIVE_TIMEOUT, info)
         return ports.call(as_text(port_name), meeting.secrets(), meeting.pause)
 
-    return Intercomm._of(meeting.hold(find_line, low=False))
+    seconds = state.engine.timeout or COLLECTIVE_TIMEOUT
+    return Intercomm._of(meeting.hold(find_line, False, seconds, info))
 
 
 def join(fd: int) -> Intercomm:
@@ -224,7 +257,6 @@ def join(fd: int) -> Intercomm:
     meeting = _Meeting(state, 0, ERR_OTHER, "the process at the other end of the socket")
 
     def find_line() -> Line:
-        meeting.allow(state.engine.timeout or COLLECTIVE_TIMEOUT)
         sock = socket.socket(fileno=os.dup(fd))
         sock.setblocking(False)
         meeting.line = line = Line(sock, parley.JOINING, meeting.secrets(), "")
@@ -232,7 +264,9 @@ def join(fd: int) -> Intercomm:
         return line
 
     try:
-        return Intercomm._of(meeting.hold(find_line, low=None))
+        return Intercomm._of(
+            meeting.hold(find_line, None, state.engine.timeout or COLLECTIVE_TIMEOUT)
+        )
     finally:
         os.set_blocking(fd, blocking)  # the copy has shared this flag
 
@@ -282,7 +316,7 @@ def _spawn(
 
     counts = meeting.at_root(count)
     try:
-        both = meeting.hold(find_line, low=True)
+        both = meeting.hold(find_line, True, state.engine.settings.connect_timeout)
     except BaseException:
         report([[ERR_SPAWN] * ranks for ranks in counts])
         if job is not None:
@@ -336,7 +370,8 @@ def spawn_multiple(
 def meet_parent(contact: str) -> None:
     """In a spawned job, make the communicator that `Get_parent` returns."""
     secret, _, port_name = contact.partition(" ")
-    meeting = _Meeting(COMM_WORLD._live(), 0, ERR_SPAWN, "the parent job")
+    world = COMM_WORLD._live()
+    meeting = _Meeting(world, 0, ERR_SPAWN, "the parent job")
     find_line = partial(ports.call, port_name, [secret.encode()], meeting.pause)
-    PARENT._state = state = meeting.hold(find_line, low=False)
+    PARENT._state = state = meeting.hold(find_line, False, world.engine.settings.connect_timeout)
     state.name = "MPI_COMM_PARENT"

@@ -89,7 +89,7 @@ def describe(
     if not count:
         raise ValueError("there is no command to spawn")
     if maxprocs is None or (hasattr(maxprocs, "__index__") and not hasattr(maxprocs, "__len__")):
-        maxprocs = [1 if maxprocs is None else maxprocs] * count  # type: ignore[list-item]
+        maxprocs = [1 if maxprocs is None else maxprocs] * count
     infos = [info] * count if info is None or isinstance(info, Info) else info
     hints = list(map(hints_of, _listed(infos, "info", count)))
     shared = args is None or isinstance(args, str | bytes)

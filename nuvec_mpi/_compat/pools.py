@@ -59,7 +59,18 @@ def guard(core: Any) -> None:
 
         return serve_or_release
 
-    core.TaskQueue, core.Pool = TaskQueue, Pool
+    execute = core.client_exec
+
+    @wraps(execute)
+    def client_exec(comm: Any, options: Any, tag: int, idle: Any, queue: Any) -> None:
+        try:
+            execute(comm, options, tag, idle, queue)
+        except Fault:
+            # Pools that share the workers would wait forever for one to be idle. Let them try.
+            idle.extend(range(comm.Get_remote_size()))
+            raise
+
+    core.TaskQueue, core.Pool, core.client_exec = TaskQueue, Pool, client_exec
     for name in ("client_sync", "client_init", "client_exec", "client_stop"):
         setattr(core, name, releasing(getattr(core, name)))
 

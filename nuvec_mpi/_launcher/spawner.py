@@ -15,7 +15,6 @@ from .hosts import Host
 from .job import Job
 from .loop import CHUNK, Channel
 from .plan import Plan, Program
-from .verdict import Verdict
 
 
 class SpawnedJob(Job):
@@ -23,8 +22,10 @@ class SpawnedJob(Job):
 
     def __init__(self, plan: Plan, line: int) -> None:
         super().__init__(plan, own_process=True)
-        self._verdict = Verdict(self.output.say, lambda n: f"spawned {self.ranks[n].name()}")
         self._parent = Channel(self.loop, line, line, self._on_parent_failure, self._on_parent_gone)
+
+    def _name_rank(self, number: int) -> str:
+        return f"spawned {super()._name_rank(number)}"
 
     def _on_parent_failure(self, message: Message) -> None:
         # Its failure has been reported, and what our ranks make of it is no news.

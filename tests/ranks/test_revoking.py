@@ -1,0 +1,71 @@
+"""The calls for going on after a failure, where no rank has failed."""
+
+import time
+
+import numpy as np
+import pytest
+
+from nuvec_mpi import MPI
+
+pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.star]
+
+
+def partitioned(comm):
+    request = comm.Precv_init(np.zeros(4), 2, 0)
+    request.Start()
+    request.Wait()
+
+
+BLOCKING = {
+    "recv": lambda comm: comm.recv(source=0),
+    "wildcard": lambda comm: comm.irecv().wait(),
+    "probe": lambda comm: comm.Probe(0),
+    "ssend": lambda comm: comm.ssend(1, 0),
+    "large send": lambda comm: comm.Send(np.zeros(1 << 17), 0),
+    "barrier": lambda comm: comm.Barrier(),
+    "nonblocking": lambda comm: comm.Ibcast(np.zeros(4)).Wait(),
+    "partitioned": partitioned,
+}
+
+
+@pytest.mark.parametrize("call", BLOCKING.values(), ids=BLOCKING)
+def test_revoke_ends_pending_calls_on_every_rank(world, call):
+    if world.rank == 0:
+        time.sleep(0.03)
+        world.Revoke()
+    with pytest.raises(MPI.Exception, match=r"revoked by rank 0 at .*test_revoking") as caught:
+        call(world)
+    assert caught.value.error_class == MPI.ERR_REVOKED and world.Is_revoked()
+    fresh = world.Shrink()
+    assert fresh.allgather(world.rank) == list(range(world.size))
+    fresh.Free()
+
+
+def test_revoke_ends_a_persistent_collective(world):
+    request = world.Barrier_init()
+    world.Agree(1)
+    if world.rank == 0:
+        time.sleep(0.03)
+        world.Revoke()
+    with pytest.raises(MPI.Exception) as caught:
+        request.Start()
+        request.Wait()
+    assert caught.value.error_class == MPI.ERR_REVOKED
+    request.Free()
+
+
+def test_agreements_may_overlap(comm):
+    flags = [np.array([~(1 << comm.rank) << turn], "i") for turn in range(4)]
+    MPI.Request.Waitall([comm.Iagree(flag) for flag in flags])
+    assert [flag[0] for flag in flags] == [-1 << (comm.size + turn) for turn in range(4)]
+    assert comm.Agree(6 if comm.rank else 7) == (6 if comm.size > 1 else 7)
+    assert comm.Get_failed().size == comm.Ack_failed() == 0
+
+
+def test_each_group_agrees_on_the_flags_of_the_other(world):
+    first = world.rank == 0
+    group = world.Split(first)
+    both = group.Create_intercomm(0, world, 1 if first else 0)
+    assert both.Agree(5 if first else 3) == (3 if first else 5)
+    both.Free()
+    group.Free()
