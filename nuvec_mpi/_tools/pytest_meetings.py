@@ -107,7 +107,7 @@ class Meetings:
             while name not in self._called_off:
                 with self._lock:
                     if self._is_complete(name):
-                        return dict(self._arrivals[name]) if name == FINISH else self.recall(name)
+                        return self.recall(name)
                 self._listen(NAP / 5)
         return {}
 

@@ -136,15 +136,16 @@ class OneRun:
         if spoilt or "failed" in troubles or len(troubles) > 1:
             self._meetings.reset()
 
-    def _stop_if_short(self, session: pytest.Session) -> None:
-        """End the run if a rank will run no more tests, and this one has yet to notice."""
+    def _stop_if_short(self, session: pytest.Session, arrivals: Mapping[int, Arrival]) -> None:
+        """End the run if a rank has missed a meeting, since it will run no more tests."""
         if session.shouldfail or session.shouldstop:
             return
         for rank, fate in self._meetings.gone.items():
             if rank in self._reported_dead:
                 session.shouldfail = f"stopping, because rank {rank} {fate}"
         for rank, arrival in self._meetings.finished().items():
-            session.shouldstop = f"rank {rank} {arrival.trouble}"
+            if rank not in arrivals:
+                session.shouldstop = f"rank {rank} {arrival.trouble}"
 
     # Collecting
 
@@ -155,7 +156,8 @@ class OneRun:
         if isinstance(error := outcome.excinfo and outcome.excinfo[1], pytest.UsageError):
             self._farewell = f"stopped: {error}"
             if not self._reports:  # pytest would print it on every rank
-                pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+                code = pytest.ExitCode.USAGE_ERROR
+                outcome.force_exception(pytest.exit.Exception(str(error), code))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self) -> _Wrapping:
@@ -190,7 +192,7 @@ class OneRun:
         for problem in problems:
             report = pytest.CollectReport("", "failed", problem, [])
             self._config.hook.pytest_collectreport(report=report)
-        self._stop_if_short(session)
+        self._stop_if_short(session, arrivals)
 
     def _log_collection_errors(self, errors: Mapping[int, list[Any]]) -> None:
         by_node: dict[str, dict[int, Any]] = {}
@@ -275,7 +277,7 @@ class OneRun:
                     log(report=self._merge({rank: packed}, {}))
         report.nodeid, report.location = item.nodeid, item.location
         log(report=report)
-        self._stop_if_short(item.session)
+        self._stop_if_short(item.session, arrivals)
 
     def _log_teardown(
         self, item: pytest.Item, arrivals: Mapping[int, Arrival], explained: bool
@@ -288,7 +290,7 @@ class OneRun:
                 report.outcome, report.longrepr = "passed", None  # it follows from the test's end
         report.nodeid, report.location = item.nodeid, item.location
         item.ihook.pytest_runtest_logreport(report=report)
-        self._stop_if_short(item.session)
+        self._stop_if_short(item.session, arrivals)
 
     # Finishing
 
@@ -309,6 +311,7 @@ class OneRun:
         arrivals = meetings.meet(FINISH, trouble, (int(session.exitstatus), bool(self._farewell)))
         if any(arrival.load[1] for arrival in arrivals.values()):
             meetings.reset()
+        meetings.head_for("reported")
         self._choose_reporter()
         if not self._reports and (xml := self._config.stash.get(xml_key, None)):
             xml.logfile = os.devnull

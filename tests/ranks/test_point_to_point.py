@@ -91,6 +91,7 @@ def test_a_cancelled_send_never_arrives(world):
     send.Cancel()
     send.Wait(status)
     assert status.Is_cancelled()
+    world.barrier()  # or the receive below could match the send before it is cancelled
     assert world.sendrecv("next", right, sendtag=2, source=left) == "next"
 
 
