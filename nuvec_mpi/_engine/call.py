@@ -104,16 +104,20 @@ class Call(Operation):
         peer = context.members[index]
         with engine.lock:
             if self.error is None and not self.suspect:
-                send = engine.send(
-                    peer,
-                    context.collective_id,
-                    self.seq,
-                    payload,
-                    like.element,
-                    like.order | self._flags,
-                    self.call,
-                    self.total,
-                )
+                try:
+                    send = engine.send(
+                        peer,
+                        context.collective_id,
+                        self.seq,
+                        payload,
+                        like.element,
+                        like.order | self._flags,
+                        self.call,
+                        self.total,
+                    )
+                except BaseException as cause:
+                    engine.break_down(cause)
+                    raise
                 if send is not None:
                     self.adopt(send)
 
@@ -134,7 +138,11 @@ class Call(Operation):
             if self.error is None and not self.suspect:
                 receive.parent, self.done = self, False
                 self.transfers.add(receive)
-                engine.post(receive)
+                try:
+                    engine.post(receive)
+                except BaseException as cause:
+                    engine.break_down(cause)
+                    raise
         return receive
 
     def child_done(self, child: Send | Receive) -> None:
@@ -171,7 +179,8 @@ class Call(Operation):
         """Fail the call, because what one rank sent is not what another expects."""
         name = self.engine.name_of
         slot = "its own slot holds" if sender is receiver else f"{name(receiver)} expects"
-        self.investigate({}, (sender, f"{name(sender)} gives {sent}, but {slot} {room}"))
+        cause = f"{name(sender)} gives {sent}, but {slot} {room}"
+        self.investigate({}, ([sender, receiver], cause))
 
     def disagree(self, peer: Peer, header: Header) -> None:
         """Fail the call, because a peer's frame shows that it makes another one."""
@@ -180,7 +189,7 @@ class Call(Operation):
     def investigate(
         self,
         evidence: dict[Peer, Signature],
-        misfit: tuple[Peer, str] | None = None,
+        misfit: mismatch.Misfit | None = None,
         otherwise: Callable[[], Fault] | None = None,
     ) -> None:
         """Hold the call until every member has been asked what it called; then fail it.
@@ -196,7 +205,7 @@ class Call(Operation):
         """End the call with an error, on every member if `announce`. Hold the lock."""
         if self.error is not None:
             return
-        self.error = error
+        self.error = self.engine.fates.note(error)
         self.context.failed[self.seq] = error.again()
         for transfer in self.transfers:
             self.engine.abandon(transfer)

@@ -7,7 +7,7 @@ import marshal
 import mmap
 import os
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from select import POLLIN, POLLOUT
 from typing import TYPE_CHECKING, Any
@@ -101,9 +101,9 @@ class Connections:
                     return make()
                 except OSError as again:
                     if sockets.lacks_descriptors(again):
-                        raise sockets.out_of_descriptors(
-                            self._engine.me.card.rank, needed
-                        ) from None
+                        fault = sockets.out_of_descriptors(self._engine.me.card.rank, needed)
+                        self._engine.break_down(fault)  # its peers must not wait for a link
+                        raise fault from None
                     raise
 
     def _exchange(
@@ -404,9 +404,14 @@ class Connections:
 
     def close(self) -> None:
         """Close everything but the links."""
-        peers: Iterable[Peer] = {*self._watches, *(peer for peer, _ in self._dials)}
-        for peer in peers:
-            self.forget(peer)
+        self.stop_connecting()
+        for peer in list(self._watches):
+            self._end_watch(peer)
+
+    def stop_connecting(self) -> None:
+        """Make no more links, but go on watching the hosts of those that there are."""
+        for dial in list(self._dials.values()):
+            self._cancel(dial)
         for sock in list(self._callers):
             self._dismiss(sock)
         self.stop_listening()

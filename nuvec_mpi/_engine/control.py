@@ -215,6 +215,7 @@ class Control:
                 if call.seq > seq:
                     call.fail(error.again())
         if seq in context.active:
-            context.active[seq].fail(error.again())
+            # The finder of a mismatch must hear that we raise it, or it will at a later call.
+            context.active[seq].fail(error.again(), announce=seq not in context.surfaced)
         for envelope in self._engine.matcher.with_tag(context.collective_id, seq):
             self._engine.discard(envelope)

@@ -8,7 +8,8 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._base.errors import DeadlockError, Fault, RankFailedError
+from .._base.errors import DeadlockError, Fault, RankFailedError, RankTimeoutError
+from .._base.wording import name_ranks
 from .._protocol.operations import Operation, Receive, Send
 from .._protocol.peer import Peer, PeerId
 from . import sites
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 #: Seconds that an error waits for the launcher or rank 0 to say why a rank has gone.
 _WAIT_FOR_CAUSE = 0.4
 _CAUSES_SHOWN = 3
+#: A rank that ends within so many seconds of an error is taken to end because of it.
+_AFTERMATH = 5.0
 
 
 class Fate(NamedTuple):
@@ -45,7 +48,7 @@ class Fate(NamedTuple):
     failures: Sequence[tuple[int, int, Fault]] = ()
     #: The ranks that it has messages for, but no link to yet.
     owes: Sequence[PeerId] = ()
-    #: If it only failed because these ranks had.
+    #: If it only ended because these ranks had failed.
     blames: tuple[int, ...] = ()
 
     @property
@@ -65,6 +68,8 @@ class Fates:
         #: Goes up with every change, so that waiters know when to look again.
         self.changes = 0
         self._cause_due: dict[Peer, float] = {}
+        self._blamed: tuple[int, ...] = ()
+        self._blamed_at = 0.0
         engine.control.handlers["goodbye"] = self._record
         engine.control.handlers["fate"] = self._on_hearsay
 
@@ -149,6 +154,26 @@ class Fates:
             fate = self.own if peer is self._engine.me else self.known.get(peer)
             if fate is not None and peer is not listener:
                 self._engine.control.tell(listener, "fate", peer.id, fate)
+
+    def note(self, error: Fault) -> Fault:
+        """Remember whom an error blames, in case it makes this rank leave."""
+        if isinstance(error, RankFailedError | RankTimeoutError):
+            self._blamed, self._blamed_at = error.ranks, monotonic()
+        return error
+
+    def with_blame(self, fate: Fate) -> Fate:
+        """Return this rank's fate, saying so if it leaves over an error that it has caught."""
+        recent = monotonic() - self._blamed_at < _AFTERMATH
+        if (
+            fate.blames
+            or not (recent and self._blamed)
+            or self._engine.me.card.rank in self._blamed
+        ):
+            return fate
+        if "\n" in fate.text:
+            return fate  # its traceback tells of a fault of its own
+        text = f"{fate.text}, after an error that {name_ranks(self._blamed)} had caused"
+        return fate._replace(text=text, blames=self._blamed)
 
     # Asking
 
@@ -256,13 +281,19 @@ class Fates:
         if isinstance(subject, Receive) and not dead:
             hints = hints_for(engine, subject)
             senders = {envelope.peer for envelope in near_misses(engine, subject)}
-            if senders and (senders & fates.keys() or not fates[culprits[0]].early):
+            if (
+                senders
+                and not fates[culprits[0]].blames
+                and (senders & fates.keys() or not fates[culprits[0]].early)
+            ):
                 rows = {peer: fate.headline for peer, fate in fates.items()}
                 rows[engine.me] = f"waiting in {name} at {sites.place(frame)}"
                 lines = [f"{opening}: nothing can match this receive", tabulate(engine, rows)]
                 return DeadlockError("\n".join([*lines, *hints]), [engine.me.card.rank, *ranks])
-        causes = sentences(engine, {peer: fate.text for peer, fate in fates.items()})
+        blamed = {(peer.card.job, rank) for peer in fates for rank in fates[peer].blames}
+        first = {peer: fate for peer, fate in self.known.items() if peer.id in blamed}
+        causes = sentences(engine, {peer: fate.text for peer, fate in (first | fates).items()})
         lines = [*causes[:_CAUSES_SHOWN], *hints]
-        if not dead:
+        if not (dead or blamed):
             lines.append("This call needs a rank that has ended. Did it leave too early?")
-        return RankFailedError(f"{opening}: " + "\n".join(lines), ranks)
+        return self.note(RankFailedError(f"{opening}: " + "\n".join(lines), ranks))

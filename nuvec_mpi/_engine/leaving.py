@@ -8,6 +8,7 @@ from math import inf
 from .._base.deadline import Deadline, block_timeout
 from .._base.errors import MismatchError, RankFailedError
 from .._protocol.operations import Operation
+from .._transport.link import SocketLink
 from .._transport.shm import RingLink
 from . import mismatch
 from .engine import Engine
@@ -17,6 +18,8 @@ from .task import Steps, Task
 
 #: Seconds that peers get to take our last words and hang up.
 _COURTESY = 1.0
+#: Seconds for finding out how ranks disagreed, which silent ones slow down.
+_INQUIRY_TIME = 5.0
 
 
 class _Until(Operation):
@@ -50,7 +53,7 @@ def say_goodbye(engine: Engine, fate: Fate) -> None:
         if engine.fates.own is not None or engine.closed:
             return
         contexts, unlinked = engine.contexts.values(), {*engine.peers.values()} - {*engine.links}
-        engine.fates.own = fate._replace(
+        engine.fates.own = engine.fates.with_blame(fate)._replace(
             own=True,
             made={each.id: each.next_seq for each in contexts if not (each.active or each.failed)},
             memoirs=memoirs(engine),
@@ -113,14 +116,15 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
         peers = engine.links if fate.clean else engine.peers.values()
         return not any(peer.outbox and peer not in ended for peer in peers)
 
-    def hung_up() -> bool:
-        return all(isinstance(link, RingLink) for link in engine.links.values())
+    def open_sockets() -> list[SocketLink]:
+        links, dead = engine.links, engine.fates.dead(engine.links)
+        return [links[p] for p in links if p not in dead and not isinstance(links[p], RingLink)]
 
     try:
         # A receiver may be hours behind, but a failing job doesn't wait for it.
         patience = (block_timeout() or engine.timeout or inf) if fate.clean else _COURTESY / 2
         if fate.clean:
-            linger(engine, inquiries_done, _COURTESY)
+            linger(engine, inquiries_done, _INQUIRY_TIME)
         if fate.clean and engine.clients:
             _outlast_clients(engine, fate, patience)
         say_goodbye(engine, fate)
@@ -128,16 +132,15 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
         linger(engine, delivered, patience)
         linger(engine, flushed, patience)
         with engine.lock:
-            engine.connections.close()
+            engine.connections.stop_connecting()
             for link in engine.links.values():
                 link.half_close()
         # Closing a socket that has unread input throws away what it has yet to send.
-        if not linger(engine, hung_up, min(patience, _COURTESY)):
-            links = engine.links.values()
-            linger(engine, lambda: not any(link.unsent() for link in links), patience)
+        if not linger(engine, lambda: not open_sockets(), min(patience, _COURTESY)):
+            linger(engine, lambda: not any(link.unsent() for link in open_sockets()), patience)
         if not fate.clean or engine.closed:
             return None
-        linger(engine, inquiries_done, _COURTESY)
+        linger(engine, inquiries_done, _INQUIRY_TIME)
         with engine.lock:
             return mismatch.at_exit(engine)
     finally:

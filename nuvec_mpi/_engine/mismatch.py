@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from .context import Context
     from .engine import Engine
 
+#: The sender and receiver of data that does not fit, and a sentence that says how.
+Misfit = tuple[list[Peer], str]
+
 #: While no side has a majority, we wait this often and long for ranks that are on their way.
 _TIE_BREAKS, _TIE_PAUSE = 5, 0.1
 
@@ -49,7 +52,7 @@ def investigate(
     context: Context,
     seq: int,
     evidence: Mapping[Peer, Signature],
-    misfit: tuple[Peer, str] | None = None,
+    misfit: Misfit | None = None,
     otherwise: Callable[[], Fault] | None = None,
     overdue: bool = False,
 ) -> None:
@@ -65,7 +68,7 @@ def _investigate(
     context: Context,
     topic: Topic,
     evidence: Mapping[Peer, Signature],
-    misfit: tuple[Peer, str] | None,
+    misfit: Misfit | None,
     otherwise: Callable[[], Fault] | None,
     overdue: bool,
 ) -> Steps:
@@ -92,9 +95,13 @@ def _investigate(
         if call is not None:
             call.fail(error, announce=True)
             return
-        if overdue and seq not in context.surfaced:
-            context.overdue[seq] = error.again("\nThat call had returned before this was seen.")
         engine.control.announce_failure(context, seq, error, None)
+    if overdue:
+        # A rank that was still in the call says, before it answers, that it has raised.
+        yield engine.control.survey(context.members)
+        with engine.lock:
+            if seq not in context.surfaced:
+                context.overdue[seq] = error.again("\nThat call had returned before this was seen.")
 
 
 def _testimony(context: Context, seq: int, peer: Peer) -> Report:
@@ -139,7 +146,7 @@ def explain(
     called: Mapping[Peer, Signature],
     subject: str,
     odd: list[Peer],
-    misfit: tuple[Peer, str] | None = None,
+    misfit: Misfit | None = None,
 ) -> MismatchError:
     """Return the error that shows each side and its line."""
     engine = context.engine
@@ -155,7 +162,7 @@ def explain(
     if subject:
         cause = f"ranks disagree on {subject}"
     elif misfit is not None:
-        odd, cause = [misfit[0]], misfit[1]
+        odd, cause = misfit
     else:
         odd, cause = list(called), "ranks disagree on who sends to whom"
     advice = "Every rank must make the same collectives in the same order, with matching arguments."

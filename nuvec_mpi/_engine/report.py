@@ -140,7 +140,7 @@ def _housemates(engine: Engine, stacks: Mapping[int, FrameType]) -> set[PeerId] 
         other = blocked_in.get(thread)
         if other is not None and other is not engine and other.me.id in engine.peers:
             found.add(other.me.id)
-        elif not sites.is_joining(stacks[thread]):
+        elif stacks.keys().isdisjoint(sites.joined_by(stacks[thread])):
             return None
     return found
 

@@ -80,14 +80,19 @@ def running_at(frame: FrameType) -> str:
     return text
 
 
-def is_joining(frame: FrameType) -> bool:
-    """Return whether a thread does nothing but wait, with no timeout, for another to end."""
-    name, outer = frame.f_code.co_name, frame.f_back
-    if frame.f_globals.get("__name__") != "threading":
-        return False
+def joined_by(frame: FrameType) -> list[int]:
+    """Return the threads whose end a thread awaits with no timeout, if that is what it does."""
+    name, outer, threading = frame.f_code.co_name, frame.f_back, frame.f_globals
+    if threading.get("__name__") != "threading":
+        return []
     if name == "_wait_for_tstate_lock" and outer is not None:
-        return is_joining(outer)
-    return name == "_shutdown" or (name == "join" and frame.f_locals.get("timeout") is None)
+        return joined_by(outer)
+    if name == "join" and frame.f_locals["timeout"] is None:
+        return [frame.f_locals["self"].ident]
+    if name == "_shutdown":
+        main = threading["main_thread"]()
+        return [each.ident for each in threading["enumerate"]() if not each.daemon and each != main]
+    return []
 
 
 def _is_library(path: str) -> bool:

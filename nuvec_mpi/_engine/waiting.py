@@ -47,11 +47,11 @@ class Wait:
         self._frame = sys._getframe(1)
         #: Set, under the lock, to end the wait with an error.
         self.verdict: Fault | None = None
+        #: None if the user has set no timeout: then only collectives are on the clock.
+        self._seconds = seconds or block_timeout() or engine.timeout
+        self.deadline = Deadline(self._seconds or inf)
         if isinstance(operation, Call):
-            operation.deadline = operation.deadline or Deadline(self._budget())
-            self.deadline = operation.deadline
-        else:
-            self.deadline = Deadline(seconds or self._budget())
+            self.deadline = operation.deadline = operation.deadline or self.deadline
         self._next_review = self.deadline.elapsed + _FIRST_REVIEW
         self._next_probe, self._gap = self.deadline.elapsed + _FIRST_PROBE, _FIRST_PROBE
         self._fates_seen = 0
@@ -60,14 +60,9 @@ class Wait:
         self._probe: Task | None = None
         self._expiry: Task | None = None
 
-    def _budget(self) -> float:
-        seconds = block_timeout() or self.engine.timeout
-        return seconds or (COLLECTIVE_TIMEOUT if self._is_collective() else inf)
-
     def _is_collective(self) -> bool:
         """Return whether a collective must finish first; a worker may wait for one or a task."""
-        with self.engine.lock:
-            kinds = [isinstance(leaf, Call) for leaf in self.operation.leaves()]
+        kinds = [isinstance(leaf, Call) or leaf.collective for leaf in self.operation.leaves()]
         return any(kinds) and (all(kinds) or not isinstance(self.operation, AnyOf))
 
     @property
@@ -92,7 +87,7 @@ class Wait:
         """End the wait with an error, and its collectives on every rank. Hold the lock."""
         if not self.is_over():
             calls = self.calls()
-            self.verdict = error
+            self.verdict = self.engine.fates.note(error)
             for call in calls:
                 call.fail(error.again(), announce=True)
             if self._final:  # at once: a message that came now would be taken, and lost
@@ -155,12 +150,13 @@ class Wait:
             for peer in {choice[0] for choice in choices if len(choice) == 1}:
                 if peer.link is None and peer is not engine.me:
                     engine.need_link(peer)  # so that we see it end
+            collective = self._is_collective()
+            self.deadline.seconds = self._seconds or (COLLECTIVE_TIMEOUT if collective else inf)
             if elapsed >= self.deadline.seconds:
                 self._expiry = self._expiry or Task(engine, diagnosis.expire(self)).schedule()
-            elif elapsed >= NOTICE_AFTER and not self._noticed:
+            elif elapsed >= NOTICE_AFTER and collective and not self._noticed:
                 self._noticed = True
-                if self._is_collective():
-                    Task(engine, diagnosis.notice(self)).schedule()
+                Task(engine, diagnosis.notice(self)).schedule()
             elif choices and elapsed >= _FIRST_PROBE / 2:
                 self._look_for_deadlock(wildcard=max(map(len, choices)) > 1)
 

@@ -1,0 +1,135 @@
+"""Waits that can never end are proven so, and every rank in them hears who waits for whom."""
+
+from functools import partial
+
+from faults import line, program, run, side_by_side
+
+KNOTS = program("""
+    right, left = (rank + 1) % size, (rank - 1) % size
+    twin = comm.Dup()
+    twin.name = "twin"
+
+    def cycle():
+        comm.recv(source=right)  # cycle
+
+    def wrong_tag():
+        comm.send("near", left, tag=1)
+        comm.recv(source=right, tag=2)
+
+    def wrong_communicator():
+        twin.send("near", left, tag=7)
+        comm.recv(source=right, tag=7)
+
+    def either():
+        MPI.Request.waitany([comm.irecv(source=left, tag=4), comm.issend(None, right, tag=3)])
+
+    def in_a_thread():
+        thread = threading.Thread(target=attempt, args=("thread", cycle))
+        thread.start()
+        thread.join()
+
+    cases = {
+        "cycle": cycle,
+        "wildcard": comm.recv,
+        "large sends": lambda: comm.Send(bytes(1 << 20), right),
+        "wrong tag": wrong_tag,
+        "wrong communicator": wrong_communicator,
+        "waitany": either,
+        "collectives": lambda: (twin if rank else comm).Barrier(),
+        "mixed": lambda: comm.Barrier() if rank else comm.probe(size - 1),
+        "joined": in_a_thread,
+    }
+    for label, case in cases.items():
+        attempt(label, case)
+        nuvec_mpi.reset(comm)
+        nuvec_mpi.reset(twin)
+        attempt("after " + label, comm.allreduce, 1)
+""")
+
+
+def check_knots(n, lanes, launcher):
+    job, everybody = run(KNOTS, n, lanes=lanes, launcher=launcher), range(n)
+    expected = {
+        "cycle": [f"{line(KNOTS, 'cycle')}, for rank {rank}" for rank in everybody],
+        "wildcard": ["for any rank"],
+        "large sends": ["waiting in Send", "more than 64 KiB"],
+        "wrong tag": ["waits for tag 2", "unreceived message from rank 1 with tag 1"],
+        "wrong communicator": ["with tag 7 on twin"],
+        "waitany": ["waiting in waitany"],
+    }
+    for label, phrases in expected.items():
+        job.raised(label, everybody, "DeadlockError", everybody, *phrases, within=3)
+        job.returned(f"after {label}", everybody, n)
+    job.raised("thread", everybody, "DeadlockError", everybody, within=3)
+    for label in ("collectives", "mixed"):
+        job.raised(label, everybody, "DeadlockError", None, "waiting in Barrier", within=3)
+    assert (job.code, job.err) == (0, "")
+
+
+def test_knots_of_every_kind_and_a_reset_after_each():
+    side_by_side(partial(check_knots, 4, None, True), partial(check_knots, 2, "none", False))
+
+
+def test_a_knot_among_some_while_rank_0_is_silent():
+    source = program("""
+        comm.Barrier()
+        if rank == 0:
+            hold_the_gil(2.5)
+        elif rank == 3:
+            attempt("bystander", comm.recv, source=1)
+        else:
+            attempt("knot", comm.recv, source=3 - rank)
+            if rank == 1:
+                comm.send("spared", 3)
+    """)
+    job = run(source, 4)
+    job.raised("knot", [1, 2], "DeadlockError", [1, 2], within=2)
+    job.returned("bystander", [3], "spared")
+
+
+def test_a_receive_that_nothing_can_match():
+    source = program("""
+        if rank == 0:
+            comm.send("hello", 2, tag=1)
+        if rank == 2:
+            attempt("tag", comm.recv, source=0, tag=2)
+            attempt("source", comm.recv, source=1, tag=1)
+            attempt("any", comm.recv, tag=2)
+            attempt("self", MPI.COMM_SELF.recv, source=0)
+            attempt("right", comm.recv, source=0, tag=1)
+    """)
+    job = run(source)
+    for label in ("tag", "source", "any"):
+        hint = "unreceived message from rank 0 with tag 1"
+        job.raised(label, [2], "DeadlockError", None, hint, within=3)
+    job.raised("self", [2], "DeadlockError", [2], within=3)
+    job.returned("right", [2], "hello")
+
+
+def test_ranks_that_are_threads():
+    source = program("""
+        import socket
+
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = "127.0.0.1:%d" % probe.getsockname()[1]
+
+        def member(number):
+            own = nuvec_mpi.connect(number, 3, address, key="k" * 16, timeout=10)
+            attempt("cycle", own.recv, source=(number + 1) % 3)
+            nuvec_mpi.reset(own)
+            attempt("mismatch", own.Barrier if number == 1 else lambda: own.allgather(number))
+            attempt("after", own.allgather, number)
+            with nuvec_mpi.timeout(0.3):
+                time.sleep(1.2 * (number == 2))
+                attempt("late", own.Barrier)
+
+        threads = [threading.Thread(target=member, args=(number,)) for number in range(3)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    """)
+    job, thrice = run(source, 1), [0, 0, 0]
+    job.raised("cycle", thrice, "DeadlockError", [0, 1, 2], within=3)
+    job.raised("mismatch", thrice, "MismatchError", [1])
+    job.returned("after", thrice, [0, 1, 2])
+    job.raised("late", thrice, "RankTimeoutError", [2])

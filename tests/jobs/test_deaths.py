@@ -1,0 +1,276 @@
+"""A rank raises, exits early, aborts or is killed: those that need it learn who and why."""
+
+import pytest
+from faults import LANES, Run, line, program, run, side_by_side
+from harness import start
+from launching import OPEN_MPI_ENV
+
+DEATH = program("""
+    how, victim = os.environ["HOW"], int(os.environ["VICTIM"])
+    living = comm.Split(MPI.UNDEFINED if rank == victim else 0)
+    twin, data = comm.Dup(), bytearray(8)
+    persistent = comm.Allreduce_init(MPI.IN_PLACE, [data, MPI.DOUBLE])
+    if rank == victim:
+        for other in set(range(size)) - {rank}:
+            comm.send("last words", other, tag=5)
+    comm.Barrier()
+    if rank == victim:
+        time.sleep(0.1)
+        note("death")
+        if how == "raise":
+            raise RuntimeError("boom")  # raise
+        if how == "abort":
+            comm.Abort(7)  # abort
+        if how == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if how == "vanish":
+            os._exit(5)
+        sys.exit(int(how))  # exit
+
+    def poll():
+        request = twin.Ibarrier()
+        while not request.Test():
+            time.sleep(0.001)
+
+    attempt("needs", comm.allgather, rank)
+    attempt("sent before", comm.recv, source=victim, tag=5)
+    attempt("again", comm.Barrier)
+    attempt("recv", comm.recv, source=victim, tag=1)
+    attempt("probe", comm.Probe, victim, 1)
+    attempt("Wait", comm.Irecv(data, victim, 1).Wait)
+    attempt("Ssend", comm.Ssend, data, victim)
+    attempt("Bcast", twin.Bcast, bytearray(1 << 20), victim)
+    attempt("persistent", lambda: (persistent.Start(), persistent.Wait()))
+    attempt("polling", poll)
+    attempt("living", living.allreduce, 1)
+""")
+NEEDY = ["needs", "again", "recv", "probe", "Wait", "Ssend", "Bcast", "persistent", "polling"]
+
+
+@pytest.mark.parametrize(
+    ("how", "n", "victim", "lanes", "launcher", "code", "cause"),
+    [
+        ("raise", 3, 2, None, True, 1, "RuntimeError: boom"),
+        ("raise", 4, 0, "direct", False, 1, "RuntimeError: boom"),
+        ("0", 3, 0, "none", True, 0, "sys.exit(0)"),
+        ("0", 4, 1, None, False, 0, "sys.exit(0)"),
+        ("3", 2, 1, "direct", True, 3, "exited with code 3"),
+        ("3", 3, 2, "none", False, 3, "exited with code 3"),
+        ("abort", 3, 0, None, True, 7, "called Abort(7)"),
+        ("abort", 3, 1, None, False, 7, "called Abort(7)"),
+        ("kill", 5, 0, None, True, 137, "was killed by SIGKILL"),
+        ("kill", 4, 3, "none", True, 137, "was killed by SIGKILL"),
+        ("kill", 3, 0, "direct", False, -9, "it was killed, or it crashed"),
+        ("vanish", 3, 1, None, True, 5, "exited with code 5"),
+    ],
+)
+def test_only_what_needs_a_dead_rank_fails(how, n, victim, lanes, launcher, code, cause):
+    job = run(DEATH, n, lanes=lanes, launcher=launcher, HOW=how, VICTIM=victim)
+    others = [rank for rank in range(n) if rank != victim]
+    mark = "exit" if how.isdecimal() else how
+    site = line(DEATH, mark) if mark in ("exit", "abort", "raise") else ""
+    site = site.replace(":", '", line ') if how == "raise" else site
+    for label in NEEDY:
+        job.raised(label, others, "RankFailedError", [victim], cause, site, within=1.2)
+    (death,) = job.of("death", [victim])
+    assert max(each.ended for each in job.of("needs", others)) - death.ended < 1
+    job.returned("sent before", others, "last words")
+    job.returned("living", others, n - 1)
+    assert job.codes[0 if launcher else victim] == code
+
+
+@pytest.mark.parametrize("lanes", LANES)
+def test_a_death_in_the_middle_of_a_transfer(lanes):
+    source = program("""
+        mine, result = bytearray([rank]) * (8 << 20), bytearray(size * (8 << 20))
+        living = comm.Split(rank == 1)
+
+        def for_ever():
+            while True:
+                comm.Allgather(mine, result)
+                comm.Sendrecv_replace(result, (rank + 1) % size, source=(rank - 1) % size)
+
+        def die():
+            note("death")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        if rank == 1:
+            threading.Timer(0.3, die).start()
+        with nuvec_mpi.timeout(10):
+            attempt("transfer", for_ever)
+        attempt("living", living.allgather, rank)
+    """)
+    job = run(source, 3, lanes=lanes)
+    job.raised("transfer", [0, 2], "RankFailedError", [1], "was killed by SIGKILL")
+    assert all(
+        each.ended - job.of("death", [1])[0].ended < 1 for each in job.of("transfer", [0, 2])
+    )
+    job.returned("living", [0, 2], [0, 2])
+
+
+def test_blame_passes_through_bystanders_and_is_printed_once():
+    source = program("""
+        comm.Barrier()
+        if rank == 3:
+            raise KeyError("the first cause")
+        if rank:
+            comm.recv(source=rank + 1)
+        attempt("last", comm.recv, source=1)
+    """)
+    job = run(source, 4)
+    job.raised("last", [0], "RankFailedError", [3], "KeyError: 'the first cause'")
+    assert job.code == 1
+    assert job.err.count("Traceback") == 1
+    assert "rank 3 raised an exception" in job.err
+
+
+def test_a_bystander_that_catches_the_error_and_leaves_is_not_blamed():
+    source = program("""
+        comm.Barrier()
+        if rank == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        attempt("chain", comm.recv, source=rank + 1)
+        sys.exit(rank - 1)
+    """)
+    run(source, 4).raised("chain", range(3), "RankFailedError", [3], "SIGKILL", within=1)
+
+
+def test_a_wildcard_fails_only_when_no_living_rank_can_send():
+    source = program("""
+        comm.Barrier()
+        if rank == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if rank == 1:
+            time.sleep(0.8)
+            comm.send("alive", 0)
+            attempt("task", comm.recv, source=0)
+        else:
+            attempt("first", comm.recv)
+            attempt("second", comm.recv)
+            comm.send("stop", 1)
+    """)
+    job = run(source)
+    job.returned("first", [0], "alive")
+    job.raised("second", [0], "RankFailedError", [2], "SIGKILL", within=1.5)
+    job.returned("task", [1], "stop")
+
+
+def test_a_busy_rank_0_does_not_delay_the_news():
+    source = program("""
+        comm.Barrier()
+        if rank == 0:
+            hold_the_gil(2)
+        elif rank == 2:
+            raise RuntimeError("boom")
+        else:
+            attempt("needs", comm.allgather, rank)
+    """)
+    side_by_side(
+        lambda: run(source).raised("needs", [1], "RankFailedError", [2], "boom", within=1),
+        lambda: run(source, launcher=False).raised("needs", [1], "RankFailedError", [2], within=1),
+    )
+
+
+def test_an_exit_that_was_caught_is_not_taken_for_the_end():
+    source = program("""
+        try:
+            sys.exit(3)
+        except SystemExit:
+            pass
+        if rank:
+            raise SystemExit(0)
+        attempt("recv", comm.recv, source=1)
+    """)
+    job = run(source, 2)
+    job.raised("recv", [0], "RankFailedError", [1], "rank 1 exited by raising SystemExit")
+    assert (job.code, job.err) == (0, "")
+
+
+def test_ranks_that_are_threads_or_forked_children():
+    source = program("""
+        import multiprocessing, socket
+
+        def address():
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", 0))
+                return "127.0.0.1:%d" % probe.getsockname()[1]
+
+        def member(number, place):
+            global rank
+            own = nuvec_mpi.connect(number, 3, place, key="k" * 16)
+            if number == 1:
+                time.sleep(0.8)  # by now rank 2 has left, without a goodbye if it was forked
+            gathered = own.gather(number)
+            if number == 0:
+                note("gather", gathered)
+                attempt("barrier", own.Barrier)
+            own.Free()
+
+        for kind in (multiprocessing.get_context("fork").Process, threading.Thread):
+            place = address()
+            members = [kind(target=member, args=(number, place)) for number in range(3)]
+            [each.start() for each in members]
+            [each.join() for each in members]
+    """)
+    job = run(source, 1)
+    job.returned("gather", [0, 0], [0, 1, 2])
+    job.raised("barrier", [0, 0], "RankFailedError", within=1)
+
+
+def test_a_forked_child_neither_hides_a_death_nor_causes_one():
+    source = program("""
+        if (child := os.fork()) == 0:
+            attempt("child", comm.Barrier)
+            sys.exit(4)
+        os.waitpid(child, 0)
+        attempt("parent", comm.allreduce, 1)
+        if rank == 1:
+            if os.fork() == 0:
+                time.sleep(1.5)
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+        attempt("needs", comm.Barrier)
+    """)
+    job = run(source, 2, launcher=False)
+    job.raised("child", [0, 1], "Exception", None, "a fork of a rank")
+    job.returned("parent", [0, 1], 2)
+    job.raised("needs", [0], "RankFailedError", [1], within=1)
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_another_launcher_ends_the_job_with_a_failure(library, request):
+    source = program("""
+        comm.Barrier()
+        if rank == 1:
+            if os.environ["HOW"] == "raise":
+                raise RuntimeError("boom")
+            if os.environ["HOW"] == "leave":
+                sys.exit(0)
+            time.sleep(60)
+        try:
+            comm.Barrier()
+        except nuvec_mpi.RankFailedError as error:
+            note("saved", error.ranks)
+            if os.environ["HOW"] == "raise":
+                time.sleep(60)
+            raise
+    """)
+    folder = request.getfixturevalue(library)
+    extra = ["--oversubscribe"] if library == "openmpi" else []
+
+    def check(how, cause, saved):
+        env = {**OPEN_MPI_ENV, "HOW": how, "NUVEC_MPI_TIMEOUT": "1" if how == "sleep" else None}
+        env["NUVEC_MPI_CONNECT_TIMEOUT"] = "20"
+        command = [folder / "bin/python", "-c", source]
+        job = Run(start([folder / "bin/mpiexec", *extra, "-n", 2], command, env=env).wait(20))
+        assert job.codes != [0]
+        assert cause in job.err
+        job.returned("saved", saved, [1])
+
+    side_by_side(
+        lambda: check("raise", "RuntimeError: boom", [0]),
+        lambda: (
+            check("leave", "sys.exit(0)", [0]),
+            check("sleep", "rank 1 did not arrive within 1 s", []),
+        ),
+    )

@@ -1,0 +1,102 @@
+"""Ctrl-C and signal handlers that raise reach a rank that waits, and never corrupt a message."""
+
+import signal
+
+from faults import program, run
+from harness import start_job
+
+
+def test_ctrl_c_shows_the_programs_line_once():
+    source = program("""
+        comm.Barrier()
+        print("ready", flush=True)
+        while True:
+            comm.Barrier()
+    """)
+    with start_job(source, 2) as job:
+        job.read_lines(2)
+        job.signal(signal.SIGINT)
+        result = job.wait(10)
+    assert result.code == 130
+    assert result.err.count("Traceback") == 1
+    assert "_engine" not in result.err
+
+
+def test_a_wait_that_was_interrupted_can_be_made_again():
+    source = program("""
+        def ring(number, frame):
+            raise TimeoutError("alarm")
+
+        signal.signal(signal.SIGALRM, ring)
+        twin = comm.Dup()
+        if rank == 0:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            attempt("recv", comm.recv, source=1)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            attempt("collective", comm.allgather, "first")
+            comm.send("go", 1)
+            attempt("recv again", comm.recv, source=1)
+        else:
+            while not comm.iprobe(0):
+                time.sleep(0.01)
+            attempt("partner", comm.allgather, "first")
+            comm.send("kept", 0)
+        attempt("next", comm.allgather, "second")
+    """)
+    job = run(source, 2)
+    job.raised("recv", [0], "TimeoutError")
+    job.raised("collective", [0], "TimeoutError")
+    job.raised("partner", [1], "RankFailedError", [0], "left the call with TimeoutError")
+    job.returned("recv again", [0], "kept")
+    job.returned("next", [0, 1], ["second", "second"])
+
+
+def interrupted_all_the_time(handler):
+    source = program(f"""
+        import random
+
+        def ring(number, frame, handler={handler}):
+            if armed:
+                handler(number, frame)
+
+        armed, alarms, random = False, 0, random.Random(1)
+        signal.signal(signal.SIGALRM, ring)
+        signal.signal(signal.SIGINT, ring)
+        comm.Barrier()
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.00037)
+        for turn in range(300):
+            message = bytes([turn % 251]) * random.choice([1, 30_000, 700_000])
+            room = bytearray(len(message))
+            requests = [comm.Irecv(room, 1 - rank), comm.Isend(message, 1 - rank)]
+            while True:
+                try:
+                    armed = True
+                    done = MPI.Request.Get_status_all(requests)
+                    armed = False
+                except KeyboardInterrupt:
+                    armed, alarms, done = False, alarms + 1, False
+                except MPI.Exception:
+                    armed = False
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                    raise
+                if done:
+                    break
+            MPI.Request.Waitall(requests)
+            assert room == message
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        note("alarms", alarms > 10)
+    """)
+    return run(source, 2)
+
+
+def test_ctrl_c_at_random_moments_loses_and_corrupts_nothing():
+    job = interrupted_all_the_time("signal.getsignal(signal.SIGINT)")
+    job.assert_healthy()
+    job.returned("alarms", [0, 1], True)
+
+
+def test_another_handler_that_raises_amid_a_transfer_gives_an_error_and_no_wrong_data():
+    job = interrupted_all_the_time("signal.default_int_handler")
+    assert job.code
+    assert "was raised in the middle of a transfer" in job.err
+    assert "AssertionError" not in job.err

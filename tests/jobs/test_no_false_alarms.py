@@ -1,0 +1,154 @@
+"""Healthy programs that look like failing ones. Each pause outlasts several looks for trouble."""
+
+import os
+import signal
+import time
+from functools import partial
+
+from faults import LANES, Run, program, run, side_by_side
+from harness import start_job
+
+
+def healthy(source, n=3, **options):
+    job = run(program(source), n, **options)
+    job.assert_healthy()
+    return job
+
+
+def test_a_rank_that_holds_the_gil():
+    source = """
+        for slow in (0, 2):
+            if rank == slow:
+                hold_the_gil(1.5)
+            if rank == 1:
+                comm.Send(bytes(8 << 20), slow)
+            if rank == slow:
+                comm.Recv(bytearray(8 << 20), 1)
+            assert comm.allgather(rank) == [0, 1, 2]
+    """
+    side_by_side(partial(healthy, source), partial(healthy, source, lanes="direct", launcher=False))
+
+
+def test_a_rank_that_polls_and_one_whose_other_thread_will_send():
+    polling = """
+        if rank == 0:
+            request, end = comm.irecv(source=1), time.monotonic() + 1.5
+            while time.monotonic() < end:
+                assert not request.test()[0] and not comm.iprobe()
+                time.sleep(0.001)
+            comm.send("go", 1)
+            assert request.wait() == "go"
+        else:
+            comm.send(comm.recv(source=0), 0)
+    """
+    threaded = """
+        if rank == 0:
+            threading.Timer(1, comm.send, ("go", 1)).start()
+            assert comm.recv(source=1) == "go"
+            threading.Timer(0.7, comm.send, ("to myself", 0)).start()
+            assert comm.recv() == "to myself"
+            waiter = threading.Thread(target=attempt, args=("joined", comm.recv))
+            waiter.start()
+            waiter.join(0.8)
+            comm.send("go", 1)
+        else:
+            for _ in range(2):
+                comm.send(comm.recv(source=0), 0)
+    """
+    side_by_side(partial(healthy, polling, 2), partial(healthy, threaded, 2))
+
+
+def test_an_idle_worker_is_off_the_clock():
+    healthy("""
+        from nuvec_mpi._engine import waiting
+
+        comm.Barrier()
+        waiting.COLLECTIVE_TIMEOUT = waiting.NOTICE_AFTER = 0.3
+        if rank == 0:
+            time.sleep(1.5)
+            comm.send("task", 1)
+            comm.ssend("task", 2)
+            time.sleep(0.1)
+        elif rank == 1:
+            assert comm.recv() == "task"
+        else:
+            stop = comm.Ibarrier()
+            assert MPI.Request.waitany([stop, comm.irecv(source=0)]) == (1, "task")
+        waiting.COLLECTIVE_TIMEOUT = waiting.NOTICE_AFTER = 60
+        (stop if rank == 2 else comm.Ibarrier()).Wait()
+    """)
+
+
+def test_ranks_that_finish_far_apart_with_rank_0_first():
+    source = """
+        rest = comm.Split(rank > 0)
+        if rank == 0:
+            comm.isend(bytes(1 << 20), 3)
+            comm.bcast("early")
+            sys.exit()
+        time.sleep(0.7)
+        assert comm.bcast(None) == "early"
+        assert rest.allgather(rank) == [1, 2, 3]
+        if rank == 1:
+            comm.isend("never waited for", 2)
+        if rank == 2:
+            hold_the_gil(0.7)
+            assert comm.recv(source=1) == "never waited for"
+            comm.send("last", 3)
+        if rank == 3:
+            assert comm.recv(source=2) == "last"
+            time.sleep(0.5)
+            assert comm.recv(source=0) == bytes(1 << 20)
+    """
+    side_by_side(
+        partial(healthy, source, 4), partial(healthy, source, 4, lanes="none", launcher=False)
+    )
+
+
+def test_a_message_from_a_rank_that_has_said_goodbye_before_it_could_connect():
+    healthy("""
+        comm.Barrier()
+        if rank == 1:
+            time.sleep(0.2)
+            comm.isend("owed", 2)
+        if rank == 2:
+            hold_the_gil(0.8)
+            assert comm.recv(tag=0) == "owed"
+    """)
+
+
+def test_messages_that_are_never_received():
+    source = """
+        for other in range(size):
+            comm.send("small", other)
+            comm.isend(bytes(1 << 20), other)
+            comm.irecv(source=other, tag=9)
+        if rank == 1:
+            time.sleep(0.5)
+            for _ in range(1000):
+                comm.send(bytes(1000), 0)
+                comm.send(bytes(1000), 2)
+    """
+    side_by_side(*(partial(healthy, source, lanes=lanes) for lanes in LANES))
+
+
+def test_a_whole_job_suspended_for_longer_than_its_timeout():
+    source = program("""
+        comm.Barrier()
+        print(os.getpid(), flush=True)
+        for _ in range(40 * (rank == 2)):
+            time.sleep(0.01)
+        with nuvec_mpi.timeout(1.5):
+            attempt("resumed", comm.allreduce, 1)
+    """)
+    with start_job(source) as job:
+        job.read_lines(3)
+        processes = job.processes()
+        for number, pause in ((signal.SIGSTOP, 2), (signal.SIGCONT, 0)):
+            for pid in processes:
+                os.kill(pid, number)
+            time.sleep(pause)
+        result = Run(job.wait())
+    result.assert_healthy()
+    result.returned("resumed", range(3), 3)
+    assert result.of("resumed", range(3))[0].seconds > 2

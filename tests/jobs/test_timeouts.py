@@ -1,0 +1,155 @@
+"""A rank is late, stuck or stopped: at the deadline, every rank names it and its line."""
+
+from functools import partial
+
+from faults import line, program, run, side_by_side
+
+LATE = program("""
+    how, late = os.environ["HOW"], int(os.environ["LATE"])
+    comm.Barrier()
+    if rank == late:
+        if how == "stop":
+            os.kill(os.getpid(), signal.SIGSTOP)
+        if how == "gil":
+            sum(range(1 << 60))  # gil
+        time.sleep(60)  # sleep
+    with nuvec_mpi.timeout(0.7):
+        attempt("late", comm.Allgather, bytes(1 << 17), bytearray(size << 17))
+    attempt("next", comm.Barrier)
+    time.sleep(0.3)
+    sys.exit(1)
+""")
+
+
+def check_late(how, n, late, lanes, where):
+    job = run(LATE, n, lanes=lanes, flags=["--grace", "0.2"], HOW=how, LATE=late)
+    others = [rank for rank in range(n) if rank != late]
+    phrases = f"rank {late} did not arrive within 0.7 s", where, "waiting in Allgather at"
+    job.raised("late", others, "RankTimeoutError", [late], *phrases, within=2.5)
+    assert max(each.seconds for each in job.of("late", others)) > 0.7
+    job.raised("next", others, "RankTimeoutError", [late], *phrases, within=0.5)
+
+
+def test_a_sleeping_or_stopped_rank():
+    side_by_side(
+        partial(check_late, "sleep", 3, 1, None, line(LATE, "sleep")),
+        partial(check_late, "stop", 4, 0, "none", "stopped by a signal"),
+    )
+
+
+def test_a_rank_that_holds_the_gil():
+    check_late("gil", 3, 0, None, line(LATE, "gil"))
+
+
+def test_without_our_launcher_a_silent_rank_is_named_alone():
+    source = program("""
+        comm.Barrier()
+        if rank == 0:
+            hold_the_gil(2.5)
+        with nuvec_mpi.timeout(0.5):
+            attempt("late", comm.allreduce, rank)
+    """)
+    job = run(source, launcher=False)
+    job.raised("late", range(3), "RankTimeoutError", [0], "not answering", within=2)
+
+
+def test_blame_goes_to_the_end_of_a_chain_of_waits():
+    source = program("""
+        pair = comm.Split(rank < 2)
+        if rank == 3:
+            time.sleep(2)  # sleep
+        elif rank == 0:
+            with nuvec_mpi.timeout(0.7):
+                attempt("chain", pair.Barrier)
+        else:
+            comm.recv(source=rank + 1)  # recv
+        if rank > 1:
+            comm.send(None, rank - 1)
+    """)
+    phrases = "rank 3, awaited by rank 1, did not", line(source, "sleep"), line(source, "recv")
+    run(source, 4).raised("chain", [0], "RankTimeoutError", [3], *phrases)
+
+
+def test_what_is_usable_after_a_timeout():
+    source = program("""
+        twin, data = comm.Dup(), bytearray(4)
+
+        def until_told():
+            while not comm.iprobe(0, 9):
+                time.sleep(0.01)
+
+        if rank == 2:
+            until_told()
+        with nuvec_mpi.timeout(0.3 if rank == 0 else 20):
+            if rank != 2:
+                attempt("gather", comm.gather, rank)
+            attempt("refused", comm.Barrier)
+            if rank == 0:
+                attempt("Recv", comm.Recv, data, 1, 1)
+                request = comm.irecv(source=1, tag=2)
+                attempt("wait", request.wait)
+                comm.send(None, 1, tag=9)
+                comm.send(None, 2, tag=9)
+        if rank == 1:
+            until_told()
+        attempt("twin", twin.allreduce, 1)
+        if rank == 1:
+            comm.Send(b"late", 0, 1)
+            comm.send("second", 0, 2)
+        if rank == 0:
+            attempt("wait again", request.wait)
+            note("untouched", list(data))
+            attempt("Recv again", lambda: comm.Recv(data, 1, 1) or data.decode())
+        twin.Barrier()
+        nuvec_mpi.reset(comm)
+        attempt("reset", comm.gather, -rank)
+    """)
+    job = run(source)
+    assert [each.kind for each in job.of("gather", [0, 1])] == ["RankTimeoutError", None]
+    job.raised("refused", range(3), "RankTimeoutError", [2], "gather on COMM_WORLD", within=2)
+    job.raised("Recv", [0], "RankTimeoutError", [1], "rank 1 did not answer within 0.3 s")
+    job.raised("wait", [0], "RankTimeoutError")
+    job.returned("twin", range(3), 3)
+    job.returned("wait again", [0], "second")
+    job.returned("untouched", [0], [0, 0, 0, 0])
+    job.returned("Recv again", [0], "late")
+    assert [each.value for each in job.of("reset", range(3))] == [[0, -1, -2], None, None]
+    assert job.code == 0
+
+
+def test_nonblocking_and_persistent_collectives_have_the_deadline_too():
+    source = program("""
+        twin = comm.Dup()
+        persistent = twin.Barrier_init()
+        if rank == 1:
+            time.sleep(2)
+        else:
+            attempt("Wait", comm.Ibarrier().Wait)
+            persistent.Start()
+            attempt("persistent", persistent.Wait)
+    """)
+    job = run(source, NUVEC_MPI_TIMEOUT=0.5, NUVEC_MPI_CONNECT_TIMEOUT=20)
+    for label in ("Wait", "persistent"):
+        job.raised(label, [0, 2], "RankTimeoutError", [1], "did not arrive", within=1.5)
+
+
+def test_one_notice_for_each_call_site():
+    source = program("""
+        from nuvec_mpi._engine import waiting
+
+        assert waiting.NOTICE_AFTER == 60
+        waiting.NOTICE_AFTER = 0.3
+        for _ in range(2):
+            if rank == 0:
+                time.sleep(1)  # sleep
+            comm.Barrier()  # wait
+    """)
+
+    def check(launcher):
+        job = run(source, launcher=launcher)
+        assert job.code == 0
+        assert job.err.count("Barrier on COMM_WORLD: rank 0 did not arrive") == 1, job.err
+        assert line(source, "sleep") in job.err
+        assert line(source, "wait") in job.err
+
+    side_by_side(partial(check, True), partial(check, False))

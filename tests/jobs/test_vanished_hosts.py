@@ -1,0 +1,100 @@
+"""A host vanishes, or the network splits: nothing is closed, and packets just stop arriving."""
+
+import contextlib
+import time
+import uuid
+from functools import partial
+
+from faults import Run, program, side_by_side
+from harness import start
+from hosts import Cluster
+
+SOURCE = program("""
+    def transfer():
+        mine, result = bytes(4 << 20), bytearray(size * (4 << 20))
+        comm.Allgather(mine, result)
+        print("ready", flush=True)
+        while True:
+            comm.Allgather(mine, result)
+
+    def idle():
+        comm.Barrier()
+        print("ready", flush=True)
+        comm.recv(source=(rank + 2) % 4 if os.environ["LAYOUT"] == "aabb" else 2 * (rank != 2))
+
+    neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    if os.environ["CASE"] == "idle":
+        threading.Thread(target=time.sleep, args=(60,), daemon=True).start()  # it might yet send
+    attempt("cut", globals()[os.environ["CASE"]])
+    attempt("neighbours", neighbours.allreduce, 1)
+""")
+UNREAD = program("""
+    comm.Barrier()
+    if rank == 1:
+        hold_the_gil(17)
+    for _ in range(400):  # more than the sockets hold
+        comm.Recv(bytearray(60_000), 0) if rank else comm.Send(bytes(60_000), 1)
+    attempt("barrier", comm.Barrier)
+""")
+
+
+@contextlib.contextmanager
+def ranks_on(layout, source, **env):
+    """Start a rank on the host that each letter of `layout` names."""
+    with Cluster() as cluster, contextlib.ExitStack() as stack:
+        names = sorted(set(layout))
+        hosts = {name: cluster.host(name, f"10.1.0.{n}/24") for n, name in enumerate(names, 1)}
+        env |= {
+            "NUVEC_MPI_SIZE": str(len(layout)),
+            "NUVEC_MPI_COORDINATOR": f"{hosts[layout[0]].address}:7000",
+            "NUVEC_MPI_KEY": uuid.uuid4().hex,
+        }
+        jobs = [
+            stack.enter_context(
+                start(hosts[name].enter, source, env={**env, "NUVEC_MPI_RANK": str(r)})
+            )
+            for r, name in enumerate(layout)
+        ]
+        yield cluster, jobs
+
+
+def check_cut(case, layout, unplugged):
+    with ranks_on(layout, SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
+        for job in jobs:
+            job.expect("ready")
+        time.sleep(0.1)
+        cut_at = time.monotonic()
+        cluster.unplug(cluster.hosts[unplugged])
+        for job in jobs:
+            job.expect('"neighbours"', timeout=30)
+        result = Run(*(job.wait(5) for job in jobs))
+    for each in result.of("cut", range(len(layout))):
+        beyond = {
+            r
+            for r, host in enumerate(layout)
+            if (host == unplugged) != (layout[each.rank] == unplugged)
+        }
+        assert each.kind == "RankFailedError", each
+        assert set(each.ranks) <= beyond, each
+        assert "stopped answering" in each.value or "cannot be reached" in each.value
+        assert each.ended - cut_at < 20
+    for each in result.of("neighbours", range(len(layout))):
+        assert each.value == layout.count(layout[each.rank])
+
+
+def check_a_peer_that_does_not_read_is_not_cut_off():
+    with ranks_on("ab", UNREAD) as (_, jobs):
+        result = Run(*(job.wait(40) for job in jobs))
+    result.assert_healthy()
+
+
+def test_an_error_within_20_seconds_and_none_for_a_busy_host():
+    with Cluster():
+        pass  # skips the test where there are no namespaces
+    side_by_side(
+        partial(check_cut, "transfer", "abc", "c"),
+        partial(check_cut, "transfer", "aabb", "a"),
+        partial(check_cut, "idle", "aabb", "b"),
+        partial(check_cut, "idle", "abc", "c"),
+        check_a_peer_that_does_not_read_is_not_cut_off,
+    )
