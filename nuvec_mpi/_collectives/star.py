@@ -64,8 +64,8 @@ def exchange_now(
             peer = context.partner
             try:
                 if peer is None:
-                    heard = _serve(context, head, mine)
-                    if len(heard) == len(context.members):
+                    heard = [mine]
+                    if _serve(context, head, heard):
                         context.next_seq = seq + 1
                         return heard
                     del heard[0]
@@ -89,19 +89,18 @@ def exchange_now(
     return drive(general, exchange(general, mine, heard))
 
 
-def _serve(context: Context, head: bytes, mine: bytes) -> list[bytes]:
-    """Do the hub's part. Return all the parts, or the first few if it could not be finished."""
+def _serve(context: Context, head: bytes, parts: list[bytes]) -> bool:
+    """Do the hub's part, adding to `parts`. Return whether it could be finished."""
     engine, leaves = context.engine, context.members[1:]
-    parts = [mine]
-    if len(mine) * len(leaves) > EAGER_LIMIT // 2:
-        return parts
     for peer in leaves:
         part = take(engine, peer, head)
         if part is None:
-            return parts
+            return False
         parts.append(part)
     bundle = marshal.dumps(parts, 2)
+    if len(bundle) > EAGER_LIMIT:
+        return False
     frame = head[:LENGTH_AT] + len(bundle).to_bytes(8, "little") + bundle
     for peer in leaves:
         engine.emit(peer, frame)
-    return parts
+    return True
