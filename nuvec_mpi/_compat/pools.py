@@ -81,5 +81,5 @@ def _break(pool: Any, error: MPIError, kind: type[Exception]) -> None:
     for future in list(pool.queue.taken):
         if future.running():
             broken = kind(str(error))
-            broken.__cause__ = error
+            broken.__cause__ = error.with_traceback(None)
             future.set_exception(broken)

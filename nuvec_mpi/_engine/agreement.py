@@ -88,6 +88,7 @@ def on_message(
 class Agreement(Operation):
     """This member's part in one agreement. Every method needs the lock."""
 
+    collective = True
     decision: Decision
 
     def __init__(self, context: Context, flag: int) -> None:

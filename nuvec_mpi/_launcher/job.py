@@ -96,7 +96,7 @@ class Job:
         self._grace: Deadline | None = None
         self._hindsight: Deadline | None = None
         self._started = self._ending = self._impatient = False
-        self._verdict = Verdict(on_failure or self.output.say, self._name_rank)
+        self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
         #: By purpose. Callers may add their own.
         self.services: dict[str, Service] = {
             "pytest": Bulletin(self.loop, plan, self.ranks, self._verdict)
@@ -156,9 +156,6 @@ class Job:
         self._start_grace()
         if not self.plan.keep_going:
             self._lose_patience(self.plan.grace + 1)
-
-    def _name_rank(self, number: int) -> str:
-        return self.ranks[number].name()
 
     def _lose_patience(self, seconds: float) -> None:
         """After `seconds`, stop waiting for a reader of our output that doesn't read."""

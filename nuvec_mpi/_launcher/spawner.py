@@ -21,11 +21,11 @@ class SpawnedJob(Job):
     """A job that answers to a rank of another."""
 
     def __init__(self, plan: Plan, line: int) -> None:
-        super().__init__(plan, own_process=True)
+        super().__init__(plan, own_process=True, on_failure=self._report)
         self._parent = Channel(self.loop, line, line, self._on_parent_failure, self._on_parent_gone)
 
-    def _name_rank(self, number: int) -> str:
-        return f"spawned {super()._name_rank(number)}"
+    def _report(self, text: str) -> None:
+        self.output.say(f"in a spawned job: {text}")
 
     def _on_parent_failure(self, message: Message) -> None:
         # Its failure has been reported, and what our ranks make of it is no news.

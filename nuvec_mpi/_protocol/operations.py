@@ -17,6 +17,8 @@ class Operation:
 
     done = False
     cancelled = False
+    #: It isn't a `Call`, but needs every member of a context as one does.
+    collective = False
     error: BaseException | None = None
     parent: Operation | None = None
 

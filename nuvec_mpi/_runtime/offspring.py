@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -100,11 +101,11 @@ class Offspring:
     def wait(self) -> int:
         """Let the job run to its end, however long that takes, and return its exit code."""
         try:
-            self._launcher.wait()
+            code = self._launcher.wait()
         except KeyboardInterrupt:
             self.kill()
-        code = self._launcher.returncode
-        return 1 if code is None else code if code >= 0 else 128 - code
+            code = -signal.SIGINT
+        return code if code >= 0 else 128 - code
 
     def kill(self) -> None:
         """End the job now."""

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 
 import pytest
 from harness import LAUNCHER, start
@@ -118,3 +119,24 @@ def test_sessions_work_without_init():
             session.Finalize()
     """
     assert start([*LAUNCHER, "-n", 2], program).wait()[:3] == (0, "2 False\n" * 4, "")
+
+
+def test_a_pool_uses_a_server_that_was_started_apart(home):
+    pytest.importorskip("mpi4py")
+    program = """
+        import sys, time
+        from mpi4py import MPI
+        from mpi4py.futures import MPIPoolExecutor
+        while True:
+            try:
+                MPI.Lookup_name("mpi4py.futures")
+                break
+            except MPI.Exception:
+                time.sleep(0.02)
+        with MPIPoolExecutor(service=None, main=False) as pool:
+            print(pool.num_workers, list(pool.map(abs, [-1, -2])))
+    """
+    command = [sys.executable, "-m", "mpi4py.futures.server"]
+    with start([*LAUNCHER, "-n", 2], command, env=home) as server:
+        assert start([*LAUNCHER, "-n", 1], program, env=home).wait()[:3] == (0, "2 [1, 2]\n", "")
+        assert server.wait().code == 0

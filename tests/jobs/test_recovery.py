@@ -81,3 +81,21 @@ def test_an_agreement_that_a_rank_never_joins_is_a_deadlock():
     """
     result = run_job(program, 2)
     assert "DeadlockError" in result.err and "waiting in Agree" in result.err
+
+
+def test_every_rank_learns_who_is_late_for_an_agreement():
+    program = """
+        import time
+        import nuvec_mpi
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 2:
+            time.sleep(1.5)
+        else:
+            try:
+                with nuvec_mpi.timeout(0.4):
+                    MPI.COMM_WORLD.Agree(1)
+            except nuvec_mpi.RankTimeoutError as error:
+                print(error.ranks)
+                time.sleep(0.5)
+    """
+    assert run_job(program, 3).out == "(2,)\n" * 2

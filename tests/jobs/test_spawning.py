@@ -99,7 +99,7 @@ def test_a_parent_that_polls_learns_why_its_child_died(deed, cause):
             print(error)
     """
     result = family(program).wait()
-    assert cause in result.out and cause in result.err and "spawned rank 0" in result.err
+    assert cause in result.out and cause in result.err and "spawned job: rank 0" in result.err
     assert result.code == (137 if "SIGKILL" in cause else 1)
 
 
@@ -207,3 +207,19 @@ def test_spawning_under_a_real_launcher(name, request):
     env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     result = family(program, [folder / "bin/mpiexec", "-n", 2], env=env).wait()
     assert (result.code, result.out.split()) == (0, ["2"] * 4)
+
+
+def test_ctrl_c_ends_a_parent_that_only_waits_for_its_children():
+    program = """
+        if not parent:
+            spawn()
+            MPI.Finalize()
+        else:
+            time.sleep(0.3)
+            print("ready")
+            time.sleep(60)
+    """
+    with family(program) as job:
+        job.expect("ready")
+        job.signal(signal.SIGINT)
+        assert job.wait(10).code == 130
