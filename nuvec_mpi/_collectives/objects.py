@@ -22,6 +22,8 @@ Function = Callable[[Any, Any], Any]
 
 #: A longer pickle doesn't go round the star: an empty part announces it for a second step.
 _INLINE = 8192
+#: That step's `total`, so that it can't pair with the next call of a rank that was interrupted.
+_SECOND_STEP = 1
 
 
 def _announce(context: Context, call: int, payload: Payload) -> list[Any]:
@@ -33,7 +35,7 @@ def _complete(context: Context, call: int, payload: Payload, parts: list[Any]) -
     """Fetch the parts that were only announced."""
     present = [not part for part in parts]
     args = (payload, [None] * len(parts), present)
-    large = Plan(context, call, moving.allgather, args).run()
+    large = Plan(context, call, moving.allgather, args, _SECOND_STEP).run()
     large[context.index] = snapshot(payload)
     return [part or fetched for part, fetched in zip(parts, large, strict=True)]
 
@@ -143,7 +145,7 @@ def allreduce(context: Context, obj: Any, function: Function, op: int) -> Any:
     parts = _announce(context, call, payload)
     if not all(parts):
         if len(parts) > 2 and not context.split:
-            return load(Plan(context, call, _fold_at_hub, (payload, function)).run())
+            return load(Plan(context, call, _fold_at_hub, (payload, function), _SECOND_STEP).run())
         parts = _complete(context, call, payload, parts)
     return _fold(list(map(load, parts[context.remote.start : context.remote.stop])), function)
 

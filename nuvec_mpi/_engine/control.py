@@ -133,9 +133,9 @@ class Control:
             self._surveys.pop(number).finish()
             return
         if answered < 0 and (engine.hub in survey.silent or not self.can_relay()):
-            for peer in survey.silent:
-                if peer.link is None:
-                    self.tell(peer, "ask", number, survey.topic, direct=True)
+            # Those that have a link too: it may be newer than the question.
+            for peer in survey.silent - {engine.hub}:
+                self.tell(peer, "ask", number, survey.topic, direct=True)
         engine.after(_PATIENCE, partial(self._look_at, number, len(survey.answers)))
 
     def close_surveys(self) -> None:

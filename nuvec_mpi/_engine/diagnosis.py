@@ -157,6 +157,7 @@ def _explain_delay(wait: Wait, inspect: bool) -> Generator[Operation, None, _Del
     absent |= members & findings.keys()
     late = absent or awaited - ended.keys() - {engine.me} or awaited
     verb = "arrive" if absent else "do its part" if calls else "answer"
+    verb = getattr(leaves[0], "verb", verb) if leaves else verb
     origins = _origins(engine, late, answers) - ended.keys()
     aside = f", awaited by {name_peers(engine, late - origins)}," if late - origins else ""
     if origins:

@@ -210,6 +210,9 @@ class Engine(Progress):
         with self.lock:
             if not self.closed:
                 self.broken = partial(MPIError, code, reason)
+                if os.getpid() == self.me.card.pid:
+                    for link in self.links.values():
+                        link.withdraw()  # the memory that we offered may now be reused
                 for context in self.contexts.values():
                     context.trouble = True
                 self.connections.close()

@@ -79,7 +79,7 @@ class Fates:
         engine, old = self._engine, self.known.get(peer)
         if old is not None:
             if old.own and not fate.own:
-                fate = fate._replace(made=old.made, memoirs=old.memoirs)
+                fate = fate._replace(made=old.made, memoirs=old.memoirs, blames=old.blames)
             # Its own account of a failure beats an exit code; anything beats a closed socket.
             richer = fate.own and not old.own and (old.clean or not fate.clean)
             if not (richer or (old.vague and not fate.vague) or (old.clean and not fate.clean)):

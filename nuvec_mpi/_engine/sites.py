@@ -71,13 +71,17 @@ def running_at(frame: FrameType) -> str:
     while own is not None and _is_library(own.f_code.co_filename):
         own = own.f_back
     own = own or frame
-    text = f"{place(own)} in {own.f_code.co_name}"
-    if "-packages" in own.f_code.co_filename:
-        while (own := own.f_back) is not None:
-            path = own.f_code.co_filename
-            if "-packages" not in path and not _is_library(path):
-                return f"{text}, called from {place(own)}"
-    return text
+    return f"{place(own)} in {own.f_code.co_name}{called_from(own)}"
+
+
+def called_from(frame: FrameType) -> str:
+    """Return ", called from train.py:41" for a frame of an installed package, and else ""."""
+    outer = frame.f_back if "-packages" in frame.f_code.co_filename else None
+    while outer is not None:
+        if "-packages" not in (path := outer.f_code.co_filename) and not _is_library(path):
+            return f", called from {place(outer)}"
+        outer = outer.f_back
+    return ""
 
 
 def joined_by(frame: FrameType) -> list[int]:

@@ -73,7 +73,8 @@ class Wait:
     @property
     def site(self) -> str:
         """The program's line."""
-        return sites.place(sites.caller(self._frame)[1])
+        frame = sites.caller(self._frame)[1]
+        return sites.place(frame) + sites.called_from(frame)
 
     def calls(self) -> list[Call]:
         """Return the collectives that this waits for."""

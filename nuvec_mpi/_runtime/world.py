@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 #: Seconds that survivors get under another launcher, before a failed rank ends the job.
 _GRACE = 3.0
+#: Seconds more that a bystander waits, so that the first cause ends the job with its own code.
+_DEFERENCE = 0.3
 #: These launchers need no help to end a job, or there is nobody to ask.
 _UNHELPED = ("none", "variables", "nuvec-mpirun")
 
@@ -257,6 +259,8 @@ class Process:
                 for peer in others:
                     engine.need_link(peer)
             linger(engine, lambda: others <= engine.fates.known.keys(), _GRACE)
+            if fate.blames:
+                linger(engine, lambda: False, _DEFERENCE)
 
 
 class _ExitWitness:

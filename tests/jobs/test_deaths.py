@@ -155,6 +155,24 @@ def test_a_wildcard_fails_only_when_no_living_rank_can_send():
     job.returned("task", [1], "stop")
 
 
+def test_memory_that_a_failed_rank_had_offered_is_not_read_later():
+    source = program("""
+        data = bytearray(1 << 20)
+        if rank == 0:
+            comm.Isend(data, 1)
+            comm.Barrier()
+            with nuvec_mpi.timeout(0.1):
+                MPI.Finalize()
+            data[:] = b"x" * len(data)
+            time.sleep(0.8)
+        else:
+            comm.Barrier()
+            hold_the_gil(0.5)
+            attempt("late", comm.Recv, data, 0)
+    """)
+    run(source, 2).raised("late", [1], "RankFailedError", [0], "called Finalize")
+
+
 def test_a_busy_rank_0_does_not_delay_the_news():
     source = program("""
         comm.Barrier()

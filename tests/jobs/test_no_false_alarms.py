@@ -92,7 +92,7 @@ def test_ranks_that_finish_far_apart_with_rank_0_first():
         if rank == 1:
             comm.isend("never waited for", 2)
         if rank == 2:
-            hold_the_gil(0.7)
+            hold_the_gil(1.2)
             assert comm.recv(source=1) == "never waited for"
             comm.send("last", 3)
         if rank == 3:

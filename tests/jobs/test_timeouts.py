@@ -33,7 +33,7 @@ def check_late(how, n, late, lanes, where):
 def test_a_sleeping_or_stopped_rank():
     side_by_side(
         partial(check_late, "sleep", 3, 1, None, line(LATE, "sleep")),
-        partial(check_late, "stop", 4, 0, "none", "stopped by a signal"),
+        partial(check_late, "stop", 5, 0, "none", "stopped by a signal"),
     )
 
 
@@ -68,6 +68,23 @@ def test_blame_goes_to_the_end_of_a_chain_of_waits():
     """)
     phrases = "rank 3, awaited by rank 1, did not", line(source, "sleep"), line(source, "recv")
     run(source, 4).raised("chain", [0], "RankTimeoutError", [3], *phrases)
+
+
+def test_a_wait_inside_a_package_shows_the_programs_line_too():
+    source = program("""
+        exec(compile("def meet(): comm.Barrier()", "/lib/site-packages/pool.py", "exec"))
+        if rank:
+            time.sleep(1)
+        else:
+            try:
+                with nuvec_mpi.timeout(0.2):
+                    meet()  # call
+            except nuvec_mpi.RankTimeoutError as error:
+                print(error)
+    """)
+    out = run(source, 2).out
+    assert "waiting in Barrier at /lib/site-packages/pool.py:1, called from" in out
+    assert line(source, "call") in out
 
 
 def test_what_is_usable_after_a_timeout():

@@ -54,7 +54,8 @@ def one_job(seed):
             os.kill(pid, number)
 
             def all_know():
-                return job.out.count("caught") == size - 1 or job.process.poll() is not None
+                enough = 1 if starting else size - 1  # the launcher ends a job that cannot start
+                return job.out.count("caught") >= enough or job.process.poll() is not None
 
             problems = [] if wait_until(all_know, HANG) else ["hangs"]
             if number == signal.SIGSTOP and pid in job.processes():
@@ -68,7 +69,7 @@ def one_job(seed):
     if number == signal.SIGSTOP or starting:
         kinds.add("RankTimeoutError")
     right = all(kind in kinds and blamed == [str(victim)] for kind, *blamed in caught)
-    told = len(caught) == size - 1 or starting  # the launcher ends a job that cannot start
+    told = len(caught) == size - 1 or starting
     if not (right and told and job.process.returncode and f"rank {victim}" in job.err):
         problems.append("wrong blame")
     what = f"seed {seed}: {number.name} to rank {victim} of {size}, lanes {lanes}"
