@@ -7,6 +7,8 @@ from functools import cache
 from struct import Struct
 from typing import Any
 
+from .._data import memory
+
 _IOVEC = Struct("PN")
 _BYTES_PER_CALL = 1 << 30
 
@@ -28,15 +30,10 @@ def address_of(view: memoryview) -> int:
     """Return the address of a flat view's first byte."""
     if not view:
         return 0
-    ctypes, _ = _foreign()
-    if not view.readonly:
-        return int(ctypes.addressof(ctypes.c_char.from_buffer(view)))
-    # ctypes maps only writable buffers. A Py_buffer starts with the address.
-    described = (ctypes.c_void_p * 16)()
-    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(view), described, 0)
-    address = int(described[0])
-    ctypes.pythonapi.PyBuffer_Release(described)
-    return address
+    if view.readonly:
+        return memory.address_of(view)
+    ctypes, _ = _foreign()  # quicker, but only for writable views
+    return int(ctypes.addressof(ctypes.c_char.from_buffer(view)))
 
 
 def read(pid: int, spans: Sequence[tuple[int, int]], targets: list[memoryview]) -> bool:
