@@ -28,6 +28,11 @@ class Claim(Reply):
     serial = 0
     holders: Sequence[Peer] = ()
 
+    @property
+    def verb(self) -> str:
+        """What the ranks that it needs have yet to do, for a timeout's report."""
+        return f"unlock {self.context.engine.name_of(self.peer)}" if self.holders else "answer"
+
     def needs(self) -> list[Sequence[Peer]]:
         keeper = super().needs()
         if not self.serial or (keeper and self.peer in self.context.engine.fates.known):

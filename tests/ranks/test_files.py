@@ -131,15 +131,17 @@ def test_append_and_delete_on_close(world, path):
     assert list(path.parent.iterdir()) == []
 
 
-def test_errors_of_open(world, file, path):
+# MPICH passes an error's code between ranks, where it may stand for another class.
+@pytest.mark.parametrize("alone", [True, pytest.param(False, marks=pytest.mark.star)])
+def test_errors_of_open(world, file, path, alone):
+    comm = MPI.COMM_SELF if alone else world
     for expected, name, amode in [
         (MPI.ERR_NO_SUCH_FILE, path.parent / "missing" / "data", CREATE),
         (MPI.ERR_NO_SUCH_FILE, path.parent / "missing", MPI.MODE_RDONLY),
+        (MPI.ERR_FILE_EXISTS, path, CREATE | MPI.MODE_EXCL),
         (MPI.ERR_AMODE, path, MPI.MODE_RDONLY | MPI.MODE_CREATE),
     ]:
-        assert error_class(MPI.File.Open, world, name, amode) == expected
-    exclusive = CREATE | MPI.MODE_EXCL
-    assert error_class(MPI.File.Open, MPI.COMM_SELF, path, exclusive) == MPI.ERR_FILE_EXISTS
+        assert error_class(MPI.File.Open, comm, name, amode) == expected
     assert error_class(MPI.File.Delete, path.parent / "missing") == MPI.ERR_NO_SUCH_FILE
 
 
