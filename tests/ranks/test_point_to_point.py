@@ -147,7 +147,7 @@ def test_isend_sends_the_object_as_it_was(world):
     send.wait()
 
 
-@pytest.mark.star  # mpi4py deadlocks when threads make their first allreduce in different orders
+@pytest.mark.star  # on mpi4py and MPICH, this hangs
 def test_threads_share_a_communicator(world):
     left, right = ring(world)
     got = {}
