@@ -88,7 +88,8 @@ def test_a_death_in_the_middle_of_a_transfer(lanes):
         def for_ever():
             while True:
                 comm.Allgather(mine, result)
-                comm.Sendrecv_replace(result, (rank + 1) % size, source=(rank - 1) % size)
+                for other in (0, 2) if rank == 1 else (1,):
+                    comm.Sendrecv_replace(mine, other, source=other)
 
         def die():
             note("death")
