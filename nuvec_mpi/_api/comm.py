@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from operator import index
 from typing import TYPE_CHECKING
 
 from .._base import constants
+from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_COMM, ERR_GROUP, UNDEFINED
 from .._collectives import plans
 from .._collectives.objects import share
@@ -69,6 +69,12 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
         return next(cls for cls in (Intracomm, Intercomm, Comm) if isinstance(self, cls))._of(state)
 
+    def _of_my_class(self, state: CommState) -> Self:
+        """Return a handle of this one's class, for which a subclass's `__new__` runs."""
+        handle = type(self).__new__(type(self))
+        handle._state = state
+        return handle
+
     def _duplicate(self, info: Info | None) -> CommState:
         state, hints = self._live(), hints_of(info)
         attributes = state.attributes.copy(self)
@@ -88,7 +94,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         except BaseException:
             copy.free()
             raise
-        return self._of(copy)
+        return self._of_my_class(copy)
 
     def Dup_with_info(self, info: Info) -> Self:
         """Return a duplicate with these hints."""
@@ -96,7 +102,8 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def Idup(self, info: Info | None = None) -> tuple[Self, Request]:
         """Start a `Dup`. Return the new communicator, and the request to complete first."""
-        return self._of(self._duplicate(info)), started(plans.barrier(self._live(), DUP))
+        copy = self._of_my_class(self._duplicate(info))
+        return copy, started(plans.barrier(self._live(), DUP))
 
     def Idup_with_info(self, info: Info) -> tuple[Self, Request]:
         """Start a `Dup_with_info`."""
@@ -114,10 +121,10 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def Split(self, color: int = 0, key: int = 0) -> Comm:
         """Return a communicator of the ranks with this color, ordered by key."""
-        state, color = self._live(), index(color)
+        state, color = self._live(), integer(color)
         if color < 0 and color != UNDEFINED:
             raise state.refuse(ERR_ARG, f"the color is {color}; it must be UNDEFINED, or 0 or more")
-        return self._alike(split(state, SPLIT, None if color == UNDEFINED else color, index(key)))
+        return self._alike(split(state, SPLIT, None if color == UNDEFINED else color, integer(key)))
 
     def Split_type(self, split_type: int, key: int = 0, info: Info = INFO_NULL) -> Comm:
         """Return a communicator of the ranks on this host: the one resource that we know."""
@@ -133,7 +140,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
             joins = split_type != UNDEFINED
         else:
             raise state.refuse(ERR_ARG, f"{split_type} is not one of the COMM_TYPE_* constants")
-        return self._alike(split(state, SPLIT, host if joins else None, index(key)))
+        return self._alike(split(state, SPLIT, host if joins else None, integer(key)))
 
     def Free(self) -> None:
         """Give up the communicator. Operations that were started on it still complete."""

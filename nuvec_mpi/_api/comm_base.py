@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Hashable
-from operator import index
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._base import constants, errorcodes
+from .._base.arguments import integer
 from .._base.errors import MPIError
 from .._engine.context import Context
 from .._runtime.world import PROCESS
@@ -223,11 +223,11 @@ class CommBase(Handle[CommState]):
 
     def Call_errhandler(self, errorcode: int) -> None:
         """Run the error handler."""
-        self._live().raising(MPIError(index(errorcode)))
+        self._live().raising(MPIError(integer(errorcode)))
 
     def Abort(self, errorcode: int = 0) -> NoReturn:
         """End the whole job, with `errorcode` as its exit code."""
-        PROCESS.abort(index(errorcode))
+        PROCESS.abort(integer(errorcode))
 
     @property
     def group(self) -> Group:

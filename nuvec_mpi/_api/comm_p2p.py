@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
+from .._base.arguments import integer
 from .._base.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
 from .._data.pickling import load
 from .._data.specs import single
@@ -12,6 +13,7 @@ from .._protocol.frames import TAG
 from .._protocol.operations import AllOf, Receive
 from . import messaging
 from .comm_base import CommBase, CommState
+from .handle import expect
 from .info import INFO_NULL, Info
 from .message import Message
 from .messaging import BUFFERED, STANDARD, SYNCHRONOUS, PendingReceive, origin, send_buffer
@@ -72,11 +74,15 @@ class PointToPoint(CommBase):
             state.check_revoked()
             messaging.conclude(state, DONE, status)
             return
+        if type(tag) is not int:
+            tag = integer(tag)
+        if status is not None and type(status) is not Status:
+            expect(status, Status)
         peer, region = origin(state, source, tag), single(buf, True)
         if peer is not None and (message := receive_now(state, peer, tag, region)):
             region.unpack(message[1])
             if status is not None:
-                status._fill(source, message[0][TAG], len(message[1]))
+                status._fill(state.rank_of[peer], message[0][TAG], len(message[1]))
             return
         receive = Receive(state.id, peer, tag, region.view, region)
         state.engine.complete(state.post(receive), state)
@@ -300,10 +306,14 @@ class PointToPoint(CommBase):
             import warnings
 
             warnings.warn("recv ignores its 'buf' argument, which is deprecated", stacklevel=2)
+        if type(tag) is not int:
+            tag = integer(tag)
+        if status is not None and type(status) is not Status:
+            expect(status, Status)
         peer = None if source == PROC_NULL else origin(state, source, tag)
         if peer is not None and (message := receive_now(state, peer, tag, None)):
             if status is not None:
-                status._fill(source, message[0][TAG], len(message[1]))
+                status._fill(state.rank_of[peer], message[0][TAG], len(message[1]))
             return load(message[1])
         receive = messaging.receive_object(state, source, tag)
         state.engine.complete(receive, state)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import index
 from typing import TYPE_CHECKING, Any
 
 from .._base import constants as c
+from .._base.arguments import integer
 from .._base.constants import ORDER_C
 from .._base.errors import MPIError
 from .._data import external, grids, layout, specs
@@ -133,7 +133,7 @@ class Datatype(Handle[TypeState], TypeHandle):
         return self._vector(c.COMBINER_HVECTOR, count, blocklength, stride, 1)
 
     def _vector(self, combiner: int, count: int, length: int, stride: int, unit: int) -> Self:
-        count, length, stride = _count(count), _count(length), index(stride)
+        count, length, stride = _count(count), _count(length), integer(stride)
         made = layout.repeat(layout.repeat(layout_of(self), length), count, stride * unit)
         return self._derive(combiner, made, count=count, blocklength=length, stride=stride)
 
@@ -193,7 +193,7 @@ class Datatype(Handle[TypeState], TypeHandle):
             "sizes": integers(sizes),
             "subsizes": integers(subsizes, len(sizes)),
             "starts": integers(starts, len(sizes)),
-            "order": index(order),
+            "order": integer(order),
         }
         made = grids.subarray(layout_of(self), **parameters)
         return self._derive(c.COMBINER_SUBARRAY, made, **parameters)
@@ -210,20 +210,20 @@ class Datatype(Handle[TypeState], TypeHandle):
     ) -> Self:
         """Return the type of one rank's share of an array dealt out over a grid of processes."""
         parameters: dict[str, Any] = {
-            "size": index(size),
-            "rank": index(rank),
+            "size": integer(size),
+            "rank": integer(rank),
             "gsizes": integers(gsizes),
             "distribs": integers(distribs, len(gsizes)),
             "dargs": integers(dargs, len(gsizes)),
             "psizes": integers(psizes, len(gsizes)),
-            "order": index(order),
+            "order": integer(order),
         }
         made = grids.darray(layout_of(self), **parameters)
         return self._derive(c.COMBINER_DARRAY, made, **parameters)
 
     def Create_resized(self, lb: int, extent: int) -> Self:
         """Return the type with the same data, and another lower bound and extent."""
-        lb, extent = index(lb), index(extent)
+        lb, extent = integer(lb), integer(extent)
         made = layout.resize(layout_of(self), lb, extent)
         return self._derive(c.COMBINER_RESIZED, made, lb=lb, extent=extent)
 
@@ -238,22 +238,22 @@ class Datatype(Handle[TypeState], TypeHandle):
     @classmethod
     def Create_f90_integer(cls, r: int) -> Self:
         """Return the type of a Fortran integer with `r` decimal digits."""
-        return cls._of(datatype_codes.f90(c.COMBINER_F90_INTEGER, r=index(r)))
+        return cls._of(datatype_codes.f90(c.COMBINER_F90_INTEGER, r=integer(r)))
 
     @classmethod
     def Create_f90_real(cls, p: int, r: int) -> Self:
         """Return the type of a Fortran real with precision `p` and exponent range `r`."""
-        return cls._of(datatype_codes.f90(c.COMBINER_F90_REAL, p=index(p), r=index(r)))
+        return cls._of(datatype_codes.f90(c.COMBINER_F90_REAL, p=integer(p), r=integer(r)))
 
     @classmethod
     def Create_f90_complex(cls, p: int, r: int) -> Self:
         """Return the type of a Fortran complex with precision `p` and exponent range `r`."""
-        return cls._of(datatype_codes.f90(c.COMBINER_F90_COMPLEX, p=index(p), r=index(r)))
+        return cls._of(datatype_codes.f90(c.COMBINER_F90_COMPLEX, p=integer(p), r=integer(r)))
 
     @classmethod
     def Match_size(cls, typeclass: int, size: int) -> Self:
         """Return the predefined type of a class and a size in bytes."""
-        return cls._of(datatype_codes.match_size(index(typeclass), index(size)))
+        return cls._of(datatype_codes.match_size(integer(typeclass), integer(size)))
 
     def Commit(self) -> Self:
         """Make the type usable in messages, and return it."""
@@ -335,14 +335,14 @@ class Datatype(Handle[TypeState], TypeHandle):
         _check_comm(comm)
         packed = specs.whole(inbuf, False, self).pack()
         _packed_at(outbuf, True, position, len(packed)).unpack(packed)
-        return index(position) + len(packed)
+        return integer(position) + len(packed)
 
     def Unpack(self, inbuf: BufSpec, position: int, outbuf: BufSpec, comm: Comm) -> int:
         """Fill `outbuf` with items packed in `inbuf` at a byte position, and return the next."""
         _check_comm(comm)
         target = specs.whole(outbuf, True, self)
         target.unpack(_packed_at(inbuf, False, position, target.nbytes).pack())
-        return index(position) + target.nbytes
+        return integer(position) + target.nbytes
 
     def Pack_size(self, count: int, comm: Comm) -> int:
         """Return the number of bytes that `count` items take when packed."""
@@ -354,7 +354,7 @@ class Datatype(Handle[TypeState], TypeHandle):
         _check_datarep(datarep)
         packed = external.encode(layout_of(self), specs.whole(inbuf, False, self).pack())
         _packed_at(outbuf, True, position, len(packed)).unpack(packed)
-        return index(position) + len(packed)
+        return integer(position) + len(packed)
 
     def Unpack_external(self, datarep: str, inbuf: BufSpec, position: int, outbuf: BufSpec) -> int:
         """Do as `Unpack` does, from the portable representation "external32"."""
@@ -362,7 +362,7 @@ class Datatype(Handle[TypeState], TypeHandle):
         nbytes = self.Pack_external_size(datarep, target.count)
         source = _packed_at(inbuf, False, position, nbytes)
         target.unpack(external.decode(layout_of(self), source.pack()))
-        return index(position) + nbytes
+        return integer(position) + nbytes
 
     def Pack_external_size(self, datarep: str, count: int) -> int:
         """Return the number of bytes that `count` items take in "external32"."""
@@ -461,9 +461,9 @@ def _share(state: TypeState) -> Datatype:
 
 
 def _count(count: int) -> int:
-    if index(count) < 0:
+    if integer(count) < 0:
         raise MPIError(c.ERR_COUNT, f"a count or block length is negative: {count}")
-    return index(count)
+    return integer(count)
 
 
 def _counts(counts: Sequence[int]) -> list[int]:
@@ -484,14 +484,14 @@ def _check_datarep(datarep: str) -> None:
 
 def _packed_at(buf: BufSpec, writable: bool, position: int, nbytes: int) -> Region:
     everything = specs.whole(buf, writable, CONSTANTS[NAMED["PACKED"]])
-    if index(position) < 0:
+    if integer(position) < 0:
         raise MPIError(c.ERR_ARG, f"the position is negative: {position}")
-    if index(position) + nbytes > everything.nbytes:
+    if integer(position) + nbytes > everything.nbytes:
         raise MPIError(
             c.ERR_TRUNCATE,
             f"{nbytes} packed bytes at position {position} overrun a buffer of {everything.nbytes}",
         )
-    return everything.part(index(position), nbytes)
+    return everything.part(integer(position), nbytes)
 
 
 def _typecode(datatype: Datatype) -> str | None:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from math import inf
-from operator import index
 from select import POLLIN
 from typing import Any, TypeVar
 
+from .._base.arguments import integer
 from .._base.constants import (
     ERR_ARG,
     ERR_INFO_VALUE,
@@ -70,7 +70,7 @@ class _Meeting:
     """
 
     def __init__(self, state: CommState, root: int, code: int, other: str) -> None:
-        if not 0 <= index(root) < state.size:
+        if not 0 <= (root := integer(root)) < state.size:
             raise state.refuse(ERR_ROOT, f"the root is {root}, of {state.size} ranks")
         self.state = state
         self.root = root
@@ -243,7 +243,7 @@ def connect(state: CommState, port_name: str, info: Info, root: int) -> Intercom
 
 def join(fd: int) -> Intercomm:
     """Do `Join`. The socket is left open, with nothing of ours in it."""
-    state, fd = COMM_SELF._live(), index(fd)
+    state, fd = COMM_SELF._live(), integer(fd)
     try:
         blocking = os.get_blocking(fd)
         probe = socket.socket(fileno=fd)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from operator import index
 from typing import Any, NamedTuple
 
+from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_INFO_VALUE
 from .._base.errors import MPIError
 from .info import Info, hints_of
@@ -69,12 +69,12 @@ def _hosts(hints: dict[str, str]) -> list[tuple[str, int]]:
 
 
 def _program(command: Any, args: Any, ranks: int, hints: dict[str, str]) -> Program:
-    if not 0 < index(ranks) <= _MOST_RANKS:
+    if not 0 < integer(ranks) <= _MOST_RANKS:
         raise MPIError(ERR_ARG, f"maxprocs is {ranks}; it must be from 1 to {_MOST_RANKS}")
     if isinstance(args, str | bytes):
         args = [args]
     words = [_word(word) for word in (command, *(() if args is None else args))]
-    return Program(words, index(ranks), _variables(hints), hints.get("wdir"), _hosts(hints))
+    return Program(words, integer(ranks), _variables(hints), hints.get("wdir"), _hosts(hints))
 
 
 def describe(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from operator import index
 from typing import TYPE_CHECKING, Any, AnyStr
 
 from .._base import constants as c
+from .._base.arguments import integer
 from .._base.constants import MODE_RDONLY, SEEK_SET
 from .._base.errors import MPIError
 from .._runtime.world import PROCESS
@@ -116,7 +116,8 @@ class File(Handle[FileState]):
         from .._files.opened import OpenFile
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
-        return cls._of(FileState(OpenFile(parent, filename, index(amode), _NO_FILE.handle), hints))
+        opened = OpenFile(parent, filename, integer(amode), _NO_FILE.handle)
+        return cls._of(FileState(opened, hints))
 
     def Close(self) -> None:
         """Close the file. Collective."""
@@ -140,11 +141,11 @@ class File(Handle[FileState]):
 
     def Set_size(self, size: int) -> None:
         """Cut or extend the file. Collective."""
-        self._opened.resize(index(size), reserve=False)
+        self._opened.resize(integer(size), reserve=False)
 
     def Preallocate(self, size: int) -> None:
         """Reserve room on the disk for the first `size` bytes. Collective."""
-        self._opened.resize(index(size), reserve=True)
+        self._opened.resize(integer(size), reserve=True)
 
     def Get_size(self) -> int:
         """Return the number of bytes in the file."""
@@ -193,7 +194,7 @@ class File(Handle[FileState]):
 
     def Call_errhandler(self, errorcode: int) -> None:
         """Run the error handler."""
-        (self._state or _NO_FILE).handle(MPIError(index(errorcode)))
+        (self._state or _NO_FILE).handle(MPIError(integer(errorcode)))
 
     # Views and pointers
 
@@ -208,7 +209,7 @@ class File(Handle[FileState]):
         """See only `filetype`, repeated from byte `disp` on, and count in `etype`. Collective."""
         hints, name = hints_of(info), "native" if datarep is None else as_text(datarep)
         shown = expect(etype if filetype is None else filetype, Datatype)._state
-        self._opened.set_view(index(disp), expect(etype, Datatype)._state, shown, name)
+        self._opened.set_view(integer(disp), expect(etype, Datatype)._state, shown, name)
         self._live().hints.update(hints)
 
     def Get_view(self) -> tuple[int, Datatype, Datatype, str]:
@@ -223,7 +224,7 @@ class File(Handle[FileState]):
 
     def Seek(self, offset: int, whence: int = SEEK_SET) -> None:
         """Move this rank's pointer."""
-        self._opened.seek(index(offset), index(whence))
+        self._opened.seek(integer(offset), integer(whence))
 
     def Get_position(self) -> int:
         """Return the offset of this rank's pointer."""
@@ -231,11 +232,11 @@ class File(Handle[FileState]):
 
     def Get_byte_offset(self, offset: int) -> int:
         """Return which byte of the file an offset in the view stands for."""
-        return self._opened.view.offset_of(self._opened.position_of(index(offset)))
+        return self._opened.view.offset_of(self._opened.position_of(integer(offset)))
 
     def Seek_shared(self, offset: int, whence: int = SEEK_SET) -> None:
         """Move the shared pointer. Collective."""
-        self._opened.seek_shared(index(offset), index(whence))
+        self._opened.seek_shared(integer(offset), integer(whence))
 
     def Get_position_shared(self) -> int:
         """Return the offset of the shared pointer."""
@@ -268,23 +269,23 @@ class File(Handle[FileState]):
 
     def Read_at(self, offset: int, buf: BufSpec, status: Status | None = None) -> None:
         """Read at an offset."""
-        self._now(self._opened.at(index(offset), buf, _READ), status)
+        self._now(self._opened.at(integer(offset), buf, _READ), status)
 
     def Iread_at(self, offset: int, buf: BufSpec) -> Request:
         """Like `Read_at`, with a request for the outcome."""
-        return self._later(self._opened.at(index(offset), buf, _READ))
+        return self._later(self._opened.at(integer(offset), buf, _READ))
 
     def Read_at_all(self, offset: int, buf: BufSpec, status: Status | None = None) -> None:
         """Like `Read_at`, on all ranks."""
-        self._now(self._opened.at(index(offset), buf, _READ), status, collective=True)
+        self._now(self._opened.at(integer(offset), buf, _READ), status, collective=True)
 
     def Iread_at_all(self, offset: int, buf: BufSpec) -> Request:
         """Like `Read_at_all`, with a request for the outcome."""
-        return self._later(self._opened.at(index(offset), buf, _READ), collective=True)
+        return self._later(self._opened.at(integer(offset), buf, _READ), collective=True)
 
     def Read_at_all_begin(self, offset: int, buf: BufSpec) -> None:
         """Begin a `Read_at_all`."""
-        self._begin("Read_at_all", self._opened.at, index(offset), buf, _READ)
+        self._begin("Read_at_all", self._opened.at, integer(offset), buf, _READ)
 
     def Read_at_all_end(self, buf: BufSpec, status: Status | None = None) -> None:
         """End the `Read_at_all` that has begun."""
@@ -292,23 +293,23 @@ class File(Handle[FileState]):
 
     def Write_at(self, offset: int, buf: BufSpec, status: Status | None = None) -> None:
         """Write at an offset."""
-        self._now(self._opened.at(index(offset), buf, _WRITE), status)
+        self._now(self._opened.at(integer(offset), buf, _WRITE), status)
 
     def Iwrite_at(self, offset: int, buf: BufSpec) -> Request:
         """Like `Write_at`, with a request for the outcome."""
-        return self._later(self._opened.at(index(offset), buf, _WRITE))
+        return self._later(self._opened.at(integer(offset), buf, _WRITE))
 
     def Write_at_all(self, offset: int, buf: BufSpec, status: Status | None = None) -> None:
         """Like `Write_at`, on all ranks."""
-        self._now(self._opened.at(index(offset), buf, _WRITE), status, collective=True)
+        self._now(self._opened.at(integer(offset), buf, _WRITE), status, collective=True)
 
     def Iwrite_at_all(self, offset: int, buf: BufSpec) -> Request:
         """Like `Write_at_all`, with a request for the outcome."""
-        return self._later(self._opened.at(index(offset), buf, _WRITE), collective=True)
+        return self._later(self._opened.at(integer(offset), buf, _WRITE), collective=True)
 
     def Write_at_all_begin(self, offset: int, buf: BufSpec) -> None:
         """Begin a `Write_at_all`."""
-        self._begin("Write_at_all", self._opened.at, index(offset), buf, _WRITE)
+        self._begin("Write_at_all", self._opened.at, integer(offset), buf, _WRITE)
 
     def Write_at_all_end(self, buf: BufSpec, status: Status | None = None) -> None:
         """End the `Write_at_all` that has begun."""
@@ -482,7 +483,7 @@ def Register_datarep(
         return None if function is None else convert
 
     def extent(element: TypeState) -> int:
-        return index(call(extent_fn, Datatype._of(element)))
+        return integer(call(extent_fn, Datatype._of(element)))
 
     if not all(map(callable, (extent_fn, *filter(None, (read_fn, write_fn))))):
         raise TypeError("extent_fn must be callable, and read_fn and write_fn callable or None")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, AnyStr
 
-from .._base.constants import ERR_GROUP, UNDEFINED
+from .._base.arguments import integer
+from .._base.constants import ERR_GROUP, ERR_TAG, UNDEFINED
 from .._collectives import objects, plans
 from .comm import Comm
 from .comm_collective import code_of, reduction_of
@@ -47,7 +48,9 @@ class Intracomm(Comm):
         state, members = self._live(), expect(group, Group)._members()
         if not set(members) <= set(state.members):
             raise state.refuse(ERR_GROUP, "the group has ranks that the communicator lacks")
-        return Intracomm._of(joining.among(state, members, (state.id, int(tag))))
+        if (tag := integer(tag)) < 0:
+            raise state.refuse(ERR_TAG, f"the tag is negative: {tag}")
+        return Intracomm._of(joining.among(state, members, (state.id, tag)))
 
     @classmethod
     def Create_from_group(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from _pickle import dumps, loads
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from operator import index
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from .._base.arguments import integer
 from .._base.constants import ERR_GROUP, ERR_OTHER, ERR_RANK
 from .._base.errors import MPIError
 from .._collectives.objects import share
@@ -106,7 +106,7 @@ def bridge(
     The group that is `low` comes first in a `Merge` in which both say the same.
     """
     engine = local.engine
-    if not 0 <= index(leader) < local.size:
+    if not 0 <= (leader := integer(leader)) < local.size:
         raise local.refuse(ERR_RANK, f"the leader is {leader}, of {local.size} ranks")
     seed = next_id(local)
     outcome: Any = None
@@ -152,10 +152,10 @@ def over_peer_comm(
 
     def swap(offer: Offer) -> Offer:
         common = expect(peer_comm, CommBase)._live()
-        peer = destination(common, remote_leader, tag)
+        peer = destination(common, remote_leader, integer(tag))
         if peer is None:
             raise MPIError(ERR_RANK, "the remote leader is PROC_NULL")
-        return _swap_with(common, derive_id(common.id, "leaders"), peer, tag, offer)
+        return _swap_with(common, derive_id(common.id, "leaders"), peer, integer(tag), offer)
 
     return Intercomm._of(bridge(local, local_leader, swap))
 
@@ -177,11 +177,9 @@ def from_groups(
 
     def swap(offer: Offer) -> Offer:
         remote = expect(remote_group, Group)._members()
-        if not 0 <= index(remote_leader) < len(remote):
-            raise MPIError(
-                ERR_RANK, f"the remote leader is {remote_leader}, of {len(remote)} ranks"
-            )
-        return _swap_with(local, derive_id("leaders", stringtag), remote[remote_leader], 0, offer)
+        if not 0 <= (leader := integer(remote_leader)) < len(remote):
+            raise MPIError(ERR_RANK, f"the remote leader is {leader}, of {len(remote)} ranks")
+        return _swap_with(local, derive_id("leaders", stringtag), remote[leader], 0, offer)
 
     try:
         state = bridge(local, local_leader, swap)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from operator import index
 from typing import TYPE_CHECKING, Any
 
+from .._base.arguments import integer
 from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, ERR_TRUNCATE, PROC_NULL
 from .._base.errors import MismatchError
 from .._base.wording import table
@@ -19,6 +19,7 @@ from .._engine.signature import amount
 from .._protocol.frames import ELEMENT, FLAGS, ORDER, TAG
 from .._protocol.operations import AllOf, Operation, Probe, Receive
 from .comm_base import TAG_UB, CommState
+from .handle import expect
 from .request import DONE, Pending
 from .send_buffer import PROCESS_BUFFER
 from .status import Status
@@ -33,7 +34,9 @@ STANDARD, SYNCHRONOUS, BUFFERED = range(3)
 
 def destination(state: CommState, dest: int, tag: int) -> Peer | None:
     """Return the peer that a send goes to, or None for PROC_NULL."""
-    if 0 <= index(dest) < len(state.peers) and 0 <= index(tag) <= TAG_UB:
+    if type(dest) is not int:
+        dest = integer(dest)
+    if 0 <= dest < len(state.peers) and 0 <= tag <= TAG_UB:
         return state.peers[dest]
     if dest == PROC_NULL:
         state.check_revoked()
@@ -43,8 +46,10 @@ def destination(state: CommState, dest: int, tag: int) -> Peer | None:
 
 def origin(state: CommState, source: int, tag: int) -> Peer | None:
     """Return the peer that a receive waits for, or None for any. Not for PROC_NULL."""
-    if ANY_TAG <= index(tag) <= TAG_UB:
-        if 0 <= index(source) < len(state.peers):
+    if type(source) is not int:
+        source = integer(source)
+    if ANY_TAG <= tag <= TAG_UB:
+        if 0 <= source < len(state.peers):
             return state.peers[source]
         if source == ANY_SOURCE:
             return None
@@ -63,6 +68,8 @@ def _wrong(state: CommState, role: str, rank: int, tag: int) -> Exception:
 
 def send_buffer(state: CommState, buf: Any, dest: int, tag: int, mode: int) -> Operation:
     """Start to send a buffer."""
+    if type(tag) is not int:
+        tag = integer(tag)
     peer = destination(state, dest, tag)
     if peer is None:
         return DONE
@@ -74,6 +81,7 @@ def send_buffer(state: CommState, buf: Any, dest: int, tag: int, mode: int) -> O
 
 def sender(state: CommState, buf: Any, dest: int, tag: int, mode: int) -> Callable[[], Operation]:
     """Return a function that starts to send what the buffer then holds."""
+    tag = integer(tag)
     peer = destination(state, dest, tag)
     if peer is None:
         return lambda: DONE
@@ -90,6 +98,8 @@ def send_object(
     state: CommState, obj: Any, dest: int, tag: int, mode: int, blocking: bool
 ) -> Operation:
     """Start to send an object. Unless the caller is `blocking`, it may change the object."""
+    if type(tag) is not int:
+        tag = integer(tag)
     peer = destination(state, dest, tag)
     if peer is None:
         return DONE
@@ -124,6 +134,8 @@ def receiver(state: CommState, buf: Any, source: int, tag: int) -> Callable[[], 
     if source == PROC_NULL:
         state.check_revoked()
         return lambda: DONE
+    if type(tag) is not int:
+        tag = integer(tag)
     peer, region = origin(state, source, tag), single(buf, True)
     return lambda: state.post(Receive(state.id, peer, tag, region.view, region))
 
@@ -133,6 +145,8 @@ def receive_object(state: CommState, source: int, tag: int) -> Operation:
     if source == PROC_NULL:
         state.check_revoked()
         return DONE
+    if type(tag) is not int:
+        tag = integer(tag)
     return state.post(Receive(state.id, origin(state, source, tag), tag))
 
 
@@ -242,7 +256,9 @@ def probe(
     state: CommState, source: int, tag: int, status: Status | None, claim: bool, blocking: bool
 ) -> Envelope | None:
     """Return a message's envelope; None, unless `blocking`, if there is none yet."""
-    engine = state.engine
+    engine, tag = state.engine, integer(tag)
+    if status is not None:
+        expect(status, Status)
     wish = Probe(state.id, origin(state, source, tag), tag)
     wish.senders, wish.claim = state.peers, claim
     if state.revoked:

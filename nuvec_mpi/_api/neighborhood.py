@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from operator import index
 from typing import TYPE_CHECKING, Any
 
 from .._base import constants
-from .._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, ERR_TOPOLOGY, PROC_NULL
+from .._base.arguments import integer
+from .._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
 from .._base.errors import MPIError
 from .._collectives.objects import share
 from .._data.specs import integers
@@ -52,6 +52,7 @@ class Grid(Topology):
         if periods is None or isinstance(periods, bool):
             periods = [bool(periods)] * len(self.dims)
         self.periods = integers([bool(period) for period in periods], len(self.dims))
+        self._adjacent: dict[int, list[int]] = {}
 
     def fit(self, state: CommState) -> int:
         if any(dim <= 0 for dim in self.dims):
@@ -66,7 +67,7 @@ class Grid(Topology):
 
     def coords(self, rank: int) -> list[int]:
         """Return a rank's place."""
-        if not 0 <= index(rank) < prod(self.dims):
+        if not 0 <= (rank := integer(rank)) < prod(self.dims):
             raise MPIError(ERR_RANK, f"the grid {self.dims} has no rank {rank}")
         return [rank // prod(self.dims[axis + 1 :]) % dim for axis, dim in enumerate(self.dims)]
 
@@ -86,8 +87,10 @@ class Grid(Topology):
         return self.rank_at(coords)
 
     def neighbors(self, rank: int) -> tuple[list[int], list[int]]:
-        ranks = [self.shifted(rank, axis, by) for axis in range(len(self.dims)) for by in (-1, 1)]
-        return ranks, ranks[:]
+        if rank not in self._adjacent:
+            axes = range(len(self.dims))
+            self._adjacent[rank] = [self.shifted(rank, axis, by) for axis in axes for by in (-1, 1)]
+        return self._adjacent[rank][:], self._adjacent[rank][:]
 
     def send_order(self, count: int) -> Sequence[int]:
         # What goes upwards arrives from below, which is the first block of each pair.
@@ -113,14 +116,14 @@ class Graph(Topology):
         ):
             raise state.refuse(ERR_ARG, "index must hold the running totals of the nodes' degrees")
         if not all(0 <= edge < count for edge in self.edges):
-            raise state.refuse(ERR_TOPOLOGY, f"an edge leads outside the {count} nodes")
+            raise state.refuse(ERR_ARG, f"an edge leads outside the {count} nodes")
         return count
 
     def outline(self) -> object:
         return self.ends, self.edges
 
     def neighbors(self, rank: int) -> tuple[list[int], list[int]]:
-        if not 0 <= index(rank) < len(self.ends):
+        if not 0 <= (rank := integer(rank)) < len(self.ends):
             raise MPIError(ERR_RANK, f"the graph has no node {rank}")
         ranks = self.edges[self.ends[rank - 1] if rank else 0 : self.ends[rank]]
         return ranks, ranks[:]
@@ -140,10 +143,10 @@ class Edges(Topology):
         return self.sources[:], self.targets[:]
 
 
-def _ranks(state: CommState, ranks: Sequence[int] | None) -> list[int]:
+def _ranks(state: CommState, ranks: Sequence[int] | None, null: bool = False) -> list[int]:
     checked = [] if ranks is None else integers(ranks)
     for rank in checked:
-        if not 0 <= rank < state.size:
+        if not (0 <= rank < state.size or (null and rank == PROC_NULL)):
             raise state.refuse(ERR_RANK, f"an edge has rank {rank}, of {state.size} ranks")
     return checked
 
@@ -164,7 +167,7 @@ def adjacent(
     destweights: Sequence[int] | None,
 ) -> Edges:
     """Return the edges that a rank gives as its own."""
-    inward, outward = _ranks(state, sources), _ranks(state, destinations)
+    inward, outward = _ranks(state, sources, null=True), _ranks(state, destinations, null=True)
     weights_in = _weights(sourceweights, len(inward))
     weights_out = _weights(destweights, len(outward))
     if weights_in is None and weights_out is None:
@@ -208,14 +211,19 @@ def _factorings(number: int, count: int, largest: int) -> Iterator[list[int]]:
                 yield [factor, *rest]
 
 
+def _unevenness(dims: list[int]) -> tuple[int, list[int]]:
+    """Rank falling dimensions by their spread; on a tie, the larger small ones win."""
+    return max(dims, default=0) - min(dims, default=0), [-dim for dim in reversed(dims)]
+
+
 def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
     """Return the most even grid of `nnodes`. Dimensions that are given as 0 are free."""
-    wanted = integers(dims) if hasattr(dims, "__len__") else [0] * index(dims)  # type: ignore[arg-type]
+    wanted = integers(dims) if hasattr(dims, "__len__") else [0] * integer(dims)  # type: ignore[arg-type]
     fixed = prod(dim for dim in wanted if dim)
     ways: list[list[int]] = []
-    if index(nnodes) > 0 and min(wanted, default=0) >= 0 and nnodes % fixed == 0:
+    if (nnodes := integer(nnodes)) > 0 and min(wanted, default=0) >= 0 and nnodes % fixed == 0:
         ways = list(_factorings(nnodes // fixed, wanted.count(0), nnodes))
     if not ways:
         raise MPIError(ERR_DIMS, f"no grid of the form {wanted} has {nnodes} nodes")
-    best = iter(min(ways, key=lambda way: max(way, default=0) - min(way, default=0)))
+    best = iter(min(ways, key=_unevenness))
     return [dim or next(best) for dim in wanted]

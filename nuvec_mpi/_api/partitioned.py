@@ -9,9 +9,9 @@ from __future__ import annotations
 import marshal
 from collections.abc import Iterable, Sequence
 from itertools import count
-from operator import index
 from typing import Any
 
+from .._base.arguments import integer
 from .._base.constants import ANY_TAG, ERR_ARG, ERR_COUNT, ERR_REQUEST, ERR_TRUNCATE, PROC_NULL
 from .._base.errors import MismatchError, MPIError
 from .._data.region import EMPTY, allocate
@@ -39,7 +39,7 @@ class Partitioned(Pending):
 
     def __init__(self, state: CommState, buf: Any, partitions: int, peer: int, write: bool) -> None:
         super().__init__(state, None, self._start)
-        if not 0 < index(partitions) < 1 << _CHANNEL_SHIFT:
+        if not 0 < (partitions := integer(partitions)) < 1 << _CHANNEL_SHIFT:
             raise state.refuse(ERR_COUNT, f"a buffer cannot have {partitions} partitions")
         self.partitions = partitions
         self.region = EMPTY if peer == PROC_NULL else blocks(buf, write, partitions)
@@ -54,10 +54,10 @@ class Partitioned(Pending):
         raise NotImplementedError
 
     def _checked(self, partition: int) -> int:
-        if not 0 <= index(partition) < self.partitions:
+        if not 0 <= integer(partition) < self.partitions:
             detail = f"there is no partition {partition}; they go from 0 to {self.partitions - 1}"
             raise self.context.refuse(ERR_ARG, detail)
-        return index(partition)
+        return integer(partition)
 
     def ready(self, partitions: Iterable[int]) -> None:
         """Do `Pready`."""
@@ -92,13 +92,14 @@ class PartitionedSend(Partitioned):
     """The state of a request from `Psend_init`."""
 
     def __init__(self, state: CommState, buf: Any, partitions: int, dest: int, tag: int) -> None:
+        tag = integer(tag)
         self._peer = destination(state, dest, tag)
         super().__init__(state, buf, partitions, dest, False)
         self._first_tag = next(_channels) << _CHANNEL_SHIFT
         self._unready: set[int] = set()
         self._readiness = DONE
         self._sends: list[Operation] = []
-        plan = (self._first_tag, index(partitions), self.region.nbytes, self.region.element)
+        plan = (self._first_tag, self.partitions, self.region.nbytes, self.region.element)
         self._introduction = self._send(self.matching, tag, marshal.dumps(plan, 4))
 
     def _send(self, space: int, tag: int, payload: bytes | memoryview) -> Operation:
@@ -143,6 +144,7 @@ class PartitionedReceive(Partitioned):
     """The state of a request from `Precv_init`."""
 
     def __init__(self, state: CommState, buf: Any, partitions: int, source: int, tag: int) -> None:
+        tag = integer(tag)
         peer = None if source == PROC_NULL else origin(state, source, tag)
         super().__init__(state, buf, partitions, source, True)
         self._introduction: Receive | None = None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copyreg
-from operator import index
 from typing import TYPE_CHECKING, Any
 
+from .._base.arguments import integer
 from .._base.constants import (
     ANY_SOURCE,
     ANY_TAG,
@@ -122,9 +122,9 @@ class Status:
 
     def Set_elements(self, datatype: Datatype, count: int) -> None:
         """Set the size of the message, as a number of basic elements of `datatype`."""
-        if index(count) < 0:
+        if integer(count) < 0:
             raise MPIError(ERR_COUNT, f"the count is negative: {count}")
-        nbytes = layout_of(datatype).bytes_in(index(count))
+        nbytes = layout_of(datatype).bytes_in(integer(count))
         self._fill(self.source, self.tag, nbytes, self.cancelled)
 
     def Is_cancelled(self) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import index
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from .._base.constants import ERR_ARG, ERR_DIMS, ERR_TOPOLOGY, PROC_NULL
+from .._base.arguments import integer
+from .._base.constants import ERR_ARG, ERR_TOPOLOGY, PROC_NULL
 from .._base.errors import MismatchError
 from .._base.wording import name_ranks
 from .._collectives import objects, plans
@@ -227,13 +227,13 @@ class Cartcomm(Topocomm):
 
     def Get_coords(self, rank: int) -> list[int]:
         """Return a rank's place."""
-        return self._shape(Grid).coords(index(rank))
+        return self._shape(Grid).coords(integer(rank))
 
     def Shift(self, direction: int, disp: int) -> tuple[int, int]:
         """Return the source and the destination of a shift along an axis."""
-        state, grid, by = self._live(), self._shape(Grid), index(disp)
-        if not 0 <= index(direction) < len(grid.dims):
-            raise state.refuse(ERR_DIMS, f"the grid {grid.dims} has no axis {direction}")
+        state, grid, by = self._live(), self._shape(Grid), integer(disp)
+        if not 0 <= (direction := integer(direction)) < len(grid.dims):
+            raise state.refuse(ERR_ARG, f"the grid {grid.dims} has no axis {direction}")
         return grid.shifted(state.rank, direction, -by), grid.shifted(state.rank, direction, by)
 
     def Sub(self, remain_dims: Sequence[bool]) -> Cartcomm:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from operator import index
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._base import constants as c
+from .._base.arguments import integer
 from .._base.constants import LOCK_EXCLUSIVE
 from .._base.errors import MPIError
 from .._data.buffers import contiguous
@@ -86,7 +86,7 @@ class Win(Handle[WinState]):
         from .._onesided.window import Window
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
-        return cls._of(WinState(Window(parent, flavor, memory, index(unit)), hints))
+        return cls._of(WinState(Window(parent, flavor, memory, integer(unit)), hints))
 
     @classmethod
     def Create(
@@ -105,18 +105,18 @@ class Win(Handle[WinState]):
         cls, size: int, disp_unit: int = 1, info: Info = INFO_NULL, comm: Intracomm = COMM_SELF
     ) -> Self:
         """Return a window over `size` new bytes. Collective."""
-        return cls._create(c.WIN_FLAVOR_ALLOCATE, index(size), disp_unit, info, comm)
+        return cls._create(c.WIN_FLAVOR_ALLOCATE, integer(size), disp_unit, info, comm)
 
     @classmethod
     def Allocate_shared(
         cls, size: int, disp_unit: int = 1, info: Info = INFO_NULL, comm: Intracomm = COMM_SELF
     ) -> Self:
         """Return a window over one block that all ranks map, their parts in order. Collective."""
-        return cls._create(c.WIN_FLAVOR_SHARED, index(size), disp_unit, info, comm)
+        return cls._create(c.WIN_FLAVOR_SHARED, integer(size), disp_unit, info, comm)
 
     def Shared_query(self, rank: int) -> tuple[buffer, int]:
         """Return a rank's memory and displacement unit; for PROC_NULL, the first that has any."""
-        view, unit = self._window.shared_part(index(rank))
+        view, unit = self._window.shared_part(integer(rank))
         return buffer._of(view, self, None if view else 0), unit
 
     @classmethod
@@ -209,7 +209,7 @@ class Win(Handle[WinState]):
 
     def Call_errhandler(self, errorcode: int) -> None:
         """Run the error handler."""
-        self._live().handle(MPIError(index(errorcode)))
+        self._live().handle(MPIError(integer(errorcode)))
 
     def Get_name(self) -> str:
         """Return the name."""
@@ -223,17 +223,17 @@ class Win(Handle[WinState]):
 
     def Put(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> None:
         """Store data in a rank's memory."""
-        self._window.put(origin, index(target_rank), target)
+        self._window.put(origin, integer(target_rank), target)
 
     def Get(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> None:
         """Fetch data from a rank's memory."""
-        self._window.get(origin, index(target_rank), target)
+        self._window.get(origin, integer(target_rank), target)
 
     def Accumulate(
         self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None, op: Op = SUM
     ) -> None:
         """Combine data into a rank's memory, atomically."""
-        self._window.accumulate(origin, index(target_rank), target, expect(op, Op)._reduction())
+        self._window.accumulate(origin, integer(target_rank), target, expect(op, Op)._reduction())
 
     def Get_accumulate(
         self,
@@ -245,14 +245,14 @@ class Win(Handle[WinState]):
     ) -> None:
         """Like `Accumulate`, and fetch what was there before."""
         reduction = expect(op, Op)._reduction()
-        self._window.get_accumulate(origin, result, index(target_rank), target, reduction)
+        self._window.get_accumulate(origin, result, integer(target_rank), target, reduction)
 
     def Fetch_and_op(
         self, origin: BufSpec, result: BufSpec, target_rank: int, target_disp: int = 0, op: Op = SUM
     ) -> None:
         """Like `Get_accumulate`, for one element."""
-        rank, reduction = index(target_rank), expect(op, Op)._reduction()
-        self._window.get_accumulate(origin, result, rank, index(target_disp), reduction, True)
+        rank, reduction = integer(target_rank), expect(op, Op)._reduction()
+        self._window.get_accumulate(origin, result, rank, integer(target_disp), reduction, True)
 
     def Compare_and_swap(
         self,
@@ -263,26 +263,26 @@ class Win(Handle[WinState]):
         target_disp: int = 0,
     ) -> None:
         """Replace one element if it equals `compare`, and fetch what was there before."""
-        rank = index(target_rank)
-        self._window.compare_and_swap(origin, compare, result, rank, index(target_disp))
+        rank = integer(target_rank)
+        self._window.compare_and_swap(origin, compare, result, rank, integer(target_disp))
 
     def _request(self, reply: Operation | None) -> Request:
         return Request._of(Pending(self._window, reply or DONE))
 
     def Rput(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> Request:
         """Like `Put`. The request completes when `origin` may be reused."""
-        return self._request(self._window.put(origin, index(target_rank), target))
+        return self._request(self._window.put(origin, integer(target_rank), target))
 
     def Rget(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> Request:
         """Like `Get`. The request completes when the data has arrived."""
-        return self._request(self._window.get(origin, index(target_rank), target))
+        return self._request(self._window.get(origin, integer(target_rank), target))
 
     def Raccumulate(
         self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None, op: Op = SUM
     ) -> Request:
         """Like `Accumulate`. The request completes when `origin` may be reused."""
-        reduction = expect(op, Op)._reduction()
-        return self._request(self._window.accumulate(origin, index(target_rank), target, reduction))
+        rank, reduction = integer(target_rank), expect(op, Op)._reduction()
+        return self._request(self._window.accumulate(origin, rank, target, reduction))
 
     def Rget_accumulate(
         self,
@@ -293,18 +293,18 @@ class Win(Handle[WinState]):
         op: Op = SUM,
     ) -> Request:
         """Like `Get_accumulate`. The request completes when the result has arrived."""
-        rank, reduction = index(target_rank), expect(op, Op)._reduction()
+        rank, reduction = integer(target_rank), expect(op, Op)._reduction()
         return self._request(self._window.get_accumulate(origin, result, rank, target, reduction))
 
     # Epochs
 
     def Fence(self, assertion: int = 0) -> None:
         """Complete all ranks' accesses, and allow new ones. Collective."""
-        self._window.fence(index(assertion))
+        self._window.fence(integer(assertion))
 
     def Start(self, group: Group, assertion: int = 0) -> None:
         """Begin to access the ranks of a group, each of which calls `Post`."""
-        self._window.start(expect(group, Group)._members(), index(assertion))
+        self._window.start(expect(group, Group)._members(), integer(assertion))
 
     def Complete(self) -> None:
         """Complete the accesses since `Start`."""
@@ -312,7 +312,7 @@ class Win(Handle[WinState]):
 
     def Post(self, group: Group, assertion: int = 0) -> None:
         """Let the ranks of a group access this one."""
-        self._window.expose(expect(group, Group)._members(), index(assertion))
+        self._window.expose(expect(group, Group)._members(), integer(assertion))
 
     def Wait(self) -> Literal[True]:
         """Wait until every rank that was named in `Post` has called `Complete`."""
@@ -325,15 +325,15 @@ class Win(Handle[WinState]):
 
     def Lock(self, rank: int, lock_type: int = LOCK_EXCLUSIVE, assertion: int = 0) -> None:
         """Wait for the lock on a rank's memory, and begin to access it."""
-        self._window.lock(index(rank), index(lock_type), index(assertion))
+        self._window.lock(integer(rank), integer(lock_type), integer(assertion))
 
     def Unlock(self, rank: int) -> None:
         """Complete the accesses to a rank, and give back its lock."""
-        self._window.unlock(index(rank))
+        self._window.unlock(integer(rank))
 
     def Lock_all(self, assertion: int = 0) -> None:
         """Wait for a shared lock on every rank."""
-        self._window.lock_all(index(assertion))
+        self._window.lock_all(integer(assertion))
 
     def Unlock_all(self) -> None:
         """Complete all accesses, and give back the locks of `Lock_all`."""
@@ -341,7 +341,7 @@ class Win(Handle[WinState]):
 
     def Flush(self, rank: int) -> None:
         """Complete the accesses to a rank, and keep its lock."""
-        self._window.flush(index(rank), remotely=True)
+        self._window.flush(integer(rank), remotely=True)
 
     def Flush_all(self) -> None:
         """Complete all accesses, and keep the locks."""
@@ -349,7 +349,7 @@ class Win(Handle[WinState]):
 
     def Flush_local(self, rank: int) -> None:
         """Wait until the accesses to a rank are done with this rank's buffers."""
-        self._window.flush(index(rank), remotely=False)
+        self._window.flush(integer(rank), remotely=False)
 
     def Flush_local_all(self) -> None:
         """Wait until all accesses are done with this rank's buffers."""

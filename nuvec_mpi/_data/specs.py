@@ -260,6 +260,11 @@ def _split(spec: Any, pairs: Any) -> tuple[Any, Any, Any, Any]:
 def _look_up(typespec: Any) -> TypeState | None:
     if isinstance(typespec, TypeHandle):
         return typespec._state
+    if isinstance(typespec, int | float):
+        raise TypeError(
+            "message: a list of numbers is not a buffer; "
+            "use an array, or the lowercase methods, which pickle it"
+        )
     if typespec not in CODES:
         raise KeyError(f"no MPI datatype has the code {typespec!r}")
     return CODES[typespec]

@@ -92,3 +92,39 @@ def test_there_is_no_low_limit_on_communicators(world):
     assert many[-1].allreduce(1) == world.size
     for made in many:
         made.Free()
+
+
+def test_a_float_stands_for_an_integer_argument(world):
+    pair = world.Split(world.rank / 2, np.float64(world.rank))
+    assert pair.allgather(world.rank // 2) == [world.rank // 2] * pair.size
+    assert pair.bcast(pair.rank, root=0.0) == 0
+    pair.Free()
+    assert MPI.Compute_dims(6.0, 2) == [3, 2]
+    with pytest.raises(TypeError):
+        world.Split("0")
+
+
+def test_a_duplicate_is_made_by_its_subclass(world):
+    class Labelled(MPI.Intracomm):
+        def __new__(cls, comm=None):
+            self = super().__new__(cls, comm)
+            self.label = "mine"
+            return self
+
+    copy = Labelled(world).Dup()
+    assert (type(copy), copy.label, copy.size) == (Labelled, "mine", world.size)
+    copy.Free()
+
+
+def test_a_graph_may_have_proc_null_for_a_neighbour(world):
+    below = world.rank - 1 if world.rank else MPI.PROC_NULL
+    above = world.rank + 1 if world.rank + 1 < world.size else MPI.PROC_NULL
+    line = world.Create_dist_graph_adjacent([below], [above])
+    out = np.array([-7])
+    line.Neighbor_allgather(np.array([world.rank]), out)
+    assert out[0] == (below if world.rank else -7)
+    line.Free()
+
+
+def test_grids_of_equal_spread_are_chosen_as_mpich_does():
+    assert MPI.Compute_dims(360, 3) == [10, 6, 6]

@@ -206,3 +206,27 @@ def test_sends_past_the_window_wait_and_keep_their_order(world):
         world.Recv(out, left)
         assert out[0] == out[-1] == number
     MPI.Request.Waitall(sends)
+
+
+@pytest.mark.parametrize("number", [float, np.uint8, np.array])
+def test_ranks_and_tags_may_be_any_number(world, number):
+    (left, right), tag, status = map(number, ring(world)), number(3), MPI.Status()
+    sends = [world.isend("word", right, tag), world.Isend(b"abc", right, tag)]
+    world.Probe(left, tag)
+    assert world.recv(None, left, tag, status) == "word"
+    out = bytearray(3)
+    world.Irecv(out, left, tag).Wait()
+    MPI.Request.Waitall(sends)
+    assert (status.source, status.tag, out) == (left, 3, b"abc")
+
+
+def test_a_wrong_status_loses_no_message(world):
+    left, right = ring(world)
+    sends = [world.isend(word, right) for word in ("first", "second")]
+    with pytest.raises(TypeError):
+        world.recv(source=left, status=MPI.Status)
+    request = world.irecv(source=left)
+    with pytest.raises(TypeError):
+        request.wait(status=[])
+    assert [request.wait(), world.recv(source=left)] == ["first", "second"]
+    MPI.Request.Waitall(sends)
