@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from operator import index
 from typing import Any
 
+from .._base.arguments import integer
 from .._base.constants import ERR_COUNT, ERR_ROOT, PROC_NULL, ROOT
 from .._base.errors import MPIError
 from .._data import specs
+from .._data.memory import may_overlap
 from .._data.reduce import Combine, Reduction
 from .._data.region import EMPTY, Region, allocate
 from .._data.sentinels import is_in_place
@@ -50,7 +51,8 @@ def _cut(whole: Region, count: int) -> list[Region]:
 
 def root_index(context: Context, root: int) -> int | None:
     """Return the root's index, or None for a rank that only stands by."""
-    root = index(root)
+    if type(root) is not int:
+        root = integer(root)
     if 0 <= root < len(context.remote):
         return context.remote[root]
     if context.split and root in (ROOT, PROC_NULL):
@@ -253,6 +255,8 @@ def alltoall(context: Context, kind: int, sendbuf: Any, recvbuf: Any, split: Spl
     sends = [(remote[turn], blocks[turn]) for turn in turns if remote[turn] != me]
     receives = [(remote[turn], slots[turn]) for turn in reversed(turns) if remote[turn] != me]
     own = None if context.split else (blocks[me], slots[me])
+    if own and not in_place:
+        in_place = may_overlap(own[0].view, own[1].view)
     like = own[1] if own and kind == kinds.ALLTOALL else None
     return _plan(context, kind, like, moving.transfer, sends, receives, own, in_place, own=own)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+from .._data.memory import may_overlap
 from .._data.reduce import Combine
 from .._data.region import Region, allocate
 from .._engine.call import Call
@@ -34,6 +35,14 @@ def fold(operands: Sequence[Any], combine: Combine, out: memoryview) -> None:
 def _target(result: Region) -> memoryview:
     """Return where to compute a result: in place if that can be done."""
     return allocate(result.nbytes) if result.view is None else result.view
+
+
+def _input(mine: Region, result: Region) -> memoryview:
+    """Return packed data that stays as it is while `result` is written, unless it is in place."""
+    data = mine.pack()
+    return (
+        memoryview(bytes(data)) if mine is not result and may_overlap(data, result.view) else data
+    )
 
 
 def _store(result: Region, out: memoryview) -> None:
@@ -82,7 +91,7 @@ def reduce(
         sends = [] if root is None or mine is None else [(root, mine.pack(), mine)]
         yield from shuffle(call, sends, [], via_hub)
         return
-    own, out = None if mine is None else mine.pack(), _target(result)
+    own, out = None if mine is None else _input(mine, result), _target(result)
     in_place = mine is result and result.view is not None
     sources = context.remote
     batch = max(_BATCH_BYTES // (result.nbytes or 1), 2)
@@ -120,7 +129,7 @@ def allreduce_in_shares(call: Call, mine: Region, result: Region, combine: Combi
     """Have each rank fold one share of the vector, then gather the shares."""
     count, me = len(call.context.members), call.context.index
     bounds = [result.count * index // count for index in range(count + 1)]
-    data, out, unit = mine.pack(), _target(result), result.unit
+    data, out, unit = _input(mine, result), _target(result), result.unit
     whole = Region(out, result.count, result.datatype)
     shares = [whole.part(low, high - low) for low, high in pairwise(bounds)]
     pieces = [data[low * unit : high * unit] for low, high in pairwise(bounds)]
@@ -160,8 +169,8 @@ def reduce_scatter(
     sends: list[Outgoing] = [
         (index, piece.pack(), piece) for index, piece in enumerate(pieces) if index != me
     ]
-    out = allocate(result.nbytes) if in_place else _target(result)
     own = pieces[me].pack()
+    out = allocate(result.nbytes) if in_place or may_overlap(own, result.view) else _target(result)
     yield from _gather_and_fold(call, sends, range(len(pieces)), own, False, result, combine, out)
     if out is not result.view:
         result.unpack(out)

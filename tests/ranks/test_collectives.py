@@ -148,3 +148,23 @@ def test_bad_arguments_are_refused_and_the_call_can_be_made_again(world):
         with pytest.raises(TypeError):
             world.allgather(x for x in ())
     assert world.allgather(world.rank) == list(range(world.size))
+
+
+@pytest.mark.star
+@pytest.mark.parametrize("count", [2, 3000, 100_000])
+def test_one_array_may_be_both_input_and_output(world, count):
+    size, total = world.size, sum(range(1, world.size + 1))
+    a, b, c, d = (np.full(size * count, world.rank + 1.0) for _ in range(4))
+    world.Allreduce([a, MPI.DOUBLE], [a, MPI.DOUBLE])
+    world.Reduce(b[:], b, root=size - 1)
+    world.Reduce_scatter_block(c, c[:count])
+    world.Alltoall(d, d)
+    assert (a == total).all() and (c[:count] == total).all()
+    assert (b == (total if world.rank == size - 1 else world.rank + 1)).all()
+    assert np.array_equal(d, np.repeat(np.arange(size) + 1, count))
+
+
+def test_a_list_of_numbers_is_not_a_buffer(world):
+    with pytest.raises(TypeError):
+        world.Bcast([1, 2, 3])
+    assert world.bcast([1, 2, 3]) == [1, 2, 3]
