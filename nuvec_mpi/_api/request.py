@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._base.constants import (
@@ -84,59 +84,85 @@ def _empty(status: Status | None) -> None:
         status.error = SUCCESS
 
 
+def _settle(whole: Operation, states: Iterable[Pending], context: Context, blocking: bool) -> None:
+    """Make progress with the operations of some requests; if `blocking`, until `whole` is done."""
+    if not blocking:
+        context.engine.test(whole)
+    elif not whole.done:
+        try:
+            context.engine.wait(whole)
+        except Fault as error:
+            with context.engine.lock:
+                for state in states:
+                    state.interrupt(error.again())
+            context.raising(error)
+            raise
+
+
+def _conclude(request: Request, status: Status | None, keep: bool = False) -> Any:
+    """Finish a request that is done or inactive, or only describe it if it is to `keep`."""
+    state = request._state
+    if state is None or state.operation is None:
+        return _empty(status)
+    if status is not None:
+        expect(status, Status)
+    if keep:
+        return None if status is None else state.describe(status)
+    try:
+        error = _error_of(state.operation)
+        if error is not None:
+            raise state.context.raising(error) if isinstance(error, MPIError) else error
+        return state.result(status)
+    finally:
+        state.operation = None
+        if state.starter is None:
+            request._nullify()
+
+
+def _one(request: Request, status: Status | None, blocking: bool, keep: bool) -> tuple[bool, Any]:
+    """Return whether a request is done, and its result."""
+    state = request._state
+    if state is not None and (operation := state.operation) is not None:
+        _settle(operation, (state,), state.context, blocking)
+        if not operation.done:
+            return False, None
+    return True, _conclude(request, status, keep)
+
+
 class _Batch:
-    """The active requests of one call, by their places in its list."""
+    """The requests of one call. Programs pass thousands, in a loop, so each costs little."""
 
     def __init__(self, requests: Sequence[Request]) -> None:
-        self.requests = [expect(request, Request) for request in requests]
-        self.active = {
-            place: (state, state.operation)
-            for place, request in enumerate(self.requests)
-            if (state := request._state) is not None and state.operation is not None
-        }
+        self.requests = list(requests)
+        for kind in set(map(type, self.requests)):
+            if not issubclass(kind, Request):
+                raise TypeError(f"expected Request, got {kind.__name__}")
+        #: The operations that `settle` found, by their requests' places in the list.
+        self.active: dict[int, Operation] = {}
 
     def settle(self, everything: bool, blocking: bool) -> list[int]:
         """Make progress, and return the places of the requests that are done."""
-        if self.active:
-            states, operations = zip(*self.active.values(), strict=True)
+        self.active = active = {
+            place: operation
+            for place, request in enumerate(self.requests)
+            if (state := request._state) is not None and (operation := state.operation) is not None
+        }
+        if active:
+            operations = list(active.values())
             kind = AllOf if everything else AnyOf
             whole = operations[0] if len(operations) == 1 else kind(operations)
-            context = states[0].context
-            if not blocking:
-                context.engine.test(whole)
-            elif not whole.done:
-                try:
-                    context.engine.wait(whole)
-                except Fault as error:
-                    with context.engine.lock:
-                        for state in states:
-                            state.interrupt(error.again())
-                    context.raising(error)
-                    raise
-        return [place for place, (_, operation) in self.active.items() if operation.done]
-
-    def conclude(self, place: int, status: Status | None, keep: bool = False) -> Any:
-        """Finish a request that is done, or only describe it if it is to `keep`."""
-        if place not in self.active:
-            return _empty(status)
-        state, operation = self.active[place]
-        if keep:
-            return None if status is None else state.describe(status)
-        try:
-            error = _error_of(operation)
-            if error is not None:
-                raise state.context.raising(error) if isinstance(error, MPIError) else error
-            return state.result(status)
-        finally:
-            state.operation = None
-            if state.starter is None:
-                self.requests[place]._nullify()
+            states = (state for place in active if (state := self.requests[place]._state))
+            _settle(whole, states, self.requests[next(iter(active))]._live().context, blocking)
+        return [place for place, operation in active.items() if operation.done]
 
     def any(self, status: Status | None, blocking: bool, keep: bool) -> tuple[int, bool, Any]:
         """Return the place of one request that is done, whether there is one, and its result."""
+        for place, request in enumerate(self.requests):
+            if (state := request._state) and (operation := state.operation) and operation.done:
+                return place, True, _conclude(request, status, keep)
         done = self.settle(False, blocking)
         if done:
-            return done[0], True, self.conclude(done[0], status, keep)
+            return done[0], True, _conclude(self.requests[done[0]], status, keep)
         if not self.active:
             _empty(status)
         return UNDEFINED, not self.active, None
@@ -153,17 +179,17 @@ class _Batch:
         self, statuses: list[Status] | None, blocking: bool, keep: bool
     ) -> tuple[list[int] | None, list[Any] | None]:
         """Return the places and results of the requests that are done; None if none is active."""
+        done = self.settle(False, blocking)
         if not self.active:
             return None, None
-        done = self.settle(False, blocking)
         self._raise_fault(done)
         return done, self._conclude_each(done, statuses, keep)
 
     def _raise_fault(self, done: list[int]) -> None:
         """Raise for the first request that failed, and leave the others to be waited for."""
         for place in done:
-            if _error_of(self.active[place][1]) is not None:
-                self.conclude(place, None)
+            if _error_of(self.active[place]) is not None:
+                _conclude(self.requests[place], None)
 
     def _conclude_each(
         self, places: Sequence[int], statuses: list[Status] | None, keep: bool
@@ -176,7 +202,7 @@ class _Batch:
             status = statuses[slot] if statuses is not None and slot < len(statuses) else None
             _empty(status)
             try:
-                results.append(self.conclude(place, status, keep))
+                results.append(_conclude(self.requests[place], status, keep))
             except MPIError as error:
                 failure = error if failure is None else failure
                 if status is not None:
@@ -205,16 +231,16 @@ class Request(Handle[Pending]):
 
     def Wait(self, status: Status | None = None) -> Literal[True]:
         """Block until the operation is complete."""
-        _Batch((self,)).any(status, True, False)
+        _one(self, status, True, False)
         return True
 
     def Test(self, status: Status | None = None) -> bool:
         """Return whether the operation is complete, and finish the request if so."""
-        return _Batch((self,)).any(status, False, False)[1]
+        return _one(self, status, False, False)[0]
 
     def Get_status(self, status: Status | None = None) -> bool:
         """Return whether the operation is complete, and leave the request as it is."""
-        return _Batch((self,)).any(status, False, True)[1]
+        return _one(self, status, False, True)[0]
 
     @classmethod
     def Waitany(cls, requests: Sequence[Request], status: Status | None = None) -> int:
@@ -288,11 +314,11 @@ class Request(Handle[Pending]):
 
     def wait(self, status: Status | None = None) -> Any:
         """Block until the operation is complete, and return the object received."""
-        return _Batch((self,)).any(status, True, False)[2]
+        return _one(self, status, True, False)[1]
 
     def test(self, status: Status | None = None) -> tuple[bool, Any | None]:
         """Return whether the operation is complete, and the object received."""
-        return _Batch((self,)).any(status, False, False)[1:]
+        return _one(self, status, False, False)
 
     def get_status(self, status: Status | None = None) -> bool:
         """Return whether the operation is complete, and leave the request as it is."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from .._data.region import Region
     from .frames import Header
     from .peer import Peer
+
+_is_done = attrgetter("done")
 
 
 class Operation:
@@ -146,4 +149,4 @@ class AnyOf(AllOf):
 
     @property
     def done(self) -> bool:  # type: ignore[override]
-        return any(operation.done for operation in self.operations)
+        return any(map(_is_done, self.operations))
