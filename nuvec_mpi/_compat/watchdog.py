@@ -7,6 +7,7 @@ is waiting, and one thread watches the notes and aborts the job when one grows t
 from __future__ import annotations
 
 import _thread
+import ctypes
 import faulthandler
 import os
 import sys
@@ -19,6 +20,7 @@ from types import FrameType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from .._base.deadline import Deadline, block_timeout
+from .._runtime import exits
 
 #: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
 _TICK = 0.05
@@ -32,7 +34,7 @@ _Wait = tuple[str, tuple[Any, ...], float]
 
 
 class Watchdog:
-    """Ends the job when a call outlasts its deadline, or when this rank raises."""
+    """Ends the job when a call outlasts its deadline, or when this rank fails."""
 
     def __init__(self, mpi: ModuleType) -> None:
         self._mpi = mpi
@@ -40,10 +42,16 @@ class Watchdog:
         self._waits: dict[int, _Wait | None] = {}  # by thread
         self._exit: tuple[Deadline, int] | None = None
         self._excepthook = sys.excepthook
+        self._main_thread = _thread.get_ident()
+        self._failing_exit: exits.Exit | None = None
+        #: Set once this rank waits in MPI_Finalize after such an exit.
+        self._last_words = ""
 
     def start(self) -> None:
         """Begin to watch."""
         sys.excepthook = self._uncaught
+        exits.on_sys_exit(self._note_exit)
+        exits.after_atexit(self._finalize_after_failure)
         _thread.start_new_thread(self._watch, ())
 
     def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
@@ -67,7 +75,7 @@ class Watchdog:
             time.sleep(_TICK)
             seen = self._check(seen)
             if self._exit is not None and self._exit[0].expired():
-                self._abort(self._exit[1])
+                self._end_job(self._exit[1])
 
     def _check(
         self, before: dict[int, tuple[_Wait, Deadline]]
@@ -98,6 +106,28 @@ class Watchdog:
             _report(f"nuvec_mpi: rank {rank} raised {kind.__name__}; aborting the job")
         else:
             self._excepthook(kind, error, traceback)
+
+    def _note_exit(self, call: exits.Exit) -> None:
+        if call.code and call.thread == self._main_thread:
+            self._failing_exit = call
+
+    def _finalize_after_failure(self) -> None:
+        """Give the other ranks some time to end too, as they do if all exit with an error."""
+        call = self._failing_exit
+        if call is None or os.getpid() != self._pid or not self._has_peers():
+            return
+        self._last_words = f"nuvec_mpi: rank {self._mpi.COMM_WORLD.Get_rank()} {call.text}"
+        self._exit = Deadline(_GRACE), call.code
+        # mpi4py would make this call with the GIL held, or when our thread has stopped.
+        ctypes.CDLL(self._mpi.__file__).MPI_Finalize()
+        self._exit = None
+
+    def _end_job(self, code: int) -> NoReturn:
+        if not self._last_words:
+            self._abort(code)
+        # It is too late for MPI_Abort, but a launcher ends a job whose rank has not finalized.
+        _report(f"{self._last_words}; ending the job")
+        os._exit(code)
 
     def _running(self) -> bool:
         return bool(self._mpi.Is_initialized() and not self._mpi.Is_finalized())

@@ -166,6 +166,29 @@ def test_an_uncaught_exception_ends_the_job(real):
     assert result.code != 0 and "KeyError: 'lost'" in result.err and "rank 1 raised" in result.err
 
 
+def test_a_failing_exit_ends_the_job_with_its_code(real):
+    source = """
+        import sys
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 1:
+            sys.exit(5)
+        MPI.COMM_WORLD.recv(source=1)
+    """
+    result = run_on(real, source)
+    assert result.code == 5 and "rank 1 called sys.exit(5) at <string>:5" in result.err
+
+
+def test_ranks_that_all_exit_with_an_error_are_not_cut_short(mpich):
+    source = """
+        import atexit, sys, time
+        atexit.register(lambda: print(MPI.COMM_WORLD.allreduce(1), end=""))
+        from mpi4py import MPI
+        time.sleep(0.3 * MPI.COMM_WORLD.rank)
+        sys.exit(4)
+    """
+    assert run_on(mpich, source)[:3] == (4, "22", "")
+
+
 def test_a_rank_that_never_starts_mpi_does_not_hang_the_others(mpich):
     source = "import os\nif os.environ['PMI_RANK'] == '0':\n    from mpi4py import MPI"
     result = run_on(mpich, source, NUVEC_MPI_CONNECT_TIMEOUT="0.5")

@@ -1,0 +1,73 @@
+"""Two moments of the interpreter's exit for which Python has no hook."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from _thread import get_ident
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NoReturn
+
+from .._engine import sites
+
+
+class Exit:
+    """A call of `sys.exit`."""
+
+    def __init__(self, status: object, site: str) -> None:
+        self.code = status % 256 if isinstance(status, int) else int(status is not None)
+        self.text = f"called sys.exit({'' if status is None else repr(status)}) at {site}"
+        self.thread = get_ident()
+
+
+def on_sys_exit(note: Callable[[Exit], None]) -> None:
+    """Call `note` for a `sys.exit` that nobody catches, before the atexit handlers run."""
+    exit_ = sys.exit
+
+    # Python offers no other way to learn the exit code while we can still tell the peers.
+    @wraps(exit_)
+    def noting_exit(status: Any = None, /) -> NoReturn:
+        try:
+            exit_(status)
+        except SystemExit as leaving:
+            call = Exit(status, sites.place(sites.caller(sys._getframe())[1]))
+            leaving.__dict__.setdefault("_nuvec_mpi", []).append(_Witness(note, call))
+            raise
+
+    sys.exit = noting_exit
+
+
+def after_atexit(action: Callable[[], None]) -> None:
+    """Call `action` after the last atexit handler, since any of them may use MPI."""
+    atexit.register(_Last(action).arm)
+
+
+class _Witness:
+    """Rides on a SystemExit. If no Python code is running when it dies, nobody caught it."""
+
+    def __init__(self, note: Callable[[Exit], None], call: Exit) -> None:
+        self._note = note
+        self._call = call
+
+    def __reduce__(self) -> tuple[type[object], tuple[()]]:
+        return object, ()  # a pool of workers may pickle the exception
+
+    def __del__(self) -> None:
+        if sys._getframe().f_back is None:
+            self._note(self._call)
+
+
+class _Last:
+    """Acts as it dies: the atexit module drops its references when all handlers have run."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._armed = False
+
+    def arm(self) -> None:
+        self._armed = True
+
+    def __del__(self) -> None:
+        if self._armed:
+            self._action()
