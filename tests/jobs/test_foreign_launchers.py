@@ -1,7 +1,7 @@
 """The star under the real mpiexec of MPICH and of Open MPI."""
 
 import pytest
-from harness import start
+from harness import LAUNCHER, start
 from hosts import Cluster
 from launching import ABORT, OPEN_MPI_ENV, PROGRAM, TWICE, check, tool
 
@@ -24,6 +24,11 @@ both = pytest.mark.parametrize("mpiexec", [hydra, open_mpi])
 @both
 def test_one_host(mpiexec):
     check(run(mpiexec("-n", 3)), 3)
+
+
+@both
+def test_a_launcher_that_our_rank_starts_forms_its_own_world(mpiexec):
+    check(run([*LAUNCHER, "-n", 1, *mpiexec("-n", 2)]), 2)
 
 
 @pytest.mark.parametrize("size", [1, 2])

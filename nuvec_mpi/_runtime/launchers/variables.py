@@ -12,6 +12,8 @@ from .. import keys
 from .base import Placement, place, text
 
 _RANK, _SIZE, _COORDINATOR = _NAMES = ("NUVEC_MPI_RANK", "NUVEC_MPI_SIZE", "NUVEC_MPI_COORDINATOR")
+#: nuvec-mpirun removes these, so its rank has one only from a launcher that the rank has started.
+_INNER = ("PMI_FD", "PMI_PORT", "PMIX_RANK", "TORCHELASTIC_RUN_ID")
 
 
 class Variables(Placement):
@@ -39,7 +41,7 @@ class Variables(Placement):
 def detect() -> Placement | None:
     """Return this process's place if the variables give one."""
     given = [name for name in _NAMES if text(name)]
-    if not given:
+    if not given or (text("NUVEC_MPI_JOB") and any(map(text, _INNER))):
         return None
     missing = [name for name in _NAMES if name not in given]
     if missing and not (missing == [_COORDINATOR] and place(_RANK, _SIZE)[1] == 1):
