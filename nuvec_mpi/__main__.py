@@ -10,6 +10,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import NoReturn
 
+from ._base.version import VERSION
 from ._compat.alias import install
 
 _USAGE = """\
@@ -93,9 +94,7 @@ def main(arguments: list[str]) -> None:
     if first in ("-h", "--help"):
         print(_USAGE)
     elif first in ("-V", "--version"):
-        from importlib.metadata import version
-
-        print("nuvec-mpi", version("nuvec-mpi"))
+        print("nuvec-mpi", VERSION)
     elif first == "--info":
         from ._compat.report import print_info
 

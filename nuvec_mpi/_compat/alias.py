@@ -44,7 +44,7 @@ class _Finder:
             raise ModuleNotFoundError(
                 f"{name} is part of mpi4py, which is not installed. It needs no MPI library "
                 "here: pip install mpi4py",
-                name=name,
+                name=_PACKAGE,  # with its own name, `from mpi4py import x` would hide this error
             )
         return None
 

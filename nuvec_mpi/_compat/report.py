@@ -8,6 +8,7 @@ from importlib import metadata
 
 from .._base.errors import SettingError
 from .._base.settings import COLLECTIVE_TIMEOUT, Settings
+from .._base.version import VERSION
 from .._base.wording import table
 from .._runtime.info import describe
 from .._runtime.placement import discover
@@ -24,11 +25,11 @@ def print_info() -> int:
         ("python", f"{platform.python_version()} ({sys.executable})"),
         *describe(),
         *transport,
-        ("mpi4py", _version("mpi4py")),
+        ("mpi4py", _mpi4py()),
         ("MPI library", _library()),
     ]
     # One write, so that the reports of several ranks don't mix.
-    sys.stdout.write(f"nuvec-mpi {_version('nuvec-mpi')}\n{table(rows)}\n")
+    sys.stdout.write(f"nuvec-mpi {VERSION}\n{table(rows)}\n")
     return code
 
 
@@ -63,8 +64,8 @@ def _library() -> str:
         return f"none: {error}"
 
 
-def _version(distribution: str) -> str:
+def _mpi4py() -> str:
     try:
-        return metadata.version(distribution)
+        return metadata.version("mpi4py")
     except metadata.PackageNotFoundError:
         return "not installed"

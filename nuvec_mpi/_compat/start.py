@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .._api.environment import START, Init_thread
+from .._api.environment import START, Init_thread, Is_initialized
 from .._api.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN
 from .rc import option
 
@@ -15,6 +15,8 @@ _HANDLERS = {"exception": ERRORS_RETURN, "abort": ERRORS_ABORT}
 
 def start(namespace: dict[str, Any]) -> None:
     """Initialize MPI, unless the program has said that it will."""
+    if Is_initialized():
+        return  # the module is being reloaded
     if os.environ.get("NUVEC_MPI_TRACE"):
         from .._api import tracing
 

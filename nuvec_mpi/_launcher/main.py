@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from .._base.errors import SettingError
 from .._base.settings import Settings
+from .._base.version import VERSION
 from .job import Job
 from .options import HELP, Options
 from .plan import LaunchError
@@ -31,7 +32,8 @@ def main() -> NoReturn:
 def _run(words: Sequence[str]) -> int:
     options = Options(words)
     if options.request:
-        os.write(1, (HELP if options.request == "help" else _version()).encode())
+        version = f"nuvec-mpirun (nuvec-mpi) {VERSION}\n"
+        os.write(1, (HELP if options.request == "help" else version).encode())
         return 0
     plan = options.plan
     if options.transport:
@@ -47,9 +49,3 @@ def _run(words: Sequence[str]) -> int:
         hand_over(options, insist=transport == "mpi")
         plan.exported["NUVEC_MPI_TRANSPORT"] = "star"
     return Job(plan, stdin=0, own_process=True).run()
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return f"nuvec-mpirun (nuvec-mpi) {version('nuvec-mpi')}\n"

@@ -45,6 +45,11 @@ subprocess.run([sys.executable, "-c", {VENDOR!r}], check=True)
     assert python("-c", source)[:3] == (0, "nuvec-mpi\n", "")
 
 
+def test_the_module_can_be_reloaded():
+    source = "import importlib; from mpi4py import MPI; print(importlib.reload(MPI).COMM_SELF.size)"
+    assert python("-m", "nuvec_mpi", "-c", source)[:3] == (0, "1\n", "")
+
+
 def test_install_after_the_real_module_is_an_error(mpich):
     source = "import mpi4py.MPI, nuvec_mpi; nuvec_mpi.install()"
     result = start([], [mpich / "bin/python", "-c", source]).wait()
@@ -93,7 +98,7 @@ def test_the_minimal_package(tmp_path):
             assert mpi4py.rc.threads is True
         from mpi4py import MPI
         print(MPI.Is_initialized())
-        import mpi4py.futures
+        from mpi4py import futures
     """
     result = without_mpi4py(source, tmp_path)
     assert result.out == "False\n"
