@@ -13,7 +13,7 @@ from .._base.wording import name_ranks, table
 from .._protocol.frames import CALL, CONTEXT, EAGER_LIMIT, TAG, WINDOW
 from .._protocol.operations import Envelope, Operation, Receive, Send
 from .._protocol.peer import Peer, PeerId
-from .._protocol.waitgraph import Stuck, Way, counts_of, ways_out
+from .._protocol.waitgraph import SAMPLE, Stuck, Way, counts_of, ways_out
 from . import sites
 from .progress import standby_threads
 from .signature import Signature
@@ -53,7 +53,8 @@ class Report(NamedTuple):
 def report_of(engine: Engine, topic: Topic | None = None) -> Report:
     """Describe this rank. Hold the lock."""
     stacks = sys._current_frames()
-    leaves = [leaf for wait in engine.waits.values() for leaf in wait.operation.leaves()]
+    operations = [wait.operation for wait in engine.waits.values()]
+    leaves = [leaf for operation in operations for leaf in islice(operation.leaves(), SAMPLE)]
     choices = [choice for leaf in leaves for choice in leaf.needs()]
     report = Report(_where(engine, stacks))
     if engine.home in engine.waits:

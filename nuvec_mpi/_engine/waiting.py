@@ -6,6 +6,7 @@ import sys
 from _thread import get_ident
 from itertools import count
 from math import inf
+from time import thread_time
 from typing import TYPE_CHECKING
 
 from .._base.deadline import NAP, Deadline, block_timeout
@@ -26,6 +27,8 @@ NOTICE_AFTER = 60.0
 #: it at once, so the others can slow down; but a wildcard isn't told when its senders finish.
 _FIRST_PROBE, _LONGEST_GAP, _LONGEST_WILDCARD_GAP = 0.25, 30.0, 1.5
 _FIRST_REVIEW = 0.02
+#: A review of a long Waitall is slow, so each is followed by this many times as long without.
+_REST = 10
 
 _numbers = count()
 
@@ -115,7 +118,9 @@ class Wait:
                     or engine.fates.changes != self._fates_seen
                     or not (nap or self._expiry)
                 ):
+                    began = thread_time()
                     self._review()
+                    self._next_review += _REST * (thread_time() - began)
                 if not engine.sweep():
                     engine.sleep(operation, min(nap or NAP, self._next_review - deadline.elapsed))
                 elif not self.is_over():

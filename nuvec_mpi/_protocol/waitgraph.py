@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from .operations import AnyOf, Operation
@@ -10,6 +11,10 @@ from .peer import Peer, PeerId
 
 #: One way for a rank to get going again: somebody from each of these lists must act.
 Way = list[list[PeerId]]
+
+#: So many of a Waitall's open operations stand for it. If they can't finish, neither can it; and
+#: a rank that listed them all for whoever asks would have no time left to finish any.
+SAMPLE = 4096
 
 
 class Stuck(NamedTuple):
@@ -24,7 +29,7 @@ def ways_out(awaited: Iterable[Operation], can_send: Callable[[Peer], bool]) -> 
     """Yield what would let any of these take its next step. An empty way needs nobody."""
     for whole in awaited:
         for operation in whole.operations if isinstance(whole, AnyOf) else [whole]:
-            needs = [leaf.needs() for leaf in operation.leaves()]
+            needs = [leaf.needs() for leaf in islice(operation.leaves(), SAMPLE)]
             choices = {tuple(choice) for leaf in needs for choice in leaf} if all(needs) else ()
             yield sorted([peer.id for peer in filter(can_send, choice)] for choice in choices)
 

@@ -10,7 +10,7 @@ from memory_network import Network
 
 from nuvec_mpi._protocol.frames import EAGER_LIMIT
 from nuvec_mpi._protocol.operations import AllOf, AnyOf, Receive
-from nuvec_mpi._protocol.waitgraph import Stuck, counts_of, prove, ways_out
+from nuvec_mpi._protocol.waitgraph import SAMPLE, Stuck, counts_of, prove, ways_out
 
 
 def sound_program(rng, size):
@@ -146,3 +146,17 @@ def test_exactly_the_ranks_that_never_go_on_are_accused(batch):
             assert simulation.prove(number), seed
         deadlocks += bool(simulation.blocked())
     assert 10 < deadlocks < 90
+
+
+def test_a_long_waitall_is_described_by_a_sample_of_its_open_operations():
+    asked = []
+
+    class Noted(Receive):
+        def needs(self):
+            asked.append(self.tag)
+            return [()]
+
+    receives = [Noted(0, None, tag) for tag in range(3 * SAMPLE)]
+    receives[0].finish()
+    assert list(ways_out([AllOf(receives)], bool)) == [[[]]]
+    assert asked == list(range(1, SAMPLE + 1))
