@@ -7,6 +7,7 @@ attached buffer is only kept to be given back.
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from .._base.constants import ERR_BUFFER
 from .._base.errors import MPIError
@@ -24,8 +25,8 @@ class SendBuffer:
 
     def __init__(self) -> None:
         self.attached: Any = None
-        self._sends: list[Operation] = []
-        self._tidy_at = 64
+        #: The engine keeps each alive until it has left; then its copy of the data must go.
+        self._sends: WeakSet[Operation] = WeakSet()
 
     def attach(self, buf: Any) -> None:
         """Keep a buffer."""
@@ -44,14 +45,11 @@ class SendBuffer:
 
     def track(self, send: Operation) -> None:
         """Note a buffered send that is still under way."""
-        if len(self._sends) >= self._tidy_at:
-            self._sends = [other for other in self._sends if not other.done]
-            self._tidy_at = 2 * len(self._sends) + 64
-        self._sends.append(send)
+        self._sends.add(send)
 
     def flush(self, context: Context) -> Request:
         """Return a request that completes when the sends so far have left."""
-        return Request._of(Pending(context, AllOf(self._sends[:])))
+        return Request._of(Pending(context, AllOf(list(self._sends))))
 
 
 #: For communicators that have none attached.

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -230,3 +231,17 @@ def test_a_wrong_status_loses_no_message(world):
         request.wait(status=[])
     assert [request.wait(), world.recv(source=left)] == ["first", "second"]
     MPI.Request.Waitall(sends)
+
+
+@pytest.mark.star
+def test_the_copy_of_a_replaced_buffer_is_dropped_once_it_has_left(world):
+    (left, right), values = ring(world), np.zeros(1_000_000, "u1")
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            world.Sendrecv_replace(values, right, source=left)
+        world.Barrier()
+        kept = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert kept < 5 * values.nbytes
