@@ -6,6 +6,7 @@ from operator import index
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, final
 
+from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_BASE, ERR_NO_MEM
 from .._base.errors import MPIError
 from .._data import buffers
@@ -82,9 +83,9 @@ class buffer:
     @staticmethod
     def allocate(nbytes: int, clear: bool = False) -> buffer:
         """Return new memory, filled with zeros if `clear`."""
-        if index(nbytes) < 0:
+        if (nbytes := integer(nbytes)) < 0:
             raise ValueError(f"the size is negative: {nbytes}")
-        view = memoryview(bytearray(index(nbytes))) if clear else allocate(index(nbytes))
+        view = memoryview(bytearray(nbytes)) if clear else allocate(nbytes)
         return buffer._of(view, view.obj)
 
     @staticmethod
@@ -205,18 +206,18 @@ _allocated: dict[int, memoryview] = {}  # by address; as in C, memory stays unti
 
 def Alloc_mem(size: int, info: Info = INFO_NULL) -> buffer:
     """Return memory that lasts until it is given to `Free_mem`."""
-    if index(size) < 0:
+    if (size := integer(size)) < 0:
         raise MPIError(ERR_ARG, f"the size is negative: {size}")
     hint = hints_of(info).get("mpi_minimum_memory_alignment", "")
     alignment = max(int(hint), 16) if hint.isdigit() else 16
     try:
-        block = allocate(index(size) + alignment)
+        block = allocate(size + alignment)
     except (MemoryError, ValueError):
         raise MPIError(ERR_NO_MEM, f"cannot allocate {size} bytes") from None
     start = address_of(block)
     skip = -start % alignment
     _allocated[start + skip] = block
-    return buffer._of(block[skip : skip + index(size)], None, start + skip)
+    return buffer._of(block[skip : skip + size], None, start + skip)
 
 
 def Free_mem(mem: buffer) -> None:

@@ -90,7 +90,7 @@ class Status:
 
     def Set_source(self, source: int) -> None:
         """Set the sender's rank."""
-        self._fields[F_SOURCE] = source
+        self._fields[F_SOURCE] = integer(source)
 
     def Get_tag(self) -> int:
         """Return the tag."""
@@ -98,7 +98,7 @@ class Status:
 
     def Set_tag(self, tag: int) -> None:
         """Set the tag."""
-        self._fields[F_TAG] = tag
+        self._fields[F_TAG] = integer(tag)
 
     def Get_error(self) -> int:
         """Return the error code."""

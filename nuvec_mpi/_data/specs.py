@@ -170,7 +170,7 @@ class _Source:
 
     def __init__(self, obj: Any, writable: bool, typespec: Any) -> None:
         self.obj = obj
-        self.datatype = None if typespec is None else _look_up(typespec)
+        self.datatype = None if typespec is None else look_up(typespec)
         self.memory: memoryview | arrays.Staged = _NO_MEMORY
         self.order = 0
         if obj is None or isinstance(obj, Sentinel):
@@ -257,7 +257,8 @@ def _split(spec: Any, pairs: Any) -> tuple[Any, Any, Any, Any]:
     return obj, count, displacement, typespec
 
 
-def _look_up(typespec: Any) -> TypeState | None:
+def look_up(typespec: Any) -> TypeState | None:
+    """Return the type that a Datatype or a type code stands for."""
     if isinstance(typespec, TypeHandle):
         return typespec._state
     if isinstance(typespec, int | float):

@@ -88,9 +88,9 @@ class Window(Epochs):
             if len(target) > 1:
                 count = index(target[1])
             if len(target) > 2:
-                if not isinstance(target[2], TypeHandle):
+                if not isinstance(target[2], TypeHandle | str):
                     raise TypeError(f"target: expected a datatype, got {type(target[2]).__name__}")
-                datatype = specs.committed(target[2]._state)
+                datatype = specs.committed(specs.look_up(target[2]))
             target = index(target[0]) if target else 0
         elif target is not None and not hasattr(target, "__index__"):
             raise ValueError("target: expected an integer, a list or a tuple")

@@ -259,3 +259,13 @@ def test_a_late_reader_does_not_overtake_a_waiting_writer(world):
     win.Unlock(0)
     win.Free()
     assert value[0] == 1
+
+
+def test_a_target_may_name_its_type_by_a_code(world):
+    values = np.zeros(4)
+    window = MPI.Win.Create(values, values.itemsize, comm=world)
+    window.Fence()
+    window.Put(np.array([1.0, 2.0]), (world.rank + 1) % world.size, (1, 2, "d"))
+    window.Fence()
+    window.Free()
+    assert values.tolist() == [0, 1, 2, 0]
