@@ -65,7 +65,10 @@ def reset(comm: Comm) -> None:
 
     Its unreceived messages are dropped, and its pending requests never complete.
     """
-    state = expect(comm, Comm)._live()
+    if not isinstance(comm, Comm):
+        kind = f"{type(comm).__module__}.{type(comm).__name__}"
+        raise TypeError(f"reset is for communicators on the star, not for a {kind}")
+    state = comm._live()
     meeting = state.child(derive_id(state.id, "reset"), state.members, state.split)
     meeting.name = state.name
     # Before the meeting, since a rank that leaves it first may use the new id at once.

@@ -47,6 +47,8 @@ OPEN_ENDED = {
     "Message": "Probe Recv probe recv",
     "Win": "Start Complete Wait Lock Lock_all Unlock Unlock_all",
 }
+#: The first of these on a communicator duplicates it, and mpi4py keeps the GIL meanwhile.
+DUPLICATING = ("reduce", "allreduce", "scan", "exscan")
 
 
 def populate(namespace: dict[str, Any]) -> None:
@@ -57,6 +59,9 @@ def populate(namespace: dict[str, Any]) -> None:
     for calls, default in ((COLLECTIVE, COLLECTIVE_TIMEOUT), (OPEN_ENDED, inf)):
         for owner, names in calls.items():
             _time_methods(getattr(mpi, owner), names.split(), watchdog, timeout or default)
+    for name in ("_commctx_intra", "_commctx_inter"):  # as DUPLICATING, for mpi4py.util.pkl5
+        function = watchdog.timed_with_gil(getattr(mpi, name), timeout or COLLECTIVE_TIMEOUT)
+        setattr(mpi, name, function)
     watchdog.start()
     # A communicator from `connect` runs on the star even now, and raises our errors.
     Fault.__bases__ = (MPIError, mpi.Exception)
@@ -72,6 +77,8 @@ def _time_methods(owner: type, names: Iterable[str], watchdog: Watchdog, seconds
     for name, member in replaced.items():
         if isinstance(member, classmethod):
             members[name] = classmethod(watchdog.timed(member.__func__, seconds))
+        elif name in DUPLICATING:
+            members[name] = watchdog.timed_with_gil(member, seconds)
         else:
             members[name] = watchdog.timed(member, seconds)
     ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)

@@ -15,9 +15,9 @@ from .._base.settings import Settings
 from .._runtime.launchers import lineage, slurm
 from .._runtime.placement import Placement, discover
 from . import alias, rc
+from .watchdog import LONGEST_TIMER
 
 _OPEN_MPI = "Open MPI"
-_LONGEST_TIMER = 1e9
 #: The launchers that a real library can speak to.
 LAUNCHERS = {"pmi": "a PMI launcher, such as MPICH's mpiexec", "pmix": "Open MPI's mpirun or PMIx"}
 _INSTALL = (
@@ -142,7 +142,7 @@ def _wait_for_all_ranks_to_start(mpi: ModuleType) -> None:
     # mpi4py keeps the GIL in this call, so only faulthandler's timer can end it. A short
     # NUVEC_MPI_TIMEOUT is meant for collectives: a library needs seconds just to start.
     seconds = Settings({**os.environ, "NUVEC_MPI_TIMEOUT": ""}).connect_timeout
-    faulthandler.dump_traceback_later(min(seconds, _LONGEST_TIMER), exit=True, file=2)
+    faulthandler.dump_traceback_later(min(seconds, LONGEST_TIMER), exit=True, file=2)
     try:
         if rc.option("threads"):
             mpi.Init_thread(getattr(mpi, f"THREAD_{rc.option('thread_level').upper()}"))

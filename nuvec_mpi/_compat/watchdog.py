@@ -14,9 +14,9 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import cached_property, wraps
 from math import inf
-from types import FrameType, ModuleType, TracebackType
+from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from .._base.deadline import Deadline, block_timeout
@@ -28,6 +28,10 @@ _TICK = 0.05
 _GRACE = 3.0
 #: Seconds for the launcher to pass on a report, which it may drop once it is told to abort.
 _FORWARDING = 0.2
+#: Seconds past a deadline in which our thread may act, before faulthandler's timer does.
+_HEAD_START = 0.5
+#: The most seconds that this timer takes.
+LONGEST_TIMER = 1e9
 
 #: A call in progress: its name, arguments and seconds. A class would take too long to make.
 _Wait = tuple[str, tuple[Any, ...], float]
@@ -51,7 +55,7 @@ class Watchdog:
         """Begin to watch."""
         sys.excepthook = self._uncaught
         exits.on_sys_exit(self._note_exit)
-        exits.after_atexit(self._finalize_after_failure)
+        exits.after_atexit(self._at_exit)
         _thread.start_new_thread(self._watch, ())
 
     def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
@@ -68,6 +72,27 @@ class Watchdog:
                 waits[thread] = None
 
         return timed_call
+
+    def timed_with_gil(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+        """Return `timed` for a method that keeps the GIL in its first wait on a communicator."""
+        timed, get_attr = self.timed(method, seconds), self._mpi.Comm.Get_attr
+
+        @wraps(method)
+        def timed_call(comm: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if get_attr(comm, self._used):
+                return timed(comm, *args, **kwargs) if kwargs else timed(comm, *args)
+            limit = block_timeout() or seconds
+            report = self._describe(_thread.get_ident(), (method.__name__, (comm,), limit))
+            result = _call_or_exit(lambda: timed(comm, *args, **kwargs), limit, report)
+            comm.Set_attr(self._used, 1)
+            return result
+
+        return timed_call
+
+    @cached_property
+    def _used(self) -> Any:
+        """The key of the attribute that marks a communicator whose first wait is over."""
+        return self._mpi.Comm.Create_keyval(nopython=True)
 
     def _watch(self) -> None:
         seen: dict[int, tuple[_Wait, Deadline]] = {}
@@ -95,27 +120,33 @@ class Watchdog:
     def _uncaught(
         self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
+        try:
+            self._excepthook(kind, error, traceback)
+        finally:
+            if not (sys.flags.inspect or hasattr(sys, "ps1")):
+                self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
         # Left alone, the rank would sit in MPI_Finalize while the others wait for it.
-        interactive = sys.flags.inspect or hasattr(sys, "ps1")
-        if os.getpid() == self._pid and not interactive and self._has_peers():
-            code = 130 if issubclass(kind, KeyboardInterrupt) else 1
+        if self._exit is None and self._has_peers():
+            code = 130 if isinstance(error, KeyboardInterrupt) else 1
             self._mpi._set_abort_status(code)
             self._exit = Deadline(_GRACE), code  # a thread or an exit handler may never end
             rank = self._mpi.COMM_WORLD.Get_rank()
-            self._excepthook(kind, error, traceback)
-            _report(f"nuvec_mpi: rank {rank} raised {kind.__name__}; aborting the job")
-        else:
-            self._excepthook(kind, error, traceback)
+            _report(f"nuvec_mpi: rank {rank} raised {type(error).__name__}; aborting the job")
 
     def _note_exit(self, call: exits.Exit) -> None:
         if call.code and call.thread == self._main_thread:
             self._failing_exit = call
 
-    def _finalize_after_failure(self) -> None:
+    def _at_exit(self) -> None:
+        if (error := exits.uncaught()) is not None:  # another excepthook may have replaced ours
+            self._fail(error)
+        elif self._failing_exit is not None and self._has_peers():
+            self._finalize_in_time(self._failing_exit)
+
+    def _finalize_in_time(self, call: exits.Exit) -> None:
         """Give the other ranks some time to end too, as they do if all exit with an error."""
-        call = self._failing_exit
-        if call is None or os.getpid() != self._pid or not self._has_peers():
-            return
         self._last_words = f"nuvec_mpi: rank {self._mpi.COMM_WORLD.Get_rank()} {call.text}"
         self._exit = Deadline(_GRACE), call.code
         # mpi4py would make this call with the GIL held, or when our thread has stopped.
@@ -134,7 +165,9 @@ class Watchdog:
 
     def _has_peers(self) -> bool:
         mpi = self._mpi
-        return self._running() and bool(mpi.COMM_WORLD.Get_size() > 1 or mpi.Comm.Get_parent())
+        if os.getpid() != self._pid or not self._running():
+            return False
+        return bool(mpi.COMM_WORLD.Get_size() > 1 or mpi.Comm.Get_parent())
 
     def _abort(self, code: int, overdue: tuple[int, _Wait] | None = None) -> NoReturn:
         # The library may hold a lock that the steps below need. This timer needs no lock.
@@ -155,7 +188,7 @@ class Watchdog:
         if isinstance(handle, mpi.Comm) and handle:
             name = handle.Get_name().removeprefix("MPI_")
             on = f" on {name or f'a communicator of size {handle.Get_size()}'}"
-        site = _call_site(sys._current_frames().get(thread))
+        call, site = _call_site(call, sys._current_frames().get(thread))
         return (
             f"nuvec_mpi.RankTimeoutError: {call}{on} did not finish within {seconds:g} s\n"
             f"  {who}   waiting in {call} at {site}\n"
@@ -164,21 +197,36 @@ class Watchdog:
         )
 
 
-def _call_site(frame: FrameType | None) -> str:
-    """Return the innermost line of a stack that is neither ours nor mpi4py's."""
+def _call_or_exit(call: Callable[[], Any], seconds: float, report: str) -> Any:
+    """Make a call that may keep the GIL, and end the process if it takes too long.
+
+    Only faulthandler's timer runs without the GIL. All it prints is the stack, so the call
+    is made from a function that has the report for its name.
+    """
+    code = (lambda function: function()).__code__.replace(co_name=" ".join(report.split()))
+    exits.flush_output()
+    faulthandler.dump_traceback_later(min(seconds + _HEAD_START, LONGEST_TIMER), exit=True, file=2)
+    try:
+        return FunctionType(code, globals())(call)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _call_site(call: str, frame: FrameType | None) -> tuple[str, str]:
+    """Return the program's own call and its line: mpi4py's Python code may have made `call`."""
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         if package not in ("nuvec_mpi", "mpi4py") or frame.f_back is None:
-            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+            return call, f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+        if package == "mpi4py" and frame.f_code.co_name[0] not in "_<":
+            call = frame.f_code.co_name
         frame = frame.f_back
-    return "an unknown line"
+    return call, "an unknown line"
 
 
 def _report(text: str) -> None:
     """Write a rank's last words, after whatever it has printed so far."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()
+    exits.flush_output()
     with suppress(OSError):
         os.write(2, f"{text}\n".encode(errors="backslashreplace"))
     time.sleep(_FORWARDING)

@@ -1,4 +1,4 @@
-"""Two moments of the interpreter's exit for which Python has no hook."""
+"""How the program is ending, which Python has no hooks to tell."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import atexit
 import sys
 from _thread import get_ident
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
+from types import FrameType
 from typing import Any, NoReturn
 
 from .._engine import sites
@@ -41,6 +43,30 @@ def on_sys_exit(note: Callable[[Exit], None]) -> None:
 def after_atexit(action: Callable[[], None]) -> None:
     """Call `action` after the last atexit handler, since any of them may use MPI."""
     atexit.register(_Last(action).arm)
+
+
+def uncaught() -> BaseException | None:
+    """Return the exception that has ended the program, whichever excepthook reported it."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    traceback = None if error is None or hasattr(sys, "ps1") else error.__traceback__
+    if traceback is None or traceback.tb_frame.f_back is not None:
+        return None
+    # The outermost frame may have caught it and gone on; then it did not end on a raise.
+    return None if has_returned(traceback.tb_frame) else error
+
+
+def has_returned(frame: FrameType) -> bool:
+    """Return whether a frame that has ended did so without an exception."""
+    import opcode
+
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+
+
+def flush_output() -> None:
+    """Write out what the program has printed, as far as its streams still work."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 class _Witness:

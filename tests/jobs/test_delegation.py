@@ -118,6 +118,7 @@ def test_rc_is_honoured(mpich):
 LATE = """\
 import time, nuvec_mpi
 from mpi4py import MPI
+from mpi4py.util import pkl5
 comm = {}
 if comm.rank == 1:
     time.sleep(60)
@@ -131,6 +132,9 @@ with nuvec_mpi.timeout(0.3):
     [
         ("MPI.COMM_WORLD.Split(0).Dup()", "allgather(1)"),
         ("MPI.COMM_WORLD.Create_cart([2])", "neighbor_allgather(1)"),
+        ("MPI.COMM_WORLD.Dup()", "allreduce(1)"),
+        ("(MPI.COMM_WORLD.scan(1), MPI.COMM_WORLD)[1]", "reduce(1)"),
+        ("pkl5.Intracomm(MPI.COMM_WORLD)", "allgather(1)"),
         ("MPI.COMM_WORLD", "recv(source=1)"),
     ],
 )
@@ -138,7 +142,8 @@ def test_a_deadline_names_the_call_and_line_and_ends_the_job(mpich, comm, call):
     result = run_on(mpich, LATE.format(comm, call))
     assert result.code != 0 and result.seconds < 15
     assert "RankTimeoutError" in result.err and "within 0.3 s" in result.err
-    assert f"rank 0   waiting in {call.partition('(')[0]} at <string>:7" in result.err
+    place = f"rank 0 waiting in {call.partition('(')[0]} at <string>:8"
+    assert place in " ".join(result.err.split())
 
 
 def test_the_variable_sets_the_deadline(real):
@@ -164,6 +169,23 @@ def test_an_uncaught_exception_ends_the_job(real):
     """
     result = run_on(real, source)
     assert result.code != 0 and "KeyError: 'lost'" in result.err and "rank 1 raised" in result.err
+
+
+def test_an_exception_ends_the_job_under_the_programs_own_excepthook(mpich):
+    source = """
+        import sys
+        from mpi4py import MPI
+        sys.excepthook = lambda *_: None
+        assert MPI.COMM_WORLD.rank == 0
+        MPI.COMM_WORLD.recv(source=1)
+    """
+    result = run_on(mpich, source)
+    assert result.code != 0 and "rank 1 raised AssertionError" in result.err
+
+
+def test_reset_says_that_it_needs_the_star(mpich):
+    source = "import nuvec_mpi; from mpi4py import MPI; nuvec_mpi.reset(MPI.COMM_WORLD)"
+    assert "reset is for communicators on the star" in run([], python(mpich, source)).err
 
 
 def test_a_failing_exit_ends_the_job_with_its_code(real):
