@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 from _thread import get_ident
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -21,7 +19,7 @@ from .._engine.leaving import leave, linger, say_goodbye
 from .._engine.progress import standby_threads
 from .._engine.report import blocked_in
 from .._transport.supervisor import Supervisor, attach
-from . import assembly, keys
+from . import assembly, exits, keys
 from .placement import Placement, discover
 
 if TYPE_CHECKING:
@@ -55,8 +53,8 @@ class Process:
         self.before_exit: Callable[[], None] = lambda: None
         self._hooked = False
         self._failure: Fate | None = None
-        #: The argument and the line of the `sys.exit` that has ended the program.
-        self.last_exit: tuple[object, str] | None = None
+        #: The `sys.exit` that has ended the program.
+        self._exit: exits.Exit | None = None
         self._outermost: FrameType | None = None
 
     def init(self) -> Engine:
@@ -117,7 +115,7 @@ class Process:
     def abort(self, code: int) -> NoReturn:
         """End the job now."""
         text = f"called Abort({code}) at {_call_site()}"
-        _flush()
+        exits.flush_output()
         if self.supervisor is None:
             rank = self.engines[-1].me.card.rank if self.engines else self.placement.rank
             print(f"nuvec-mpi: rank {rank} {text}", file=sys.stderr, flush=True)
@@ -135,7 +133,7 @@ class Process:
     # Ending with the interpreter
 
     def _hook_exit(self) -> None:
-        report, exit_ = sys.excepthook, sys.exit
+        report = sys.excepthook
 
         def excepthook(
             kind: type[BaseException], error: BaseException, traceback: TracebackType | None
@@ -146,20 +144,16 @@ class Process:
             if not interactive:
                 self._fail(error)
 
-        # Python offers no other way to learn the exit code while we can still tell the peers.
-        @wraps(exit_)
-        def noting_exit(status: Any = None, /) -> NoReturn:
-            try:
-                exit_(status)
-            except SystemExit as leaving:
-                leaving.__dict__["_nuvec_mpi"] = _ExitWitness(self, status, _call_site())
-                raise
-
-        sys.excepthook, sys.exit = excepthook, noting_exit
-        atexit.register(_AfterAtexit(self).arm)
+        sys.excepthook = excepthook
+        exits.on_sys_exit(self._note_exit)
+        exits.after_atexit(self.at_exit)
         frame: FrameType | None = sys._getframe()
         while frame is not None:
             self._outermost, frame = frame, frame.f_back
+
+    def _note_exit(self, call: exits.Exit) -> None:
+        if call.thread == self.main_thread:
+            self._exit = call
 
     def _fail(self, error: BaseException) -> None:
         """Tell everybody of an uncaught exception at once: other threads may delay the exit."""
@@ -172,7 +166,7 @@ class Process:
         self.exit_code = 130 if isinstance(error, KeyboardInterrupt) else 1
         blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
         self._failure = Fate(f"raised an exception:\n{text}", blames=blames)
-        _flush()
+        exits.flush_output()
         self._tell_launcher("raised", text=text, kind=type(error).__name__, ranks=list(ranks))
         for job in self.offspring:
             job.forsake()
@@ -186,22 +180,18 @@ class Process:
         return self.placement.launcher not in _UNHELPED and self.placement.size > 1
 
     def _end_job(self) -> None:
-        _flush()
+        exits.flush_output()
         self.placement.abort(self.exit_code)
         os._exit(self.exit_code)
 
     def _fate_at_exit(self) -> Fate:
-        # A later excepthook may have taken the place of ours.
-        error = getattr(sys, "last_value", None)
         outermost, self._outermost = self._outermost, None
-        if error is not None and _ended_program(error) and not hasattr(sys, "ps1"):
+        if (error := exits.uncaught()) is not None:  # another excepthook may have replaced ours
             self._fail(error)
         if self._failure is not None:
             return self._failure
-        if self.last_exit is not None:
-            code, site = self.last_exit
-            self.exit_code = code % 256 if isinstance(code, int) else int(code is not None)
-            text = f"called sys.exit({'' if code is None else repr(code)}) at {site}"
+        if self._exit is not None:
+            self.exit_code, text = self._exit.code, self._exit.text
             self._tell_launcher("exiting", text=text)
             clean = not self.exit_code
             return Fate(f"exited with code {self.exit_code}: it {text}", clean, early=True)
@@ -209,7 +199,7 @@ class Process:
             return Fate(f"exited with code {self.exit_code}")
         if outermost is None or outermost.f_globals.get("__name__") == "threading":
             return Fate("reached the end of its program", clean=True, vague=True)
-        if _has_returned(outermost):
+        if exits.has_returned(outermost):
             return Fate("reached the end of its program (exit code 0)", clean=True)
         # Only a launcher can learn the code of a SystemExit that was raised directly.
         return Fate("exited by raising SystemExit", clean=True, vague=True, early=True)
@@ -238,11 +228,11 @@ class Process:
         if fate.clean and mismatch is None:
             self.placement.finalize()
         elif self._ends_job():
-            _flush()
+            exits.flush_output()
             self.placement.abort(self.exit_code)
 
     def _outlive_offspring(self) -> None:
-        _flush()
+        exits.flush_output()
         codes = [job.wait() for job in self.offspring]
         if any(codes) and not self.exit_code:
             self.exit_code = next(filter(None, codes))
@@ -263,55 +253,6 @@ class Process:
                 linger(engine, lambda: False, _DEFERENCE)
 
 
-class _ExitWitness:
-    """Rides on a SystemExit. If no Python code is running when it dies, nobody caught it."""
-
-    def __init__(self, process: Process, status: object, site: str) -> None:
-        self._process = process
-        self._exit = status, site
-        self._thread = get_ident()
-
-    def __reduce__(self) -> tuple[type[object], tuple[()]]:
-        return object, ()  # a pool of workers may pickle the exception
-
-    def __del__(self) -> None:
-        if sys._getframe().f_back is None and self._thread == self._process.main_thread:
-            self._process.last_exit = self._exit
-
-
-class _AfterAtexit:
-    """Finalizes after the last atexit handler, as mpi4py does, since any of them may use MPI.
-
-    The atexit module drops its references only when all its handlers have run.
-    """
-
-    def __init__(self, process: Process) -> None:
-        self._process = process
-        self._armed = False
-
-    def arm(self) -> None:
-        self._armed = True
-
-    def __del__(self) -> None:
-        if self._armed:
-            self._process.at_exit()
-
-
-def _ended_program(error: BaseException) -> bool:
-    """Return whether an exception left the outermost frame, rather than being caught."""
-    traceback = error.__traceback__
-    if traceback is None or traceback.tb_frame.f_back is not None:
-        return False
-    # The outermost frame may have caught it and gone on; then it did not end on a raise.
-    return not _has_returned(traceback.tb_frame)
-
-
-def _has_returned(frame: FrameType) -> bool:
-    import opcode
-
-    return opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
-
-
 def without_our_frames(error: BaseException) -> BaseException:
     """Cut a traceback at the program's call, if our own frames would tell the user nothing."""
     traceback = error.__traceback__ if isinstance(error, MPIError | KeyboardInterrupt) else None
@@ -327,12 +268,6 @@ def without_our_frames(error: BaseException) -> BaseException:
 
 def _call_site() -> str:
     return sites.place(sites.caller(sys._getframe())[1])
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
 
 
 def _force_exit_code(code: int) -> None:
