@@ -12,9 +12,10 @@ import faulthandler
 import os
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from math import inf
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
@@ -75,17 +76,27 @@ class Watchdog:
 
     def timed_with_gil(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `timed` for a method that keeps the GIL in its first wait on a communicator."""
-        timed, get_attr = self.timed(method, seconds), self._mpi.Comm.Get_attr
+        name, waits, get_ident = method.__name__, self._waits, _thread.get_ident
+        used = weakref.ref(self._mpi.COMM_NULL)  # the last one; quicker than its attribute
 
+        # A second layer around `timed` would double the cost of every later call.
         @wraps(method)
-        def timed_call(comm: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if get_attr(comm, self._used):
-                return timed(comm, *args, **kwargs) if kwargs else timed(comm, *args)
-            limit = block_timeout() or seconds
-            report = self._describe(_thread.get_ident(), (method.__name__, (comm,), limit))
-            result = _call_or_exit(lambda: timed(comm, *args, **kwargs), limit, report)
-            comm.Set_attr(self._used, 1)
-            return result
+        def timed_call(*args: Any, **kwargs: Any) -> Any:
+            nonlocal used
+            thread = get_ident()
+            try:
+                wait = waits[thread] = (name, args, block_timeout() or seconds)
+                if used() is args[0]:
+                    return method(*args, **kwargs) if kwargs else method(*args)
+                if args[0].Get_attr(self._used):
+                    used = weakref.ref(args[0])
+                    return method(*args, **kwargs)
+                first = partial(method, *args, **kwargs)
+                result = _call_or_exit(first, wait[2], self._describe(thread, wait))
+                args[0].Set_attr(self._used, 1)
+                return result
+            finally:
+                waits[thread] = None
 
         return timed_call
 
