@@ -26,6 +26,8 @@ class Rank:
         self.line: int | None = None
         #: Whether it is waiting for the others to start MPI.
         self.assembling = False
+        #: Whether we ended that wait, because another rank was gone. It is not to blame.
+        self.stranded = False
         #: How many worlds it has joined: a script may run one program after another.
         self.worlds = 0
         self.finalized = False

@@ -364,7 +364,8 @@ class Job:
         """End the ranks that wait to assemble a world with a rank that is gone."""
         if len(self._running) == len(self.ranks):
             return
-        gone = min((rank for rank in self.ranks if rank.fate), key=lambda rank: rank.worlds)
+        ended = (rank for rank in self.ranks if rank.fate and not rank.stranded)
+        gone = min(ended, key=lambda rank: rank.worlds)
         stranded = [
             r for r in self.ranks if r.assembling and not r.fate and r.worlds >= gone.worlds
         ]
@@ -374,7 +375,7 @@ class Job:
             text = f"{gone.name()} {gone.fate} before it joined the job, and the others wait for it"
             self._verdict.job_failed(text, 1)
         for rank in stranded:
-            rank.assembling = False
+            rank.assembling, rank.stranded = False, True
         why = f"waiting for rank {gone.number} to start MPI"
         self._verdict.killing((rank.number for rank in stranded), why)
         self._signal((rank.number for rank in stranded), signal.SIGKILL)
