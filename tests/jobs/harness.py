@@ -23,7 +23,21 @@ from typing import IO, Any, NamedTuple
 LAUNCHER = [sys.executable, "-m", "nuvec_mpi._launcher"]
 #: Every process of a job inherits this variable, which is how leftovers are found.
 MARK = "NUVEC_TEST_JOB"
-_OUTER = ("NUVEC_MPI_", "PMI_", "PMIX_", "OMPI_COMM_", "PYTHONUNBUFFERED", "PYTHONBREAKPOINT")
+_OUTER = (
+    "PYTEST_ADDOPTS",
+    "NUVEC_MPI_",
+    "PMI_",
+    "PMIX_",
+    "OMPI_COMM_",
+    "PYTHONUNBUFFERED",
+    "PYTHONBREAKPOINT",
+)
+
+# A shell starts background commands with these ignored, and the jobs would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGQUIT) == signal.SIG_IGN:
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 Program = str | Path | list[str]
 Env = Mapping[str, str | None] | None
