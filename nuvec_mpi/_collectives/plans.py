@@ -25,6 +25,7 @@ from .._engine.context import Context
 from .._engine.signature import encode
 from . import mesh, moving, reducing, star
 from .driver import Plan, Rounds, warn_of_order
+from .star import exchange_now
 
 #: Parts up to this size go round the star, if their sum stays below the second figure.
 _SMALL, _SMALL_SUM = 4096, 256 * 1024
@@ -91,21 +92,26 @@ def _fits(context: Context, mine: Region, slot: Region) -> bool:
 
 
 class _Small(Plan):
-    """A plan that swaps small parts round the star, and then finishes by itself."""
+    """A plan that swaps small parts round the star, and then joins or combines them."""
 
     __slots__ = ()
 
     def run(self) -> None:
-        mine, conclude, *args = self.args
-        context, call = self.context, self.call
-        data = bytes(mine.pack())
-        conclude(
-            star.exchange_now(context, call, data, self.total, self.element, self.order), *args
-        )
+        mine, result, combine = self.args
+        data = mine.pack().tobytes()
+        parts = exchange_now(self.context, self.call, data, self.total, self.element, self.order)
+        result.unpack(b"".join(parts) if combine is None else _folded(parts, combine))
 
 
-def _small(call: Call, mine: Region, conclude: Callable[..., None], *args: Any) -> Rounds[None]:
-    conclude((yield from star.exchange(call, mine.pack())), *args)
+def _small(call: Call, mine: Region, result: Region, combine: Combine | None) -> Rounds[None]:
+    parts = yield from star.exchange(call, mine.pack())
+    result.unpack(b"".join(parts) if combine is None else _folded(parts, combine))
+
+
+def _folded(parts: list[bytes], combine: Combine) -> memoryview:
+    out = allocate(len(parts[0]))
+    reducing.fold(list(map(memoryview, parts)), combine, out)  # type: ignore[arg-type]
+    return out
 
 
 class _Mesh(Plan):
@@ -125,17 +131,6 @@ class _Mesh(Plan):
 
 def _mesh(call: Call, mine: Region, result: Region) -> Rounds[Any]:
     return moving.allgather(call, mine, _cut(result, len(call.context.members)))
-
-
-def _join_into(parts: list[bytes], result: Region) -> None:
-    result.unpack(b"".join(parts))
-
-
-def _fold_into(parts: list[bytes], result: Region, combine: Combine) -> None:
-    out = allocate(result.nbytes) if result.view is None else result.view
-    reducing.fold([memoryview(part) for part in parts], combine, out)
-    if result.view is None:
-        result.unpack(out)
 
 
 def barrier(context: Context, kind: int = kinds.BARRIER) -> Plan:
@@ -210,7 +205,7 @@ def allgather(context: Context, sendbuf: Any, recvbuf: Any) -> Plan:
         return _Mesh(
             context, kinds.ALLGATHER, _mesh, (mine, result), size, result.element, mine.order
         )
-    args = (mine, _join_into, result)
+    args = (mine, result, None)
     return _Small(context, kinds.ALLGATHER, _small, args, size, result.element, mine.order)
 
 
@@ -317,7 +312,7 @@ def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction) -> Pl
     if context.split:
         return _plan(context, call, None, reducing.reduce_across, mine, result, result, 0, combine)
     if count <= moving.MESH and nbytes <= _SMALL:
-        args = (mine, _fold_into, result, combine)
+        args = (mine, result, combine)
         return _Small(context, call, _small, args, nbytes, result.element, mine.order)
     shared = context.direct and count > 1 and nbytes >= count * _SHARE
     algorithm = reducing.allreduce_in_shares if shared else reducing.allreduce_at_hub
@@ -347,7 +342,7 @@ def reduce_scatter(
     elif in_place or context.split:
         raise TypeError("recvcounts is needed in place, and in an intercommunicator")
     else:
-        told = star.exchange_now(context, kinds.REDUCE_SCATTER, b"%d" % result.count)
+        told = exchange_now(context, kinds.REDUCE_SCATTER, b"%d" % result.count)
         counts = list(map(int, told))
     return _reduce_scatter(context, whole, None if in_place else result, counts, op)
 

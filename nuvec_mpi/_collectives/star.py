@@ -70,11 +70,7 @@ def exchange_now(
                         return heard
                     del heard[0]
                 elif peer.link is not None and not peer.outbox:
-                    frame = head + mine
-                    written = peer.link.write(frame)
-                    peer.sent += 1
-                    if written != len(frame):
-                        engine.finish_writing(peer, frame, written)
+                    engine.emit(peer, head + mine)
                     answer = take(engine, peer, head)
                     if answer is not None:
                         context.next_seq = seq + 1

@@ -1,7 +1,7 @@
 """Deadlines for calls into a real MPI library.
 
-Such a call can't be cancelled, and it blocks its thread in C. So a call only notes that it
-is waiting, and one thread watches the notes and aborts the job when one grows too old.
+Such a call can't be cancelled, and it blocks its thread in C. So a call only notes its
+limit, and one thread watches the stacks and aborts the job when a call has stayed too long.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _HEAD_START = 0.5
 #: The most seconds that this timer takes.
 LONGEST_TIMER = 1e9
 
-#: A call in progress: its name, arguments and seconds. A class would take too long to make.
+#: A call in progress: its name, arguments and seconds.
 _Wait = tuple[str, tuple[Any, ...], float]
 
 
@@ -44,7 +44,6 @@ class Watchdog:
     def __init__(self, mpi: ModuleType) -> None:
         self._mpi = mpi
         self._pid = os.getpid()
-        self._waits: dict[int, _Wait | None] = {}  # by thread
         self._exit: tuple[Deadline, int] | None = None
         self._excepthook = sys.excepthook
         self._main_thread = _thread.get_ident()
@@ -59,44 +58,36 @@ class Watchdog:
         exits.after_atexit(self._at_exit)
         _thread.start_new_thread(self._watch, ())
 
+    # The watcher finds a `timed_call` on the stack, and reads `method`, `args` and `limit` there.
+
     def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `method` with a deadline: a `timeout` block's, or else `seconds`."""
-        name, waits, get_ident = method.__name__, self._waits, _thread.get_ident
 
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
-            thread = get_ident()
-            try:
-                waits[thread] = (name, args, block_timeout() or seconds)
-                return method(*args, **kwargs) if kwargs else method(*args)
-            finally:
-                waits[thread] = None
+            limit = block_timeout() or seconds  # noqa: F841
+            return method(*args, **kwargs) if kwargs else method(*args)
 
         return timed_call
 
     def timed_with_gil(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `timed` for a method that keeps the GIL in its first wait on a communicator."""
-        name, waits, get_ident = method.__name__, self._waits, _thread.get_ident
         used = weakref.ref(self._mpi.COMM_NULL)  # the last one; quicker than its attribute
 
         # A second layer around `timed` would double the cost of every later call.
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
             nonlocal used
-            thread = get_ident()
-            try:
-                wait = waits[thread] = (name, args, block_timeout() or seconds)
-                if used() is args[0]:
-                    return method(*args, **kwargs) if kwargs else method(*args)
-                if args[0].Get_attr(self._used):
-                    used = weakref.ref(args[0])
-                    return method(*args, **kwargs)
-                first = partial(method, *args, **kwargs)
-                result = _call_or_exit(first, wait[2], self._describe(thread, wait))
-                args[0].Set_attr(self._used, 1)
-                return result
-            finally:
-                waits[thread] = None
+            limit = block_timeout() or seconds
+            if used() is args[0]:
+                return method(*args, **kwargs) if kwargs else method(*args)
+            if args[0].Get_attr(self._used):
+                used = weakref.ref(args[0])
+                return method(*args, **kwargs)
+            report = self._describe(_thread.get_ident(), (method.__name__, args, limit))
+            result = _call_or_exit(partial(method, *args, **kwargs), limit, report)
+            args[0].Set_attr(self._used, 1)
+            return result
 
         return timed_call
 
@@ -106,26 +97,24 @@ class Watchdog:
         return self._mpi.Comm.Create_keyval(nopython=True)
 
     def _watch(self) -> None:
-        seen: dict[int, tuple[_Wait, Deadline]] = {}
+        seen: dict[FrameType, Deadline] = {}
         while True:
             time.sleep(_TICK)
             seen = self._check(seen)
             if self._exit is not None and self._exit[0].expired():
                 self._end_job(self._exit[1])
 
-    def _check(
-        self, before: dict[int, tuple[_Wait, Deadline]]
-    ) -> dict[int, tuple[_Wait, Deadline]]:
+    def _check(self, before: dict[FrameType, Deadline]) -> dict[FrameType, Deadline]:
         """Abort if a call is overdue; else return the calls in progress, with their deadlines."""
         seen = {}
-        for thread, wait in self._waits.copy().items():
-            if wait is None or wait[2] == inf:
+        for thread, top in sys._current_frames().items():
+            frame = _timed_frame(top)
+            names = {} if frame is None else frame.f_locals
+            if frame is None or (limit := names.get("limit", inf)) == inf:
                 continue
-            same_call = thread in before and before[thread][0] is wait
-            deadline = before[thread][1] if same_call else Deadline(wait[2])
-            if deadline.expired() and self._waits[thread] is wait:
-                self._abort(1, (thread, wait))
-            seen[thread] = wait, deadline
+            deadline = seen[frame] = before.get(frame) or Deadline(limit)
+            if deadline.expired() and _timed_frame(sys._current_frames().get(thread)) is frame:
+                self._abort(1, (thread, (names["method"].__name__, names["args"], limit)))
         return seen
 
     def _uncaught(
@@ -221,6 +210,15 @@ def _call_or_exit(call: Callable[[], Any], seconds: float, report: str) -> Any:
         return FunctionType(code, globals())(call)
     finally:
         faulthandler.cancel_dump_traceback_later()
+
+
+def _timed_frame(frame: FrameType | None) -> FrameType | None:
+    """Return the innermost frame of a stack that is a call with a deadline."""
+    while frame is not None and not (
+        frame.f_code.co_name == "timed_call" and frame.f_globals is globals()
+    ):
+        frame = frame.f_back
+    return frame
 
 
 def _call_site(call: str, frame: FrameType | None) -> tuple[str, str]:

@@ -16,6 +16,7 @@ from . import frames
 from .frames import (
     CALL,
     CONTEXT,
+    CONTROL,
     EAGER,
     EAGER_LIMIT,
     ENVELOPE_COST,
@@ -94,12 +95,12 @@ class Endpoint(ABC):
                 else:
                     written = link.write_many([memoryview(head), memoryview(payload)])
                 peer.credit -= cost
-                peer.sent += 1
                 if written == _HEADER_SIZE + nbytes:
+                    peer.sent += 1
                     return None
                 send = Send(peer, _unpack(head), [])
-                peer.outbox.append((memoryview(head + payload)[written:], send))
-                self.backlog(peer)
+                rest = memoryview(payload)[max(written - _HEADER_SIZE, 0) :]
+                self._stream(send, head[written:], [rest])
                 return send
         parts = payload if isinstance(payload, list) else [memoryview(payload)]
         header = (frames.OFFER, flags | FREE, context, tag, call, total, element, 0)
@@ -110,25 +111,24 @@ class Endpoint(ABC):
             self._offer(send, isinstance(payload, list))
         return send
 
-    def emit(self, peer: Peer, *parts: bytes | memoryview, send: Send | None = None) -> None:
-        """Put one frame on the stream to `peer`; `send` finishes when it has left."""
-        if parts[0][KIND] != frames.CONTROL:
-            peer.sent += 1
-        if send is None and len(parts) == 1 and peer.link is not None and not peer.outbox:
-            frame = bytes(parts[0])
-            if (written := peer.link.write(frame)) < len(frame):
-                self.finish_writing(peer, frame, written)
-            return
-        peer.outbox.extend([(memoryview(part), None) for part in parts[:-1]])
-        peer.outbox.append((memoryview(parts[-1]), send))
+    def emit(self, peer: Peer, frame: bytes) -> None:
+        """Put a whole frame on the stream to `peer`."""
+        link = peer.link
+        written = 0 if link is None or peer.outbox else link.write(frame)
+        peer.sent += frame[KIND] != CONTROL
+        if written < len(frame):
+            peer.outbox.append((memoryview(frame)[written:], None))
+            self.backlog(peer)
+
+    def _stream(self, send: Send, head: bytes, parts: list[memoryview]) -> None:
+        """Write a frame from the caller's memory. `send` finishes when it has left."""
+        peer = send.peer
+        *first, last = memoryview(head), *parts
+        peer.outbox.extend([*((part, None) for part in first), (last, send)])
+        peer.sent += 1
         peer.flush()
         if peer.outbox:
             self.backlog(peer)
-
-    def finish_writing(self, peer: Peer, frame: bytes, written: int) -> None:
-        """Queue the rest of a frame that the link took only a part of."""
-        peer.outbox.append((memoryview(frame)[written:], None))
-        self.backlog(peer)
 
     def _offer(self, send: Send, has_parts: bool) -> None:
         peer, parts = send.peer, send.parts
@@ -174,7 +174,7 @@ class Endpoint(ABC):
             send.parts = [memoryview(bytes(part)) for part in send.parts]
             if peer.link is not None:
                 peer.link.withdraw()
-        elif send.number:
+        elif not send.done:
             peer.outbox = deque((memoryview(bytes(view)), end) for view, end in peer.outbox)
         self.retract(send)
 
@@ -401,7 +401,7 @@ class Endpoint(ABC):
             if receive is None or sum(map(len, targets)) != length:
                 raise ProtocolError(f"{length} bytes of data that nobody asked for")
             then = partial(self._filled, receive)
-        elif length > frames.BODY_LIMIT or not EAGER <= kind <= frames.CONTROL:
+        elif length > frames.BODY_LIMIT or not EAGER <= kind <= CONTROL:
             raise ProtocolError(
                 f"a frame of kind {kind} and {length} bytes (the limit is {frames.BODY_LIMIT})"
             )
@@ -444,7 +444,7 @@ class Endpoint(ABC):
 
     def _handle(self, peer: Peer, header: Header, body: bytes) -> None:
         kind, number = header[KIND], header[TAG]
-        if kind == frames.CONTROL:
+        if kind == CONTROL:
             self.on_control(peer, body)
             return
         peer.received += 1
@@ -470,7 +470,7 @@ class Endpoint(ABC):
                 parts.append(part[:left])
                 left -= len(parts[-1])
             head = short(frames.DATA, number, length=header[TOTAL] - left)
-            self.emit(peer, head, *parts, send=send)
+            self._stream(send, head, parts)
         else:
             send.cancelled = kind == frames.RETRACTED
             send.finish()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import select
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,9 +23,6 @@ class SocketLink:
         #: The peer has closed its end, or `error` says what happened.
         self.ended = False
         self.error: OSError | None = None
-        poller = select.poll()
-        poller.register(sock, select.POLLIN)
-        self._poll = poller.poll
 
     def _failed(self, error: OSError) -> None:
         if not isinstance(error, BlockingIOError):
@@ -59,14 +55,17 @@ class SocketLink:
         return data
 
     def read_soon(self, limit: int) -> bytes:
-        poll = self._poll
-        if not poll(0):
-            end = monotonic() + SOON
-            while not poll(0):
+        end = 0.0
+        while True:
+            try:
+                return self.sock.recv(limit)  # the next `read` finds the end again
+            except BlockingIOError:
                 sched_yield()
-                if monotonic() > end:
+                if monotonic() > (end := end or monotonic() + SOON):
                     return b""
-        return self.read(limit)
+            except OSError as error:
+                self._failed(error)
+                return b""
 
     def read_into(self, view: memoryview) -> int:
         try:
