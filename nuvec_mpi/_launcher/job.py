@@ -273,7 +273,9 @@ class Job:
         for service in self.services.values():
             service.lose(rank)
         if not quietly:
-            self._broadcast({"event": "exited", "rank": rank.number, "text": fate})
+            # A rank's goodbye reaches only those that it has a link to.
+            text = self._verdict.own_account(rank.number) or fate
+            self._broadcast({"event": "exited", "rank": rank.number, "text": text})
 
     def _on_host_closed(self, host: Host) -> None:
         self._live.remove(host)

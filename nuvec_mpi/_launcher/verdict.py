@@ -24,6 +24,8 @@ class _Failure:
         self.text = text
         self.code = code
         self.blamed = set(blamed)
+        #: The rest of a sentence that starts with the rank.
+        self.told = text if kind in ("exit", "abort") else f"raised an exception:\n{text}"
 
 
 class Verdict:
@@ -74,6 +76,13 @@ class Verdict:
     def aborted(self, rank: int, code: int, text: str) -> None:
         """Note a call of Abort. Only 0 itself becomes the exit code 0."""
         self._fail(rank, _Failure("abort", text, code % 256 or int(code != 0)))
+
+    def own_account(self, rank: int) -> str:
+        """Return the Abort or the exception, other than a bystander's, that ended a rank."""
+        failure = self._failures.get(rank)
+        return (
+            "" if failure is None or failure.kind in ("exit", "RankFailedError") else failure.told
+        )
 
     def killing(self, ranks: Iterable[int], why: str) -> None:
         """Note that the launcher itself is ending these ranks."""
@@ -135,8 +144,7 @@ class Verdict:
         elif consequence := self._consequence(failure):
             self._summary.setdefault(consequence, []).append(rank)
         else:
-            verb = "" if failure.kind in ("exit", "abort") else "raised an exception:\n"
-            self._say(f"{self._name(rank)} {verb}{failure.text}")
+            self._say(f"{self._name(rank)} {failure.told}")
             self._shown.append(failure)
             self._explained |= failure.blamed
             if self.code is None:

@@ -90,3 +90,18 @@ Current thread 0x01 (most recent call first):
 """
     assert describe_stacks(dump) == "holds the GIL at caf\xe9.py:88 in read_batch"
     assert describe_stacks("") == "does not answer"
+
+
+def test_only_a_ranks_own_failure_is_passed_on_with_its_exit():
+    verdict = Verdict(lambda text: None, "rank {}".format)
+    verdict.raised(0, "ValueError", "ValueError: boom", [])
+    verdict.raised(1, "RankFailedError", "rank 0 raised", [0])
+    verdict.aborted(2, 7, "called Abort(7) at app.py:3")
+    verdict.exited(3, 5)
+    assert [verdict.own_account(rank) for rank in range(5)] == [
+        "raised an exception:\nValueError: boom",
+        "",
+        "called Abort(7) at app.py:3",
+        "",
+        "",
+    ]
