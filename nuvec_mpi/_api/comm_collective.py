@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._collectives import objects, plans
 from .._collectives.plans import equal_blocks
 from .._collectives.star import exchange_now
+from .._data.reduce import USER_DEFINED
 from .._data.specs import vector, vector_w
 from .._engine.signature import ALLTOALL, ALLTOALLV, ALLTOALLW, BARRIER
 from .comm_base import CommBase
@@ -19,10 +20,6 @@ if TYPE_CHECKING:
     from .typing import BufSpec, BufSpecB, BufSpecV, BufSpecW, InPlace
 
 
-#: The code of a reduction by a function of the program's.
-_USER_OP = 15
-
-
 def reduction_of(op: Op) -> Reduction:
     """Return what an `op` argument does to buffers."""
     return expect(op, Op)._reduction()
@@ -32,7 +29,7 @@ def code_of(op: Op | Callable[[Any, Any], Any]) -> int:
     """Return what ranks must agree on of an `op` argument for objects."""
     if not callable(op):
         raise TypeError(f"op must be an MPI.Op or a function, not {type(op).__name__}")
-    return op._reduction().code if isinstance(op, Op) else _USER_OP
+    return op._reduction().code if isinstance(op, Op) else USER_DEFINED
 
 
 class Collectives(CommBase):

@@ -40,7 +40,6 @@ class Wait:
         self,
         engine: Engine,
         operation: Operation,
-        seconds: float | None = None,
         final: bool = False,
     ) -> None:
         self._final = final
@@ -51,7 +50,7 @@ class Wait:
         #: Set, under the lock, to end the wait with an error.
         self.verdict: Fault | None = None
         #: None if the user has set no timeout: then only collectives are on the clock.
-        self._seconds = seconds or block_timeout() or engine.timeout
+        self._seconds = block_timeout() or engine.timeout
         self.deadline = Deadline(self._seconds or inf)
         if isinstance(operation, Call):
             self.deadline = operation.deadline = operation.deadline or self.deadline

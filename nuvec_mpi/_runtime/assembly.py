@@ -61,7 +61,8 @@ def assemble(
     host = hmac.digest(b"host", addresses.host_id().encode(), "sha256")[:16]
     introduction = (host + job.encode() + _PROTOCOL.encode()).ljust(_INTRODUCTION_BYTES)
     everybody = channel.all_gather(introduction)
-    introductions = [everybody[at:][:_INTRODUCTION_BYTES] for at in range(0, len(everybody), 64)]
+    starts = range(0, len(everybody), _INTRODUCTION_BYTES)
+    introductions = [everybody[at : at + _INTRODUCTION_BYTES] for at in starts]
     if odd := [r for r, other in enumerate(introductions) if other[32:] != introduction[32:]]:
         raise SettingError(f"{name_ranks(odd)} and rank {rank} run different releases of nuvec-mpi")
     job = introductions[0][16:32].decode()
