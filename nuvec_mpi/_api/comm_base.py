@@ -52,6 +52,7 @@ class CommState(Context):
         self.private_tag = 0
 
     def raising(self, error: MPIError) -> MPIError:
+        super().raising(error)
         if self.errhandler != ERRORS_RETURN:
 
             def abort(code: int) -> None:

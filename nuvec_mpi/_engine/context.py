@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import Fault, MPIError
 from .._protocol.operations import Receive, Send
 from .._protocol.peer import Peer
+from . import interrupts
 
 if TYPE_CHECKING:
     from .._data.pickling import Payload
@@ -114,6 +115,7 @@ class Context:
 
     def raising(self, error: MPIError) -> MPIError:
         """Return the error to raise. A communicator runs its error handler first."""
+        interrupts.give_way(error)
         return error
 
     def check_revoked(self) -> None:

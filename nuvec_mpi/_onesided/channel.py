@@ -87,7 +87,7 @@ class Channel(Context):
         self._inlets: list[_Inlet] = []
 
     def raising(self, error: MPIError) -> MPIError:
-        self.on_error(error)
+        self.on_error(super().raising(error))
         return error
 
     def refuse(self, code: int, detail: str) -> MPIError:

@@ -31,6 +31,8 @@ _GRACE = 3.0
 _DEFERENCE = 0.3
 #: These launchers need no help to end a job, or there is nobody to ask.
 _UNHELPED = ("none", "variables", "nuvec-mpirun")
+#: What a shell reports for a process that Ctrl-C has ended.
+_INTERRUPTED = 130
 
 
 class Process:
@@ -122,13 +124,16 @@ class Process:
         status = code % 256 or int(code != 0)
         self._tell_launcher("abort", code=status, text=text)
         try:
-            for job in self.offspring:
-                job.forsake()
-            for engine in self.engines:
-                leave(engine, Fate(text))
+            self._leave_now(Fate(text))
             self.placement.abort(status)
         finally:
             os._exit(status)
+
+    def _leave_now(self, fate: Fate) -> None:
+        for job in self.offspring:
+            job.forsake()
+        for engine in self.engines:
+            leave(engine, fate)
 
     # Ending with the interpreter
 
@@ -163,7 +168,7 @@ class Process:
             return
         text = "".join(traceback.format_exception(without_our_frames(error))).rstrip()
         ranks = error.ranks if isinstance(error, Fault) else ()
-        self.exit_code = 130 if isinstance(error, KeyboardInterrupt) else 1
+        self.exit_code = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
         blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
         self._failure = Fate(f"raised an exception:\n{text}", blames=blames)
         exits.flush_output()
@@ -206,6 +211,14 @@ class Process:
 
     def at_exit(self) -> None:
         """Finalize, after every atexit handler of the program has run."""
+        try:
+            self._leave_at_exit()
+        except KeyboardInterrupt:  # a rank may wait here for hours, to deliver what it has sent
+            self.exit_code = self.exit_code or _INTERRUPTED
+            self._leave_now(Fate("was stopped by KeyboardInterrupt as it exited"))
+            _force_exit_code(self.exit_code)
+
+    def _leave_at_exit(self) -> None:
         fate = self._fate_at_exit()
         mismatch: MismatchError | None = None
         if self.world is not None and not self.finalized and fate.clean:

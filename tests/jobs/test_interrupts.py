@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from faults import program, run
 from harness import start_job
 
@@ -20,6 +21,67 @@ def test_ctrl_c_shows_the_programs_line_once():
     assert result.code == 130
     assert result.err.count("Traceback") == 1
     assert "_engine" not in result.err
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "comm.Barrier()",
+        "comm.allreduce(1)",
+        "comm.Ibarrier().Wait()",
+        "comm.sendrecv(0, (rank + 1) % size, source=(rank - 1) % size)",
+        "window.Fence()",
+    ],
+)
+def test_ctrl_c_lets_every_rank_save_its_work(step):
+    source = program(f"""
+        window = MPI.Win.Allocate(8, comm=comm)
+        try:
+            print("ready", flush=True)
+            while True:
+                {step}
+        except KeyboardInterrupt:
+            print("saved")
+    """)
+    with start_job(source, 3) as job:
+        job.read_lines(3)
+        job.signal(signal.SIGINT)
+        result = job.wait(10)
+    assert (result.code, result.out.count("saved"), result.err) == (130, 3, "")
+
+
+@pytest.mark.parametrize(("lag", "kind"), [(0.05, "KeyboardInterrupt"), (None, "RankFailedError")])
+def test_a_ctrl_c_that_comes_late_is_raised_instead_of_what_it_did_to_others(lag, kind):
+    source = program(f"""
+        pids, lag = comm.allgather(os.getpid()), {lag}
+        if rank < 2:
+            attempt("call", comm.Barrier)
+        else:
+            time.sleep(0.3)
+            os.kill(pids[0], signal.SIGINT)
+            if lag:
+                time.sleep(lag)
+                os.kill(pids[1], signal.SIGINT)
+            attempt("call", comm.Barrier)
+    """)
+    kinds = [each.kind for each in run(source, 3).of("call", range(3))]
+    assert kinds == ["KeyboardInterrupt", kind, "RankFailedError"]
+
+
+def test_ctrl_c_ends_a_rank_that_waits_at_exit_to_deliver():
+    source = program("""
+        pids = comm.allgather(os.getpid())
+        if rank == 0:
+            comm.Isend(bytes(1 << 24), 1)
+        else:
+            time.sleep(0.5)
+            os.kill(pids[0], signal.SIGINT)
+            time.sleep(0.3)
+            attempt("recv", comm.Recv, bytearray(1 << 24), 0)
+    """)
+    job = run(source, 2, launcher=False)
+    job.raised("recv", [1], "RankFailedError", [0], within=5)
+    assert (job.codes, job.err) == ([130, 0], "")
 
 
 def test_a_wait_that_was_interrupted_can_be_made_again():
