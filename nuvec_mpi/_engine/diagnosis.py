@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 #: Seconds more that silent ranks get to answer, before a timeout blames them.
 _LAST_CALL = 0.2
+#: Seconds for which a rank that has timed out still points others to the ranks that it blamed.
+#: The deadlines along a chain of waits pass together, and are looked into in any order.
+_EXCUSE = 2.0
 
 
 def probe(wait: Wait) -> Steps:
@@ -114,7 +117,11 @@ def expire(wait: Wait) -> Steps:
         f"{delay.headline} within {wait.deadline.seconds:g} s\n{delay.details}\n"
         "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
     )
-    with wait.engine.lock:
+    engine = wait.engine
+    with engine.lock:
+        if not wait.is_over():
+            engine.held_up_by = excuse = list(delay.late)
+            engine.after(_EXCUSE, excuse.clear)
         wait.condemn(RankTimeoutError(report, [peer.card.rank for peer in delay.late]))
 
 

@@ -89,6 +89,8 @@ class Engine(Progress):
         #: The ranks that may yet ask something of each open window or file, by its context's id.
         self.clients: dict[int, list[Peer]] = {}
         self.noticed: set[str] = set()
+        #: The ranks that a timeout has just blamed. They are why this rank is late, in turn.
+        self.held_up_by: list[Peer] = []
         #: The thread that reports speak of when none is blocked.
         self.home = get_ident()
         #: Somebody is at a debugger's prompt, so deadlines stand still.

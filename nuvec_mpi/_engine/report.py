@@ -36,7 +36,7 @@ class Report(NamedTuple):
     """Where a rank is."""
 
     where: str
-    #: The ranks that its blocked calls need, if it has nothing else to do.
+    #: The ranks that its blocked calls need, if it has nothing else to do; or has just needed.
     blocked_on: tuple[PeerId, ...] = ()
     #: Only if every thread is blocked in MPI: then, whom they wait for and what nearly matches.
     stuck: Stuck | None = None
@@ -60,6 +60,11 @@ def report_of(engine: Engine, topic: Topic | None = None) -> Report:
     if engine.home in engine.waits:
         needed = {choice[0].id for choice in choices if len(choice) == 1}
         report = report._replace(blocked_on=tuple(needed))
+    elif engine.held_up_by:
+        report = report._replace(
+            where=f"{report.where}, after a timeout",
+            blocked_on=tuple(peer.id for peer in engine.held_up_by),
+        )
     if is_stuck(engine, stacks):
         awaited = {peer for choice in choices for peer in choice}
         either = all(len(choice) > 1 for choice in choices)

@@ -89,13 +89,17 @@ def test_every_rank_learns_who_is_late_for_an_agreement():
         import nuvec_mpi
         from mpi4py import MPI
         if MPI.COMM_WORLD.rank == 2:
-            time.sleep(1.5)
+            while not (MPI.COMM_WORLD.iprobe(0) and MPI.COMM_WORLD.iprobe(1)):
+                time.sleep(0.01)
         else:
-            try:
-                with nuvec_mpi.timeout(0.4):
+            try:  # the chair, rank 0, has left the call when rank 1 asks why it waits
+                with nuvec_mpi.timeout(0.6 + 0.3 * MPI.COMM_WORLD.rank):
                     MPI.COMM_WORLD.Agree(1)
             except nuvec_mpi.RankTimeoutError as error:
                 print(error.ranks)
-                time.sleep(0.5)
+                MPI.COMM_WORLD.send(None, 2)
+                while MPI.COMM_WORLD.rank == 0 and not MPI.COMM_WORLD.iprobe(1):
+                    time.sleep(0.01)
+                MPI.COMM_WORLD.send(None, 0)
     """
     assert run_job(program, 3).out == "(2,)\n" * 2
