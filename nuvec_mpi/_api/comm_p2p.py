@@ -48,11 +48,7 @@ class PointToPoint(CommBase):
     def _sendrecv(
         self, sendbuf: Any, dest: int, sendtag: int, recvbuf: Any, source: int, recvtag: int
     ) -> AllOf:
-        state = self._live()
-        receive = messaging.receiver(state, recvbuf, source, recvtag)
-        mode = BUFFERED if sendbuf is recvbuf else STANDARD
-        send = send_buffer(state, sendbuf, dest, sendtag, mode)
-        return AllOf([receive(), send])
+        return messaging.exchange(self._live(), sendbuf, dest, sendtag, recvbuf, source, recvtag)
 
     def Send(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer. It may be reused when this returns."""

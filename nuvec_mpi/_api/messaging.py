@@ -12,7 +12,7 @@ from .._base.errors import MismatchError
 from .._base.wording import table
 from .._collectives.driver import warn_of_order
 from .._data.pickling import Payload, dump, load, snapshot
-from .._data.region import Region
+from .._data.region import Region, may_overlap
 from .._data.specs import single
 from .._engine import sites
 from .._engine.signature import amount
@@ -138,6 +138,24 @@ def receiver(state: CommState, buf: Any, source: int, tag: int) -> Callable[[], 
         tag = integer(tag)
     peer, region = origin(state, source, tag), single(buf, True)
     return lambda: state.post(Receive(state.id, peer, tag, region.view, region))
+
+
+def exchange(
+    state: CommState, sendbuf: Any, dest: int, sendtag: int, recvbuf: Any, source: int, recvtag: int
+) -> AllOf:
+    """Start a receive and a send, whose buffers may share memory."""
+    if source == PROC_NULL or dest == PROC_NULL:
+        start = receiver(state, recvbuf, source, recvtag)
+        send = send_buffer(state, sendbuf, dest, sendtag, STANDARD)
+        return AllOf([start(), send])
+    if type(sendtag) is not int or type(recvtag) is not int:
+        sendtag, recvtag = integer(sendtag), integer(recvtag)
+    peer, room = origin(state, source, recvtag), single(recvbuf, True)
+    target, region = destination(state, dest, sendtag), single(sendbuf, False)
+    assert target is not None
+    data = region.detached() if may_overlap(region, room) else region.pack()
+    send = state.send(target, sendtag, data, region.element, region.order) or DONE
+    return AllOf([state.post(Receive(state.id, peer, recvtag, room.view, room)), send])
 
 
 def receive_object(state: CommState, source: int, tag: int) -> Operation:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._data.pickling import Payload
-from .._data.region import Region
+from .._data.region import Region, may_overlap
 from .._engine.call import Call
 from .._engine.context import Context
 from .._engine.signature import amount
@@ -43,7 +43,8 @@ def is_mesh(context: Context) -> bool:
 def copy(source: Region, target: Region) -> None:
     """Copy a rank's own data to its slot."""
     if source is not target:
-        target.unpack(source.pack())
+        piecemeal = target.view is None and may_overlap(source, target)
+        target.unpack(source.detached() if piecemeal else source.pack())
 
 
 def refuse(call: Call, mine: Region, slot: Region) -> Rounds[None]:
@@ -120,21 +121,32 @@ def _as_hub(
 def transfer(
     call: Call,
     sends: Sequence[tuple[int, Region]],
-    receives: Sequence[Incoming],
+    receives: Sequence[tuple[int, Region]],
     own: tuple[Region, Region] | None = None,
-    in_place: bool = False,
 ) -> Rounds[None]:
     """Move regions, and copy `own` from its first to its second."""
+    source, target = _any_filled(sends, own and own[0]), _any_filled(receives, own and own[1])
+    # If the two buffers share memory, everything is read before anything can arrive.
+    shared = source is not None and target is not None and may_overlap(source, target)
     outgoing: list[Outgoing] = [
-        (index, bytes(region.pack()) if in_place else region.pack(), region)
-        for index, region in sends
+        (index, region.detached() if shared else region.pack(), region) for index, region in sends
     ]
+    if own is not None and shared:
+        copy(*own)
     rounds = shuffle(call, outgoing, receives)
     next(rounds)
-    if own is not None:
+    if own is not None and not shared:
         copy(*own)  # while the others' data is on its way
     yield
     yield from rounds
+
+
+def _any_filled(blocks: Sequence[tuple[int, Region]], own: Region | None) -> Region | None:
+    """Return a block of one buffer that is not empty, if there is any."""
+    for _, region in blocks:
+        if region.nbytes:
+            return region
+    return own
 
 
 def _tree(context: Context, root: int) -> tuple[int | None, list[int]]:
@@ -179,7 +191,10 @@ def allgather(
     context = call.context
     count, me = len(context.members), context.index
     parts: list[Any] = [b""] * count
-    like = mine if isinstance(mine, Region) else None
+    like, home = mine if isinstance(mine, Region) else None, slots[me]
+    if like is not None and home is not None and may_overlap(like, home):
+        copy(like, home)  # out of the way of the parts that arrive
+        like = home
     parts[me] = mine if like is None else like.pack()
     owners = [index for index in range(count) if present is None or present[index]]
     landed: dict[int, Receive] = {}
@@ -196,9 +211,8 @@ def allgather(
         landed[owner] = call.receive(source, slots[owner])
 
     def keep() -> None:
-        slot = slots[me]
-        if like is not None and slot is not None and like is not slot:
-            slot.unpack(parts[me])
+        if like is not None and home is not None and like is not home:
+            home.unpack(parts[me])
 
     if is_mesh(context):
         others = [(me + step) % count for step in range(1, count)]

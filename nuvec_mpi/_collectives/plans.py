@@ -15,9 +15,8 @@ from .._base.arguments import integer
 from .._base.constants import ERR_COUNT, ERR_ROOT, PROC_NULL, ROOT
 from .._base.errors import MPIError
 from .._data import specs
-from .._data.memory import may_overlap
 from .._data.reduce import Combine, Reduction
-from .._data.region import EMPTY, Region, allocate
+from .._data.region import EMPTY, Region, allocate, may_overlap
 from .._data.sentinels import is_in_place
 from .._engine import signature as kinds
 from .._engine.call import Call
@@ -197,6 +196,8 @@ def allgather(context: Context, sendbuf: Any, recvbuf: Any) -> Plan:
         mine = _cut(result, count)[context.index]
     else:
         mine = specs.single(sendbuf, False)
+        if not small and may_overlap(mine, result):
+            return _allgather(context, kinds.ALLGATHER, sendbuf, _cut(result, count))
     if mine.nbytes != size or mine.element != result.element or mine.order:
         slot = _cut(result, count)[context.index]
         if not _fits(context, mine, slot):
@@ -250,10 +251,8 @@ def alltoall(context: Context, kind: int, sendbuf: Any, recvbuf: Any, split: Spl
     sends = [(remote[turn], blocks[turn]) for turn in turns if remote[turn] != me]
     receives = [(remote[turn], slots[turn]) for turn in reversed(turns) if remote[turn] != me]
     own = None if context.split else (blocks[me], slots[me])
-    if own and not in_place:
-        in_place = may_overlap(own[0].view, own[1].view)
     like = own[1] if own and kind == kinds.ALLTOALL else None
-    return _plan(context, kind, like, moving.transfer, sends, receives, own, in_place, own=own)
+    return _plan(context, kind, like, moving.transfer, sends, receives, own, own=own)
 
 
 def neighbors(
@@ -356,13 +355,13 @@ def _reduce_scatter(
     count, starts = counts[context.rank], list(accumulate(counts, initial=0))
     if result is not None and result.count != count:
         raise ValueError(f"the receive count is {result.count}, but this rank's share is {count}")
-    in_place, result = result is None, result or whole.part(0, count)
+    result = result or whole.part(0, count)
     call, combine = encode(kinds.REDUCE_SCATTER, op.code), op.bind(whole)
     if context.split:
         args = (whole, whole, result, starts[context.rank], combine)
         return _plan(context, call, None, reducing.reduce_across, *args)
     pieces = list(map(whole.part, starts, counts))
-    return _plan(context, call, whole, reducing.reduce_scatter, pieces, result, in_place, combine)
+    return _plan(context, call, whole, reducing.reduce_scatter, pieces, result, combine)
 
 
 def scan(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction, inclusive: bool) -> Plan:

@@ -11,9 +11,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from .._data.memory import may_overlap
 from .._data.reduce import Combine
-from .._data.region import Region, allocate
+from .._data.region import Region, allocate, may_overlap
 from .._engine.call import Call
 from .driver import Rounds
 from .moving import Outgoing, shuffle
@@ -39,10 +38,7 @@ def _target(result: Region) -> memoryview:
 
 def _input(mine: Region, result: Region) -> memoryview:
     """Return packed data that stays as it is while `result` is written, unless it is in place."""
-    data = mine.pack()
-    return (
-        memoryview(bytes(data)) if mine is not result and may_overlap(data, result.view) else data
-    )
+    return mine.detached() if mine is not result and may_overlap(mine, result) else mine.pack()
 
 
 def _store(result: Region, out: memoryview) -> None:
@@ -162,7 +158,7 @@ def reduce_across(
 
 
 def reduce_scatter(
-    call: Call, pieces: Sequence[Region], result: Region, in_place: bool, combine: Combine
+    call: Call, pieces: Sequence[Region], result: Region, combine: Combine
 ) -> Rounds[None]:
     """Leave each rank the fold of everybody's piece for it."""
     me = call.context.index
@@ -170,7 +166,7 @@ def reduce_scatter(
         (index, piece.pack(), piece) for index, piece in enumerate(pieces) if index != me
     ]
     own = pieces[me].pack()
-    out = allocate(result.nbytes) if in_place or may_overlap(own, result.view) else _target(result)
+    out = allocate(result.nbytes) if may_overlap(pieces[me], result) else _target(result)
     yield from _gather_and_fold(call, sends, range(len(pieces)), own, False, result, combine, out)
     if out is not result.view:
         result.unpack(out)

@@ -29,6 +29,11 @@ class Staged:
         self._dtype = array.dtype.newbyteorder("=") if swap else array.dtype
         self.nbytes: int = array.nbytes
 
+    @property
+    def obj(self) -> NDArray[Any]:
+        """The array, under the name that a memoryview has for it."""
+        return self._array
+
     def read(self, start: int, stop: int) -> memoryview:
         """Return a copy of a range of the bytes."""
         size = self._dtype.itemsize

@@ -18,15 +18,6 @@ def allocate(nbytes: int) -> memoryview:
     return np.empty(nbytes, np.uint8).data
 
 
-def may_overlap(first: memoryview | None, second: memoryview | None) -> bool:
-    """Tell whether two views are of one object, or of slices of one array."""
-    if first is None or second is None:
-        return False
-    one, other = first.obj, second.obj
-    base, other_base = getattr(one, "base", None), getattr(other, "base", None)
-    return (one if base is None else base) is (other if other_base is None else other_base)
-
-
 def at_address(address: int, nbytes: int, readonly: bool = False, owner: Any = None) -> memoryview:
     """Return a view of the bytes at an address, which keeps `owner` alive."""
     # One array type serves every size, because ctypes never frees the types that it makes.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, Any
 
 from . import moving
 from .atoms import element_name
@@ -13,7 +14,7 @@ from .predefined import BYTE, TypeState
 if TYPE_CHECKING:
     from .arrays import Staged
 
-__all__ = ["EMPTY", "Region", "allocate", "element_name", "over"]
+__all__ = ["EMPTY", "Region", "allocate", "element_name", "may_overlap", "over"]
 
 
 class Region:
@@ -47,6 +48,14 @@ class Region:
         start = first * self.unit
         view = self.view[start : start + count * self.unit]  # type: ignore[index]
         return Region(view, count, self.datatype)
+
+    def detached(self) -> memoryview:
+        """Return the packed bytes as a copy, which no write to the memory changes."""
+        return self.pack() if self.view is None else memoryview(bytes(self.view))
+
+    def holder(self) -> Any:
+        """Return the whole buffer that the region lies in."""
+        return self.view.obj  # type: ignore[union-attr]
 
 
 class _Scattered(Region):
@@ -99,6 +108,9 @@ class _Scattered(Region):
         offset = self._offset + first * self.datatype.layout.extent
         return over(self._memory, offset, count, self.datatype)
 
+    def holder(self) -> Any:
+        return self._memory.obj
+
 
 def over(
     memory: memoryview | Staged, offset: int, count: int, datatype: TypeState, order: int = 0
@@ -120,6 +132,27 @@ def over(
     if isinstance(memory, memoryview) and _is_one_run(layout, count):
         return Region(memory[low:high], count, datatype, order)
     return _Scattered(memory, offset, count, datatype, order)
+
+
+def may_overlap(first: Region, second: Region) -> bool:
+    """Tell whether two regions are not empty, and lie in buffers that may share memory."""
+    if not (first.nbytes and second.nbytes):
+        return False
+    one, other = first.holder(), second.holder()
+    numpy = sys.modules.get("numpy")
+    if one is other or numpy is None:
+        return one is other
+    if type(one) is not numpy.ndarray or type(other) is not numpy.ndarray:
+        try:
+            one, other = (
+                numpy.asarray(each)
+                if isinstance(each, numpy.ndarray)
+                else numpy.frombuffer(each, "u1")
+                for each in (one, other)
+            )
+        except (TypeError, ValueError, BufferError):
+            return True  # a view's `obj` need not be a buffer itself
+    return numpy.may_share_memory(one, other)  # type: ignore[no-any-return]
 
 
 def _is_one_run(layout: Layout, count: int) -> bool:

@@ -164,6 +164,41 @@ def test_one_array_may_be_both_input_and_output(world, count):
     assert np.array_equal(d, np.repeat(np.arange(size) + 1, count))
 
 
+@pytest.mark.star
+@pytest.mark.parametrize("count", [2, 100_000])
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_block_may_lie_in_the_buffer_of_all_blocks(world, count, step):
+    root, ranks = world.size - 1, np.repeat(np.arange(world.size), count)
+    a, b, c, d = np.full((4, step * len(ranks)), world.rank)[:, ::step]
+    d[:] = ranks
+    world.Allgather(a[:count], a)
+    world.Iallgatherv(b[:count], b).Wait()
+    world.Gather(c[:count], c, root)
+    world.Scatter(d, d[:count], root)
+    assert np.array_equal(a, ranks) and np.array_equal(b, ranks)
+    assert world.rank != root or np.array_equal(c, ranks)
+    assert (d[:count] == world.rank).all()
+
+
+@pytest.mark.star
+@pytest.mark.parametrize("wrap", [np.frombuffer, MPI.buffer, memoryview])
+def test_two_objects_may_be_one_piece_of_memory(world, wrap):
+    memory = bytearray(8 * 30_000 * world.size)
+    values, ring = np.frombuffer(memory), world.Create_cart([world.size], True)
+    below, above = ring.Shift(0, 1)
+    first, second = [wrap(memory), MPI.DOUBLE], [np.frombuffer(memory), MPI.DOUBLE]
+    values[:] = world.rank + 1
+    world.Allreduce(first, second)
+    assert (values == sum(range(world.size + 1))).all()
+    values[:] = world.rank
+    world.Sendrecv(first, above, 0, second, below)
+    assert (values == below).all()
+    values[:] = world.rank
+    ring.Neighbor_alltoall(first, second)
+    assert np.array_equal(values, np.repeat([below, above], len(values) // 2))
+    ring.Free()
+
+
 def test_a_list_of_numbers_is_not_a_buffer(world):
     with pytest.raises(TypeError):
         world.Bcast([1, 2, 3])
