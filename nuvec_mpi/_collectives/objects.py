@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._data.pickling import Payload, dump, load, snapshot
+from .._data.reduce import USER_DEFINED
 from .._engine import signature as kinds
 from .._engine.call import Call
 from .._engine.context import Context
@@ -142,6 +143,9 @@ def reduce(context: Context, obj: Any, function: Function, op: int, root: int) -
 def allreduce(context: Context, obj: Any, function: Function, op: int) -> Any:
     """Return the fold of the remote group's objects."""
     call, payload = kinds.encode(kinds.OBJECT_ALLREDUCE, op), dump(obj)
+    if op == USER_DEFINED:
+        # It runs on one rank, as in mpi4py: `list(set(a) | set(b))` differs between processes.
+        return load(Plan(context, call, _fold_at_hub, (payload, function)).run())
     parts = _announce(context, call, payload)
     if not all(parts):
         if len(parts) > 2 and not context.split:
@@ -151,11 +155,15 @@ def allreduce(context: Context, obj: Any, function: Function, op: int) -> Any:
 
 
 def _fold_at_hub(call: Call, payload: Payload, function: Function) -> Rounds[Payload]:
-    is_hub = call.context.index == 0
-    sources = [(index, None) for index in call.context.remote if is_hub]
+    context = call.context
+    is_hub, count = context.index == 0, len(context.members)
+    sources = [(index, None) for index in range(count) if is_hub]
     parts = yield from moving.shuffle(call, [(0, payload, None)], sources, via_hub=False)
-    folded = dump(_fold(list(map(load, parts)), function)) if is_hub else b""
-    return (yield from moving.bcast(call, 0, None, folded))
+    folds = {}
+    for group in filter(None, (range(context.split), range(context.split, count))):
+        folded = dump(_fold([load(parts[at]) for at in group], function)) if is_hub else b""
+        folds[group] = yield from moving.bcast(call, 0, None, folded)
+    return folds[context.remote]
 
 
 def scan(context: Context, obj: Any, function: Function, op: int, inclusive: bool) -> Any:

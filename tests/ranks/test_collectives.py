@@ -130,6 +130,25 @@ def test_object_reductions_keep_rank_order(comm):
     assert comm.exscan(mine) == (ranks[: comm.rank] or None)
 
 
+def test_every_rank_gets_the_same_result_of_a_function(comm):
+    def tagged(left, right):
+        return [*left, *right, f"on {comm.rank}"]
+
+    result = comm.allreduce([comm.rank], tagged)
+    assert comm.allgather(result) == [result] * comm.size
+    assert [item for item in result if isinstance(item, int)] == list(range(comm.size))
+
+
+@pytest.mark.mpi(min_size=2)
+def test_a_function_combines_the_objects_of_the_other_group(world):
+    side = world.rank % 2
+    half = world.Split(side)
+    both = half.Create_intercomm(0, world, 1 - side)
+    assert both.allreduce([world.rank], operator.add) == list(range(1 - side, world.size, 2))
+    both.Free()
+    half.Free()
+
+
 @pytest.mark.parametrize("count", [4, 100_000])
 def test_received_arrays_are_aligned_writable_copies(comm, count):
     mine = block(comm.rank, count)
