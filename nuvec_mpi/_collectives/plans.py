@@ -15,7 +15,7 @@ from .._base.arguments import integer
 from .._base.constants import ERR_COUNT, ERR_ROOT, PROC_NULL, ROOT
 from .._base.errors import MPIError
 from .._data import specs
-from .._data.reduce import Combine, Reduction
+from .._data.reduce import USER_DEFINED, Combine, Reduction
 from .._data.region import EMPTY, Region, allocate, may_overlap
 from .._data.sentinels import is_in_place
 from .._engine import signature as kinds
@@ -313,7 +313,8 @@ def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction) -> Pl
     if count <= moving.MESH and nbytes <= _SMALL:
         args = (mine, result, combine)
         return _Small(context, call, _small, args, nbytes, result.element, mine.order)
-    shared = context.direct and count > 1 and nbytes >= count * _SHARE
+    # Programs' functions count on whole vectors: of records sent as BYTE, say, or for a top-k.
+    shared = context.direct and count > 1 and nbytes >= count * _SHARE and op.code != USER_DEFINED
     algorithm = reducing.allreduce_in_shares if shared else reducing.allreduce_at_hub
     return _plan(context, call, result, algorithm, mine, result, combine)
 

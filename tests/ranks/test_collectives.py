@@ -80,6 +80,20 @@ def test_an_op_that_does_not_commute_is_applied_in_rank_order(comm, count):
     assert set(prefix) == {int("123456789"[: comm.rank + 1])}
 
 
+@pytest.mark.star
+def test_an_op_sees_whole_vectors(world):
+    def keep_largest(left, right, datatype):
+        kept = np.frombuffer(right)
+        kept[:] = np.sort(np.append(np.frombuffer(left), kept))[len(kept) :]
+
+    count, op = 30_001, MPI.Op.Create(keep_largest, commute=True)
+    everything = np.arange(float(count * world.size))
+    top = everything[world.rank :: world.size].copy()
+    world.Allreduce(MPI.IN_PLACE, [top, MPI.BYTE], op)
+    op.Free()
+    assert np.array_equal(top, everything[-count:])
+
+
 def test_minloc_gives_ties_to_the_lowest_location(world):
     value = 7.0 if world.rank == 0 else 2.0
     want = (2.0, 1) if world.size > 1 else (7.0, 0)
