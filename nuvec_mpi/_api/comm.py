@@ -122,8 +122,6 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
     def Split(self, color: int = 0, key: int = 0) -> Comm:
         """Return a communicator of the ranks with this color, ordered by key."""
         state, color = self._live(), integer(color)
-        if color < 0 and color != UNDEFINED:
-            raise state.refuse(ERR_ARG, f"the color is {color}; it must be UNDEFINED, or 0 or more")
         return self._alike(split(state, SPLIT, None if color == UNDEFINED else color, integer(key)))
 
     def Split_type(self, split_type: int, key: int = 0, info: Info = INFO_NULL) -> Comm:

@@ -18,6 +18,12 @@ def test_split_orders_by_key_and_leaves_out_undefined(world):
         part.Free()
 
 
+def test_a_negative_color_is_a_color(world):
+    part = world.Split(-1 if world.rank else 0)
+    assert part.size == (world.size - 1 if world.rank else 1)
+    part.Free()
+
+
 def test_messages_stay_on_their_communicator(world):
     other, right = world.Dup(), (world.rank + 1) % world.size
     sends = [other.isend("other", right), world.isend("world", right)]
