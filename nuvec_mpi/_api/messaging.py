@@ -34,6 +34,8 @@ STANDARD, SYNCHRONOUS, BUFFERED = range(3)
 
 def destination(state: CommState, dest: int, tag: int) -> Peer | None:
     """Return the peer that a send goes to, or None for PROC_NULL."""
+    if (broken := state.engine.broken) is not None:
+        raise state.raising(broken())  # a send need not wait, which is where others find out
     if type(dest) is not int:
         dest = integer(dest)
     if 0 <= dest < len(state.peers) and 0 <= tag <= TAG_UB:

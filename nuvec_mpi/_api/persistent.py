@@ -48,6 +48,8 @@ class Prequest(Request):
         state = self._live()
         if state.starter is None or state.operation is not None:
             raise MPIError(ERR_REQUEST, "this request is active: complete it before the next Start")
+        if (broken := state.context.engine.broken) is not None:
+            raise state.context.raising(broken())
         state.operation = state.starter()
 
     @classmethod

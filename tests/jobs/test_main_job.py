@@ -92,6 +92,26 @@ def test_a_rank_can_start_processes_by_any_method():
     check(run_job(program, timeout=60))
 
 
+def test_no_send_is_taken_after_finalize():
+    program = """
+        from nuvec_mpi import MPI
+
+        comm = MPI.COMM_WORLD
+        calls = [comm.Send_init(b"x", comm.rank).Start]
+        for send in (comm.send, comm.isend, comm.bsend, comm.Send, comm.Isend, comm.Bsend):
+            calls += [lambda send=send, to=to: send(b"x", to) for to in range(comm.size)]
+        MPI.Finalize()
+        for call in calls:
+            try:
+                call()
+            except MPI.Exception as error:
+                assert "finalized" in str(error)
+            else:
+                raise AssertionError(call)
+    """
+    check(run_job(program, 2))
+
+
 def test_a_waiting_rank_sleeps():
     program = """
         import time
