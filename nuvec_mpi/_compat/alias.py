@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 _PACKAGE = "mpi4py"
 _MODULE = "mpi4py.MPI"
@@ -47,6 +48,19 @@ class _Finder:
                 name=_PACKAGE,  # with its own name, `from mpi4py import x` would hide this error
             )
         return None
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        """Tell `importlib.metadata` of the minimal package, if asked for it by name.
+
+        It is left out of lists, where pip would take it for an installed mpi4py.
+        """
+        if (getattr(context, "name", None) or "").lower() != _PACKAGE:
+            return []
+        if list(context.path) != sys.path or self._installed_package():
+            return []
+        from importlib.metadata import Distribution
+
+        return [Distribution.at(os.path.join(_MINIMAL, "metadata"))]
 
     def _installed_package(self) -> ModuleSpec | None:
         for finder in sys.meta_path:

@@ -90,6 +90,9 @@ def test_the_minimal_package(tmp_path):
         import mpi4py.rc
         assert importlib.util.find_spec("mpi4py") is mpi4py.__spec__
         assert (mpi4py.__version__, mpi4py.get_config()) == ("4.1.2", {})
+        from importlib import metadata
+        assert metadata.version("mpi4py") == mpi4py.__version__
+        assert "mpi4py" not in [each.name for each in metadata.distributions()]
         mpi4py.rc.initialize = False
         assert vars(mpi4py.rc) == {"initialize": False} and mpi4py.rc.threads is True
         try:
