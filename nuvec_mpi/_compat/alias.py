@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -19,6 +19,7 @@ _PACKAGE = "mpi4py"
 _MODULE = "mpi4py.MPI"
 _OURS = "nuvec_mpi.MPI"
 _POOLS = "mpi4py.futures._core"
+_RUNNER = "mpi4py.run"
 _MINIMAL = os.path.join(os.path.dirname(__file__), "minimal")
 _PURE_HALF = ("__main__", "bench", "futures", "run", "typing", "util")
 
@@ -39,7 +40,7 @@ class _Finder:
             return ModuleSpec(name, self, origin=_OURS)  # type: ignore[arg-type]
         if name == _PACKAGE:
             return self._installed_package() or _minimal_package()
-        if name == _POOLS:
+        if name == _POOLS or (name == _RUNNER and not _is_minimal()):
             return _guarded(PathFinder.find_spec(name, path))
         if submodule in _PURE_HALF and _is_minimal():
             raise ModuleNotFoundError(
@@ -89,22 +90,40 @@ class _Finder:
 _finder = _Finder()
 
 
-class _PoolLoader(SourceFileLoader):
-    """Loads the core of `mpi4py.futures` and, on the star, has it notice dead workers."""
+class _AdaptingLoader(SourceFileLoader):
+    """Loads one of the two modules of mpi4py that need a change for the star."""
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        from .choice import transport
-
-        if transport() == "star":
+        if self.name == _RUNNER:
+            vars(module)["main"] = _naming_library(module.main)
+        elif _on_star():
             from .pools import guard
 
-            guard(module)
+            guard(module)  # so that a pool notices dead workers
+
+
+def _naming_library(main: Callable[[], None]) -> Callable[[], None]:
+    """Answer `python -m mpi4py --mpi-library`, which would load `MPI.py` as a shared library."""
+
+    def run() -> None:
+        if sys.argv[1:2] in (["--mpi-library"], ["-mpi-library"]) and _on_star():
+            print(os.path.dirname(os.path.dirname(__file__)))
+        else:
+            main()
+
+    return run
+
+
+def _on_star() -> bool:
+    from .choice import transport
+
+    return transport() == "star"
 
 
 def _guarded(spec: ModuleSpec | None) -> ModuleSpec | None:
     if spec is not None and isinstance(spec.loader, SourceFileLoader):
-        spec.loader = _PoolLoader(spec.name, spec.loader.path)
+        spec.loader = _AdaptingLoader(spec.name, spec.loader.path)
     return spec
 
 
@@ -127,9 +146,7 @@ def _real_is_loaded() -> bool:
 def install() -> None:
     """From here on `mpi4py.MPI` is ours, in this process and in those that it starts."""
     if _real_is_loaded():
-        from .choice import transport
-
-        if transport() == "star":
+        if _on_star():
             raise RuntimeError(
                 "nuvec_mpi.install() came too late: mpi4py's own MPI module is already imported. "
                 "Call it before that import, or start the program with python -m nuvec_mpi"

@@ -137,6 +137,11 @@ comm.recv(source=1)
     assert run_job([sys.executable, "-m", "mpi4py", "-c", source], 2).code == 3
 
 
+def test_mpi4pys_runner_names_this_package_as_the_library():
+    result = python("-m", "mpi4py", "--mpi-library", env={"NUVEC_MPI_ALIAS": "1"})
+    assert result[:3] == (0, f"{Path(nuvec_mpi.__file__).parent}\n", "")
+
+
 def test_pytest_mpi(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import pytest\n"
