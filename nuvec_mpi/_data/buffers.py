@@ -21,6 +21,9 @@ _NATIVE = "@=" + ("<" if sys.byteorder == "little" else ">")
 def acquire(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
     """Return an object's flat bytes, their type (`datatype` if given) and its axes' order."""
     numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(obj, numpy.generic) and obj.dtype.kind in "VMm":
+        obj = numpy.array(obj)  # such a scalar's own buffer does not tell its type
+        obj.flags.writeable = False
     is_array = numpy is not None and isinstance(obj, numpy.ndarray)
     try:
         view = memoryview(obj)

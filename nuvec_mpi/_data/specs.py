@@ -35,6 +35,8 @@ def blocks(spec: Any, writable: bool, n: int = 1) -> Region:
             view = memoryview(spec)
             datatype = FORMATS[view.format]
             if datatype is OCTET and hasattr(spec, "dtype"):
+                if spec.dtype.itemsize != 1:  # a numpy scalar, such as a time
+                    return _blocks(spec, writable, n)
                 datatype = UNSIGNED_CHAR
         flat = view.cast("B")
         nbytes, unit = len(flat), datatype.flat_size

@@ -36,6 +36,16 @@ def test_arrays_move_whole(dtype, layout, shape):
     assert np.array_equal(mine, values(left, shape, dtype))
 
 
+@pytest.mark.parametrize("dtype", ["f2", "M8[s]", "m8[ms]", "i4,f8", RECORD], ids=str)
+def test_an_element_of_an_array_is_a_buffer_to_send(dtype):
+    comm = MPI.COMM_WORLD
+    want, out = values(1, (comm.size,), dtype), np.zeros(comm.size, dtype)
+    comm.Allgather(want[comm.rank], out)
+    assert np.array_equal(out, want)
+    with pytest.raises(BufferError):
+        comm.Irecv(out[0])
+
+
 @pytest.mark.parametrize("dtype", ["f2", ">f8", ">c16", ">i4", "<u2"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("count", [4, 70_000])
