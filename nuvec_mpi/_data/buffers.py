@@ -7,6 +7,7 @@ from typing import Any
 
 from . import arrays
 from .arrays import Staged
+from .atoms import atom
 from .predefined import CODES, OCTET, UNSIGNED_CHAR, TypeState
 
 Acquired = tuple[memoryview | Staged, TypeState, int]
@@ -85,7 +86,10 @@ def _flatten(view: memoryview) -> memoryview:
 
 
 def _alike(datatype: TypeState, own: TypeState) -> bool:
-    return datatype.layout.element == own.layout.element != 0
+    given, whole = datatype.layout.element, own.layout.atom
+    if whole is not None and whole.kind == "c" and given == atom("f", whole.size // 2).code:
+        return True  # complex numbers, as pairs of reals
+    return given == own.layout.element != 0
 
 
 def _check_access(readonly: bool, writable: bool) -> None:

@@ -46,6 +46,12 @@ def test_an_element_of_an_array_is_a_buffer_to_send(dtype):
         comm.Irecv(out[0])
 
 
+def test_swapped_complex_numbers_move_as_pairs_of_reals():
+    out = np.zeros(2, ">f8")
+    MPI.COMM_SELF.Sendrecv([np.array([1 + 2j], ">c16"), MPI.DOUBLE], 0, recvbuf=out)
+    assert out.tolist() == [1, 2]
+
+
 @pytest.mark.parametrize("dtype", ["f2", ">f8", ">c16", ">i4", "<u2"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("count", [4, 70_000])
