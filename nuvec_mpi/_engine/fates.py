@@ -70,6 +70,7 @@ class Fates:
         self._cause_due: dict[Peer, float] = {}
         self._blamed: tuple[int, ...] = ()
         self._blamed_at = 0.0
+        self._missed: set[int] = set()
         engine.control.handlers["goodbye"] = self._record
         engine.control.handlers["fate"] = self._on_hearsay
 
@@ -159,6 +160,11 @@ class Fates:
         """Remember whom an error blames, in case it makes this rank leave."""
         if isinstance(error, RankFailedError | RankTimeoutError):
             self._blamed, self._blamed_at = error.ranks, monotonic()
+        supervisor = self._engine.supervisor
+        if supervisor and isinstance(error, RankFailedError) and {*error.ranks} - self._missed:
+            # However this rank ends now, the launcher must not take that for the first cause.
+            self._missed.update(error.ranks)
+            supervisor.send({"event": "bereaved", "ranks": list(error.ranks)})
         return error
 
     def with_blame(self, fate: Fate) -> Fate:

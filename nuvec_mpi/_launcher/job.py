@@ -24,6 +24,8 @@ from .verdict import Verdict
 
 #: Seconds that a report waits for the rank that may have caused it.
 _HINDSIGHT = 0.5
+#: So many times as long if that rank is exiting: taking a large interpreter apart is slow.
+_SLOW_EXIT = 5
 #: Seconds for an agent to do as it is told, once the job is over.
 _LAST_CALL = 3.0
 #: Seconds without an agent's pulse. ssh itself takes hours to notice a host that has vanished.
@@ -71,7 +73,8 @@ class Job:
             "joined": self._on_joined,
             "bye": self._on_bye,
             "detached": self._on_detached,
-            "exiting": lambda rank, m: self._verdict.leaving(rank.number, m["text"]),
+            "exiting": lambda rank, m: self._verdict.leaving(rank.number, m["text"], m["code"]),
+            "bereaved": lambda rank, m: self._verdict.bereaved(rank.number, m["ranks"]),
             "raised": self._on_raised,
             "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
             "notice": self._on_notice,
@@ -349,7 +352,10 @@ class Job:
 
     def _review(self) -> None:
         """Draw the consequences of whatever has just happened."""
-        if self._verdict.report(patient=True) and self._hindsight is None:
+        if not self._verdict.report(patient=True):
+            self.loop.cancel(self._hindsight)  # the next report gets its full time
+            self._hindsight = None
+        elif self._hindsight is None:
             self._hindsight = self.loop.later(_HINDSIGHT, self._report_now)
         if not self._running:
             self._finish()
@@ -358,7 +364,10 @@ class Job:
             if self._verdict.failed and not self._console.paused:
                 self._start_grace()
 
-    def _report_now(self) -> None:
+    def _report_now(self, rounds: int = 1) -> None:
+        if rounds < _SLOW_EXIT and self._verdict.awaits_code():
+            self._hindsight = self.loop.later(_HINDSIGHT, lambda: self._report_now(rounds + 1))
+            return
         self._hindsight = None
         self._verdict.report(patient=False)
 

@@ -1,12 +1,13 @@
 """Which failure was the cause, and which merely followed from it. No I/O.
 
 Ranks are ordered by when they began to leave, not by when they were reaped: a bystander
-is often gone before the rank whose exit it noticed.
+is often gone before the rank whose exit it noticed. And as each rank's news travels on a line
+of its own, one that has met with another's end comes after it, whichever is heard of first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from signal import SIGKILL
 
 from .._base.wording import name_ranks
@@ -44,6 +45,8 @@ class Verdict:
         self._name = name
         self._left: dict[int, int] = {}  # the order in which ranks began to leave
         self._details: dict[int, str] = {}
+        self._promised: dict[int, int] = {}  # the codes that ranks are about to exit with
+        self._missed: dict[int, set[int]] = {}  # whom each rank's RankFailedErrors have named
         self._exited: set[int] = set()
         self._killed: dict[int, str] = {}
         self._failures: dict[int, _Failure] = {}
@@ -57,20 +60,26 @@ class Verdict:
         """Whether anything has gone wrong."""
         return bool(self._failures) or self.code is not None
 
-    def leaving(self, rank: int, detail: str = "") -> None:
+    def leaving(self, rank: int, detail: str = "", code: int = 0) -> None:
         """Note that `rank` is on its way out, for better or worse."""
         self._left.setdefault(rank, max(self._left.values(), default=0) + 1)
         if detail:
-            self._details[rank] = detail
+            self._details[rank], self._promised[rank] = detail, code
+
+    def bereaved(self, rank: int, missed: Iterable[int]) -> None:
+        """Note that a call of `rank` has failed for want of these ranks."""
+        self._missed.setdefault(rank, set()).update(other for other in missed if other != rank)
 
     def returned(self, rank: int) -> None:
         """Note that `rank` is a script that has gone on to its next program."""
         if rank not in self._failures:
-            self._left.pop(rank, None)
-            self._details.pop(rank, None)
+            for notes in (self._left, self._details, self._promised, self._missed):
+                notes.pop(rank, None)
 
-    def raised(self, rank: int, kind: str, text: str, blamed: Iterable[int]) -> None:
+    def raised(self, rank: int, kind: str, text: str, blamed: Collection[int]) -> None:
         """Note an uncaught exception."""
+        if kind == "RankFailedError":
+            self.bereaved(rank, blamed)
         self._fail(rank, _Failure(kind, text, 130 if kind == "KeyboardInterrupt" else 1, blamed))
 
     def aborted(self, rank: int, code: int, text: str) -> None:
@@ -94,7 +103,11 @@ class Verdict:
         if code == -SIGKILL and rank in self._killed:
             if why := self._killed[rank]:
                 self._summary.setdefault(f"killed {{}}, {why}", []).append(rank)
-        elif code and code == self.accounted_for.get(rank):
+        else:
+            self._judge_code(rank, code)
+
+    def _judge_code(self, rank: int, code: int) -> None:
+        if code and code == self.accounted_for.get(rank):
             self.code = code if self.code is None else self.code
         elif code:
             text = describe_exit(code)
@@ -123,23 +136,32 @@ class Verdict:
         """
         while self._unreported:
             rank = min(self._unreported, key=self._precedence)
-            failure = self._failures[rank]
-            suspects = {other for other, order in self._left.items() if order < self._left[rank]}
-            if failure.kind == "RankFailedError":
-                suspects |= failure.blamed
-            if patient and suspects - self._exited - self._failures.keys():
+            missed = self._undecided(self._missed.get(rank, ()))
+            if promised := [other for other in missed if self._promised.get(other)]:
+                # It has broken this rank already, and may take long to end, or never do so.
+                self._judge_code(promised[0], self._promised.pop(promised[0]))
+                continue
+            earlier = (other for other, order in self._left.items() if order < self._left[rank])
+            if patient and (missed or self._undecided(earlier)):
                 return True
             self._unreported.remove(rank)
-            self._report(rank, failure)
+            self._report(rank, self._failures[rank])
         return False
 
-    def _precedence(self, rank: int) -> tuple[bool, int]:
-        failure = self._failures[rank]
-        follows = failure.kind == "RankFailedError" and bool(failure.blamed & self._unreported)
-        return follows, self._left[rank]
+    def awaits_code(self) -> bool:
+        """Return whether a report is held back for a rank that is missed, and about to exit."""
+        missed = (other for rank in self._unreported for other in self._missed.get(rank, ()))
+        return not self._undecided(missed).isdisjoint(self._left)
+
+    def _undecided(self, ranks: Iterable[int]) -> set[int]:
+        return set(ranks) - self._exited - self._failures.keys()
+
+    def _precedence(self, rank: int) -> tuple[bool, bool, int]:
+        missed = self._missed.get(rank, set())
+        return bool(missed), bool(missed & self._unreported), self._left[rank]
 
     def _report(self, rank: int, failure: _Failure) -> None:
-        if self._is_interruption(failure):
+        if self._is_interruption(failure) or self._misses_only_the_killed(rank):
             pass
         elif consequence := self._consequence(failure):
             self._summary.setdefault(consequence, []).append(rank)
@@ -147,14 +169,25 @@ class Verdict:
             self._say(f"{self._name(rank)} {failure.told}")
             self._shown.append(failure)
             self._explained |= failure.blamed
-            if self.code is None:
+            if self.code is None or self._precedes_cause(rank):
                 self.code, self.cause = failure.code, rank
         self._explained.add(rank)
+
+    def _precedes_cause(self, rank: int) -> bool:
+        """Return whether what was taken for the cause followed from this rank's slow exit."""
+        if self.cause is None or rank not in self._missed.get(self.cause, ()):
+            return False
+        return self._left[rank] < self._left[self.cause]
 
     def _is_interruption(self, failure: _Failure) -> bool:
         if self.interrupted_by is None or failure.kind == "KeyboardInterrupt":
             return False  # one traceback is worth seeing: it shows where the job was
         return failure.kind == "RankFailedError" or failure.code == 128 + self.interrupted_by
+
+    def _misses_only_the_killed(self, rank: int) -> bool:
+        """Return whether a rank that we are killing has outlived another, as on a farther host."""
+        missed = self._missed.get(rank, set())
+        return bool(missed) and {rank, *missed} <= self._killed.keys() - self._explained
 
     def _consequence(self, failure: _Failure) -> str:
         """Return the summary's sentence for a failure that is no news, or else nothing."""

@@ -197,7 +197,7 @@ class Process:
             return self._failure
         if self._exit is not None:
             self.exit_code, text = self._exit.code, self._exit.text
-            self._tell_launcher("exiting", text=text)
+            self._tell_launcher("exiting", text=text, code=self.exit_code)
             clean = not self.exit_code
             return Fate(f"exited with code {self.exit_code}: it {text}", clean, early=True)
         if self.exit_code:
@@ -249,7 +249,7 @@ class Process:
         codes = [job.wait() for job in self.offspring]
         if any(codes) and not self.exit_code:
             self.exit_code = next(filter(None, codes))
-            self._tell_launcher("exiting", text="spawned a job that failed")
+            self._tell_launcher("exiting", text="spawned a job that failed", code=self.exit_code)
             _force_exit_code(self.exit_code)
 
     @staticmethod

@@ -64,6 +64,27 @@ def test_the_exit_code_is_not_that_of_a_quicker_bystander(leave):
     assert result.err.startswith("nuvec-mpirun: rank 1 ")
 
 
+def test_the_cause_is_found_when_the_agent_reads_a_bystanders_line_first():
+    source = program("""
+        from nuvec_mpi._runtime.world import PROCESS
+        agent, line = os.getppid(), PROCESS.supervisor
+        comm.Barrier()
+        if comm.rank == int(sys.argv[1]):
+            os.kill(agent, signal.SIGSTOP)
+            raise KeyError("first")
+        try:
+            comm.Barrier()
+        except MPI.Exception:
+            send = line.send
+            line.send = lambda message: (send(message), os.kill(agent, signal.SIGCONT))
+            comm.Abort(9)
+    """)
+    for victim in (0, 1):
+        result = run_job(source, 2, victim)
+        assert result.code == 1
+        assert result.err.startswith(f"nuvec-mpirun: rank {victim} raised an exception")
+
+
 def test_ranks_do_not_wait_for_one_that_left_before_it_started_mpi():
     result = run_job("import os\nif os.environ['PMI_RANK'] != '1': from mpi4py import MPI")
     assert result.code == 1

@@ -39,6 +39,48 @@ def test_the_first_to_leave_is_the_cause_although_it_is_reaped_last():
     assert said == ["rank 2 exited with code 3: it called sys.exit(3)", "rank 0 exited with code 1"]
 
 
+@pytest.mark.parametrize(
+    "reaction",
+    [("aborted", 0, 9, "called Abort(9)"), ("exited", 0, 9), ("raised", 0, "OSError", "oh", [])],
+)
+def test_a_bystander_that_ends_in_its_own_way_may_be_heard_first(reaction):
+    code, said = judge(("bereaved", 0, [1]), reaction, ("exited", 1, 4))
+    assert (code, said[0]) == (4, "rank 1 exited with code 4")
+
+
+def test_a_timeout_comes_before_the_failure_that_it_passes_the_blame_to():
+    passed_on = ("raised", 1, "RankFailedError", "rank 0 raised", [2])
+    assert judge(passed_on, ("raised", 0, "RankTimeoutError", "rank 2 is late", [2]))[1] == [
+        "rank 0 raised an exception:\nrank 2 is late",
+        "rank 1 then raised RankFailedError",
+    ]
+
+
+@pytest.mark.parametrize("leaving", [("leaving", 1, "called sys.exit(3)", 3), ("leaving", 1)])
+def test_the_code_is_that_of_the_cause_however_slowly_it_exits(leaving):
+    bystander = ("raised", 0, "RankFailedError", "rank 1 left", [1])
+    code, said = judge(leaving, bystander, ("report", False), ("exited", 1, 3))
+    assert code == 3
+    assert len(leaving) == 2 or said == [
+        "rank 1 exited with code 3: it called sys.exit(3)",
+        "rank 0 then raised RankFailedError",
+    ]
+
+
+def test_a_script_may_ignore_the_code_of_a_program_that_nobody_misses():
+    ignored = ("leaving", 1, "called sys.exit(3)", 3)
+    assert judge(ignored, ("exited", 0, 5), ("report", False), ("exited", 1, 0))[0] == 5
+
+
+def test_a_rank_that_is_killed_last_does_not_report_the_others():
+    assert judge(
+        ("job_failed", "out of time", 110),
+        ("killing", [0, 1], ""),
+        ("exited", 0, -9),
+        ("raised", 1, "RankFailedError", "rank 0 was killed", [0]),
+    ) == (110, ["out of time"])
+
+
 def test_a_shared_error_is_shown_once_and_an_unrelated_one_too():
     code, said = judge(
         ("raised", 1, "DeadlockError", "seen from 1", [0, 1]),
