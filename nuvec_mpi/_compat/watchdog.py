@@ -123,7 +123,7 @@ class Watchdog:
         try:
             self._excepthook(kind, error, traceback)
         finally:
-            if not (sys.flags.inspect or hasattr(sys, "ps1")):
+            if exits.ends_program(error):
                 self._fail(error)
 
     def _fail(self, error: BaseException) -> None:

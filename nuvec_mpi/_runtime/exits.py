@@ -45,6 +45,21 @@ def after_atexit(action: Callable[[], None]) -> None:
     atexit.register(_Last(action).arm)
 
 
+def ends_program(error: BaseException) -> bool:
+    """In an excepthook: return False if the program itself shows `error`, and will go on."""
+    if getattr(sys, "last_value", None) is not error or hasattr(sys, "ps1") or sys.flags.inspect:
+        return False
+    traceback = error.__traceback__
+    return traceback is None or outermost(traceback.tb_frame) is not outermost(sys._getframe())
+
+
+def outermost(frame: FrameType) -> FrameType:
+    """Return the frame at the bottom of a stack."""
+    while frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
 def uncaught() -> BaseException | None:
     """Return the exception that has ended the program, whichever excepthook reported it."""
     error: BaseException | None = getattr(sys, "last_value", None)

@@ -143,18 +143,16 @@ class Process:
         def excepthook(
             kind: type[BaseException], error: BaseException, traceback: TracebackType | None
         ) -> None:
-            interactive = hasattr(sys, "ps1") or sys.flags.inspect
-            if self.supervisor is None or interactive or report is not sys.__excepthook__:
+            fatal = exits.ends_program(error)
+            if self.supervisor is None or not fatal or report is not sys.__excepthook__:
                 report(kind, error, traceback)
-            if not interactive:
+            if fatal:
                 self._fail(error)
 
         sys.excepthook = excepthook
         exits.on_sys_exit(self._note_exit)
         exits.after_atexit(self.at_exit)
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            self._outermost, frame = frame, frame.f_back
+        self._outermost = exits.outermost(sys._getframe())
 
     def _note_exit(self, call: exits.Exit) -> None:
         if call.thread == self.main_thread:

@@ -183,6 +183,16 @@ def test_an_exception_ends_the_job_under_the_programs_own_excepthook(mpich):
     assert result.code != 0 and "rank 1 raised AssertionError" in result.err
 
 
+def test_an_exception_that_the_program_only_shows_does_not_end_the_job(mpich):
+    source = """
+        import sys
+        from mpi4py import MPI
+        sys.excepthook(KeyError, KeyError("shown"), None)
+        MPI.COMM_WORLD.Barrier()
+    """
+    assert run_on(mpich, source).code == 0
+
+
 def test_reset_says_that_it_needs_the_star(mpich):
     source = "import nuvec_mpi; from mpi4py import MPI; nuvec_mpi.reset(MPI.COMM_WORLD)"
     assert "reset is for communicators on the star" in run([], python(mpich, source)).err

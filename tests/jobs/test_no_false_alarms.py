@@ -58,6 +58,27 @@ def test_a_rank_that_polls_and_one_whose_other_thread_will_send():
     side_by_side(partial(healthy, polling, 2), partial(healthy, threaded, 2))
 
 
+def test_an_exception_that_the_program_shows_through_the_excepthook():
+    source = program("""
+        import code
+
+        threading.excepthook = lambda caught: sys.excepthook(*caught[:3])
+        if rank:
+            try:
+                raise KeyError("by hand")
+            except KeyError:
+                sys.excepthook(*sys.exc_info())
+            code.InteractiveInterpreter().runsource("raise KeyError('by a console')")
+            thread = threading.Thread(target={}.pop, args=["by a thread"])
+            thread.start()
+            thread.join()
+        attempt("after", comm.allreduce, 1)
+    """)
+    job = run(source, 2)
+    job.returned("after", [0, 1], 2)
+    assert (job.code, job.err.count("KeyError: 'by "), job.err.count("nuvec-mpirun")) == (0, 3, 0)
+
+
 def test_an_idle_worker_is_off_the_clock():
     healthy("""
         from nuvec_mpi._engine import waiting
