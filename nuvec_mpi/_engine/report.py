@@ -142,11 +142,14 @@ def _housemates(engine: Engine, stacks: Mapping[int, FrameType]) -> set[PeerId] 
     Any thread may use any communicator, so whatever releases such a rank may release us.
     """
     found = set()
-    for thread in stacks.keys() - standby_threads - engine.waits.keys():
+    threads = stacks.keys() - standby_threads - engine.waits.keys()
+    chores = {thread for thread in threads if sites.does_chores(stacks[thread])}
+    active = stacks.keys() - chores
+    for thread in threads - chores:
         other = blocked_in.get(thread)
         if other is not None and other is not engine and other.me.id in engine.peers:
             found.add(other.me.id)
-        elif stacks.keys().isdisjoint(sites.joined_by(stacks[thread])):
+        elif active.isdisjoint(sites.joined_by(stacks[thread])):
             return None
     return found
 

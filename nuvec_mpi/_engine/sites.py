@@ -9,6 +9,10 @@ from types import CodeType, FrameType
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
+#: Threads that libraries leave running, by module and function. They never call MPI, and give
+#: no work to a thread that might.
+_CHORES = {("tqdm._monitor", "run"), ("multiprocessing.queues", "_feed")}
+
 #: The program's frames at a call, innermost first, as code and offset: cheap to take.
 Trail = tuple[tuple[CodeType, int], ...]
 #: The same as text: the line of the call, and the lines that led to it.
@@ -97,6 +101,16 @@ def joined_by(frame: FrameType) -> list[int]:
         main = threading["main_thread"]()
         return [each.ident for each in threading["enumerate"]() if not each.daemon and each != main]
     return []
+
+
+def does_chores(frame: FrameType | None) -> bool:
+    """Return whether a thread is a library's own, and known to have nothing to do with MPI."""
+    started_with = None
+    while frame is not None:
+        if (module := frame.f_globals.get("__name__")) != "threading":
+            started_with = module, frame.f_code.co_name
+        frame = frame.f_back
+    return started_with in _CHORES
 
 
 def _is_library(path: str) -> bool:

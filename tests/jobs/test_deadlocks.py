@@ -106,6 +106,21 @@ def test_a_receive_that_nothing_can_match():
     job.returned("right", [2], "hello")
 
 
+def test_threads_that_only_do_a_librarys_chores_hide_no_deadlock():
+    source = program("""
+        import multiprocessing
+
+        monitor = {"__name__": "tqdm._monitor", "time": time}
+        exec("def run(): time.sleep(60)", monitor)
+        threading.Thread(target=monitor["run"], daemon=True).start()
+        queue = multiprocessing.Queue()
+        queue.put("starts the feeder")
+        with nuvec_mpi.timeout(10):
+            attempt("cycle", comm.recv, source=1 - rank)
+    """)
+    run(source, 2).raised("cycle", [0, 1], "DeadlockError", [0, 1])
+
+
 def test_ranks_that_are_threads():
     source = program("""
         import socket
