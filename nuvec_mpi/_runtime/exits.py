@@ -15,17 +15,21 @@ from .._engine import sites
 
 
 class Exit:
-    """A call of `sys.exit`."""
+    """A request to exit. `how` is "called sys.exit", or the like."""
 
-    def __init__(self, status: object, site: str) -> None:
+    def __init__(self, how: str, status: object, site: str) -> None:
         self.code = status % 256 if isinstance(status, int) else int(status is not None)
-        self.text = f"called sys.exit({'' if status is None else repr(status)}) at {site}"
+        self.text = f"{how}({'' if status is None else repr(status)}) at {site}"
         self.thread = get_ident()
 
 
 def on_sys_exit(note: Callable[[Exit], None]) -> None:
-    """Call `note` for a `sys.exit` that nobody catches, before the atexit handlers run."""
+    """Call `note` for an uncaught `sys.exit`, `exit` or `quit`, before the atexit handlers run."""
     exit_ = sys.exit
+
+    def watch(leaving: SystemExit, name: str, status: object) -> None:
+        call = Exit(f"called {name}", status, sites.place(sites.caller(sys._getframe())[1]))
+        leaving.__dict__.setdefault("_nuvec_mpi", []).append(_Witness(note, call))
 
     # Python offers no other way to learn the exit code while we can still tell the peers.
     @wraps(exit_)
@@ -33,11 +37,19 @@ def on_sys_exit(note: Callable[[Exit], None]) -> None:
         try:
             exit_(status)
         except SystemExit as leaving:
-            call = Exit(status, sites.place(sites.caller(sys._getframe())[1]))
-            leaving.__dict__.setdefault("_nuvec_mpi", []).append(_Witness(note, call))
+            watch(leaving, "sys.exit", status)
+            raise
+
+    def noting_quit(self: Any, code: Any = None) -> None:
+        try:
+            quit_(self, code)
+        except SystemExit as leaving:
+            watch(leaving, self.name, code)
             raise
 
     sys.exit = noting_exit
+    if site_builtins := sys.modules.get("_sitebuiltins"):
+        quit_, site_builtins.Quitter.__call__ = site_builtins.Quitter.__call__, noting_quit
 
 
 def after_atexit(action: Callable[[], None]) -> None:
@@ -68,6 +80,11 @@ def uncaught() -> BaseException | None:
         return None
     # The outermost frame may have caught it and gone on; then it did not end on a raise.
     return None if has_returned(traceback.tb_frame) else error
+
+
+def is_held_up(frame: FrameType) -> bool:
+    """Return whether the main thread, on its way out, waits for other threads or processes."""
+    return outermost(frame).f_globals.get("__name__") in ("threading", "multiprocessing.util")
 
 
 def has_returned(frame: FrameType) -> bool:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _GRACE = 3.0
 #: Seconds more that a bystander waits, so that the first cause ends the job with its own code.
 _DEFERENCE = 0.3
+#: Seconds for which threads and children may delay the news of an exit with an error.
+_HELD_UP = 0.5
 #: These launchers need no help to end a job, or there is nobody to ask.
 _UNHELPED = ("none", "variables", "nuvec-mpirun")
 #: What a shell reports for a process that Ctrl-C has ended.
@@ -157,6 +159,24 @@ class Process:
     def _note_exit(self, call: exits.Exit) -> None:
         if call.thread == self.main_thread:
             self._exit = call
+            if call.code and self.world is not None and self.placement.size > 1:
+                with self.world.lock:
+                    self.world.after(_HELD_UP, self._look_at_exit)
+
+    def _look_at_exit(self) -> None:
+        """Tell everybody of a failing exit that a thread or a child holds up, perhaps for ever."""
+        assert self.world is not None
+        frame = sys._current_frames().get(self.main_thread)
+        if frame is not None and exits.is_held_up(frame) and not self.world.waits:
+            say_goodbye(self.world, self._announce_exit())
+        elif not self.finalized:
+            self.world.after(_HELD_UP, self._look_at_exit)
+
+    def _announce_exit(self) -> Fate:
+        assert self._exit is not None
+        self.exit_code, text = self._exit.code, self._exit.text
+        self._tell_launcher("exiting", text=text, code=self.exit_code)
+        return Fate(f"exited with code {self.exit_code}: it {text}", not self.exit_code, early=True)
 
     def _fail(self, error: BaseException) -> None:
         """Tell everybody of an uncaught exception at once: other threads may delay the exit."""
@@ -194,10 +214,7 @@ class Process:
         if self._failure is not None:
             return self._failure
         if self._exit is not None:
-            self.exit_code, text = self._exit.code, self._exit.text
-            self._tell_launcher("exiting", text=text, code=self.exit_code)
-            clean = not self.exit_code
-            return Fate(f"exited with code {self.exit_code}: it {text}", clean, early=True)
+            return self._announce_exit()
         if self.exit_code:
             return Fate(f"exited with code {self.exit_code}")
         if outermost is None or outermost.f_globals.get("__name__") == "threading":

@@ -205,6 +205,25 @@ def test_an_exit_that_was_caught_is_not_taken_for_the_end():
     assert (job.code, job.err) == (0, "")
 
 
+@pytest.mark.parametrize(("leave", "launcher"), [("sys.exit", True), ("exit", False)])
+def test_a_failing_exit_that_a_thread_holds_up(leave, launcher, tmp_path):
+    source = program(f"""
+        def until_heard():
+            while not os.path.exists(os.environ["HEARD"]):
+                time.sleep(0.01)
+
+        if rank:
+            threading.Thread(target=until_heard).start()
+            {leave}(3)  # exit
+        with nuvec_mpi.timeout(10):
+            attempt("needs", comm.Barrier)
+        open(os.environ["HEARD"], "w").close()
+    """)
+    job = run(source, 2, launcher=launcher, HEARD=tmp_path / "heard")
+    job.raised("needs", [0], "RankFailedError", [1], f"called {leave}(3)", line(source, "exit"))
+    assert job.code == 3
+
+
 def test_ranks_that_are_threads_or_forked_children():
     source = program("""
         import multiprocessing, socket
