@@ -227,7 +227,16 @@ class Call(Operation):
             if self.error is not None and not self.site:
                 self.note_site()
             if self.site:
-                self.engine.history.append((context.id, self.seq, self.signature, self.site))
+                self.engine.history.append(
+                    (
+                        context.id,
+                        self.seq,
+                        self.signature,
+                        self.site,
+                        context.members,
+                        context.failed,
+                    )
+                )
             context.retire()
 
     def needs(self) -> list[Sequence[Peer]]:

@@ -10,6 +10,7 @@ from .._base.errors import Fault, MismatchError
 from .._protocol.frames import CALL, CONTEXT, ELEMENT, TAG, TOTAL
 from .._protocol.operations import Envelope
 from .._protocol.peer import Peer
+from .context import Context
 from .control import Pause
 from .report import Report, Topic, recall, tabulate
 from .signature import SYNCHRONIZING, Signature, kind_of
@@ -17,7 +18,6 @@ from .sites import Site
 from .task import Steps, Task
 
 if TYPE_CHECKING:
-    from .context import Context
     from .engine import Engine
 
 #: The sender and receiver of data that does not fit, and a sentence that says how.
@@ -32,6 +32,7 @@ def inspect(engine: Engine, envelope: Envelope) -> None:
     header = envelope.header
     context, seq = engine.contexts.get(header[CONTEXT]), header[TAG]
     if context is None:
+        _inspect_posthumously(engine, header[CONTEXT] - 1, seq)
         return
     call = context.active.get(seq)
     if seq in context.failed:
@@ -46,6 +47,17 @@ def inspect(engine: Engine, envelope: Envelope) -> None:
         engine.discard(envelope)
         evidence = {envelope.peer: Signature(header[CALL], header[TOTAL], header[ELEMENT])}
         investigate(context, seq, evidence, overdue=not waits)
+
+
+def _inspect_posthumously(engine: Engine, context_id: int, seq: int) -> None:
+    """Check messages for a call that went well here, on a context that has been freed since."""
+    made = [record for record in engine.history if record[0] == context_id]
+    if any(record[1] == seq and seq not in record[5] for record in made):
+        context = Context(engine, context_id, made[-1][4])
+        context.next_seq = max(record[1] for record in made) + 1
+        context.failed |= {record[1]: None for record in made if record[1] in record[5]}
+        for envelope in engine.matcher.with_tag(context.collective_id, seq):
+            inspect(engine, envelope)
 
 
 def investigate(

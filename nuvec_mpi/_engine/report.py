@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import islice
 from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 #: One collective: a context's id and a sequence number.
 Topic = tuple[int, int]
-#: A collective that has ended: its topic, signature and line.
-Record = tuple[int, int, Signature, sites.Trail]
+#: A collective that has ended: its topic, signature and line, and its context's `members` and
+#: `failed`. Not the context itself, which may hold a window's memory.
+Record = tuple[int, int, Signature, sites.Trail, tuple[Peer, ...], Container[int]]
 
 _HINTS = 3
 
@@ -101,7 +102,7 @@ def _outermost_call(frame: FrameType) -> FrameType:
 
 def recall(engine: Engine, topic: Topic) -> tuple[Signature | None, sites.Site]:
     """Return the signature and line of a collective that has ended, if they were kept."""
-    for context_id, seq, signature, trail in engine.history:
+    for context_id, seq, signature, trail, _, _ in engine.history:
         if (context_id, seq) == topic:
             return signature, sites.site_of(trail)
     return None, ()
@@ -110,7 +111,7 @@ def recall(engine: Engine, topic: Topic) -> tuple[Signature | None, sites.Site]:
 def memoirs(engine: Engine) -> dict[Topic, tuple[Signature, sites.Site]]:
     """Return all that `recall` could tell, for when this rank is no longer there to ask."""
     site_of = {trail: sites.site_of(trail) for trail in {record[3] for record in engine.history}}
-    return {(id_, seq): (made, site_of[trail]) for id_, seq, made, trail in engine.history}
+    return {(id_, seq): (made, site_of[trail]) for id_, seq, made, trail, _, _ in engine.history}
 
 
 def _where(engine: Engine, stacks: Mapping[int, FrameType]) -> str:

@@ -112,6 +112,23 @@ def test_a_mismatch_that_nobody_waited_for_comes_at_a_later_call():
     assert all(each.kind == "MismatchError" and "gather(root=1)" in each.value for each in errors)
 
 
+@pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("none", False)])
+def test_a_mismatch_that_shows_only_after_its_communicator_is_freed(lanes, launcher):
+    source = program("""
+        from nuvec_mpi._runtime.world import PROCESS
+
+        twin = comm.Dup()
+        comm.Barrier()
+        with PROCESS.world.lock:  # nothing is read meanwhile
+            twin.bcast(rank, root=rank)  # call
+            twin.Free()
+    """)
+    job = run(source, 2, lanes=lanes, launcher=launcher)
+    assert job.code == 1
+    assert "ranks disagree on the root" in job.err
+    assert line(source, "call") in job.err
+
+
 def test_a_collective_that_a_rank_skips_fails_the_job():
     source = program("""
         comm.Barrier()
