@@ -145,11 +145,16 @@ class Process:
         def excepthook(
             kind: type[BaseException], error: BaseException, traceback: TracebackType | None
         ) -> None:
-            fatal = exits.ends_program(error)
-            if self.supervisor is None or not fatal or report is not sys.__excepthook__:
+            if not exits.ends_program(error):
                 report(kind, error, traceback)
-            if fatal:
-                self._fail(error)
+                return
+            if report is not sys.__excepthook__ or not (self.supervisor or self.placement.size > 1):
+                report(kind, error, traceback)
+            elif self.supervisor is None:
+                # Python writes a word at a time, and another launcher would mix the ranks' words.
+                with suppress(OSError, ValueError, AttributeError):
+                    sys.stderr.write(_traceback_of(error) + "\n")
+            self._fail(error)
 
         sys.excepthook = excepthook
         exits.on_sys_exit(self._note_exit)
@@ -180,11 +185,9 @@ class Process:
 
     def _fail(self, error: BaseException) -> None:
         """Tell everybody of an uncaught exception at once: other threads may delay the exit."""
-        import traceback
-
         if self._failure is not None:
             return
-        text = "".join(traceback.format_exception(without_our_frames(error))).rstrip()
+        text = _traceback_of(error)
         ranks = error.ranks if isinstance(error, Fault) else ()
         self.exit_code = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
         blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
@@ -292,6 +295,12 @@ def without_our_frames(error: BaseException) -> BaseException:
             traceback.tb_next = later
         traceback = traceback.tb_next
     return error
+
+
+def _traceback_of(error: BaseException) -> str:
+    import traceback
+
+    return "".join(traceback.format_exception(without_our_frames(error))).rstrip()
 
 
 def _call_site() -> str:

@@ -190,6 +190,21 @@ def test_a_busy_rank_0_does_not_delay_the_news():
     )
 
 
+def test_without_our_launcher_a_traceback_is_written_whole():
+    source = program("""
+        class Writes:
+            def write(self, text): note("write", text)
+            def flush(self): pass
+
+        if rank:
+            sys.stderr = Writes()
+            comm.recv(source=0)
+    """)
+    (written,) = run(source, 2, launcher=False).of("write", [1])
+    assert written.value.startswith("Traceback") and "RankFailedError: recv" in written.value
+    assert written.value.count('  File "') == 1
+
+
 def test_an_exit_that_was_caught_is_not_taken_for_the_end():
     source = program("""
         try:
