@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import sys
 from collections.abc import Iterable
 from math import inf
 from typing import Any
 
 from .._base.errors import Fault, MPIError
 from .._base.settings import COLLECTIVE_TIMEOUT, Settings
+from .._runtime.exits import Exit
 from . import library
 from .watchdog import Watchdog
 
@@ -63,22 +65,43 @@ def populate(namespace: dict[str, Any]) -> None:
         function = watchdog.timed_with_gil(getattr(mpi, name), timeout or COLLECTIVE_TIMEOUT)
         setattr(mpi, name, function)
     watchdog.start()
+    _watch_system_exit(watchdog)
     # A communicator from `connect` runs on the star even now, and raises our errors.
     Fault.__bases__ = (MPIError, mpi.Exception)
     namespace.update((name, value) for name, value in vars(mpi).items() if name[:2] != "__")
 
 
 def _time_methods(owner: type, names: Iterable[str], watchdog: Watchdog, seconds: float) -> None:
+    def timed(name: str, member: Any) -> Any:
+        if isinstance(member, classmethod):
+            return classmethod(watchdog.timed(member.__func__, seconds))
+        return (watchdog.timed_with_gil if name in DUPLICATING else watchdog.timed)(member, seconds)
+
+    members = vars(owner)
+    _replace(owner, {name: timed(name, members[name]) for name in names if name in members})
+
+
+def _watch_system_exit(watchdog: Watchdog) -> None:
+    """Learn the code of an uncaught `raise SystemExit`, at the moment when Python reads it.
+
+    Only the launcher would see it otherwise, and the rank waits in MPI_Finalize before that.
+    """
+    member = vars(SystemExit)["code"]
+
+    def code(leaving: SystemExit) -> object:
+        status = member.__get__(leaving)
+        if sys._getframe().f_back is None:  # no Python code is asking
+            watchdog.note_exit(Exit("raised SystemExit", status))
+        return status
+
+    _replace(SystemExit, {"code": property(code, member.__set__, member.__delete__)})
+
+
+def _replace(owner: type, new: dict[str, Any]) -> None:
     # An extension type refuses `setattr`. The C API's way is to write to the type's dict, which
     # is behind its read-only view, and then to drop the interpreter's caches for the type.
     (members,) = gc.get_referents(vars(owner))
-    # The caches hold no references, so the old members must outlive them.
-    replaced = {name: members[name] for name in names if name in members}
-    for name, member in replaced.items():
-        if isinstance(member, classmethod):
-            members[name] = classmethod(watchdog.timed(member.__func__, seconds))
-        elif name in DUPLICATING:
-            members[name] = watchdog.timed_with_gil(member, seconds)
-        else:
-            members[name] = watchdog.timed(member, seconds)
+    old = members.copy()  # the caches hold no references, so the old members must outlive them
+    members.update(new)
     ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)
+    del old

@@ -54,7 +54,7 @@ class Watchdog:
     def start(self) -> None:
         """Begin to watch."""
         sys.excepthook = self._uncaught
-        exits.on_sys_exit(self._note_exit)
+        exits.on_sys_exit(self.note_exit)
         exits.after_atexit(self._at_exit)
         _thread.start_new_thread(self._watch, ())
 
@@ -135,7 +135,8 @@ class Watchdog:
             rank = self._mpi.COMM_WORLD.Get_rank()
             _report(f"nuvec_mpi: rank {rank} raised {type(error).__name__}; aborting the job")
 
-    def _note_exit(self, call: exits.Exit) -> None:
+    def note_exit(self, call: exits.Exit) -> None:
+        """Take note of the request to exit that has ended the program."""
         if call.code and call.thread == self._main_thread:
             self._failing_exit = call
 

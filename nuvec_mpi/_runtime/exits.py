@@ -17,9 +17,9 @@ from .._engine import sites
 class Exit:
     """A request to exit. `how` is "called sys.exit", or the like."""
 
-    def __init__(self, how: str, status: object, site: str) -> None:
+    def __init__(self, how: str, status: object, site: str = "") -> None:
         self.code = status % 256 if isinstance(status, int) else int(status is not None)
-        self.text = f"{how}({'' if status is None else repr(status)}) at {site}"
+        self.text = f"{how}({'' if status is None else repr(status)})" + (site and f" at {site}")
         self.thread = get_ident()
 
 

@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import pytest
+from faults import side_by_side
 from harness import run_plain, start
 
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -188,6 +189,9 @@ def test_an_exception_that_the_program_only_shows_does_not_end_the_job(mpich):
         import sys
         from mpi4py import MPI
         sys.excepthook(KeyError, KeyError("shown"), None)
+        caught = SystemExit(2)
+        caught.code += 1
+        assert caught.code == 3
         MPI.COMM_WORLD.Barrier()
     """
     assert run_on(mpich, source).code == 0
@@ -203,11 +207,18 @@ def test_a_failing_exit_ends_the_job_with_its_code(real):
         import sys
         from mpi4py import MPI
         if MPI.COMM_WORLD.rank == 1:
-            sys.exit(5)
+            {}
         MPI.COMM_WORLD.recv(source=1)
     """
-    result = run_on(real, source)
-    assert result.code == 5 and "rank 1 called sys.exit(5) at <string>:5" in result.err
+
+    def check(leave, said):
+        result = run_on(real, source.format(leave))
+        assert result.code == 5 and f"rank 1 {said}" in result.err
+
+    side_by_side(
+        lambda: check("sys.exit(5)", "called sys.exit(5) at <string>:5"),
+        lambda: check("raise SystemExit(5)", "raised SystemExit(5)"),
+    )
 
 
 def test_ranks_that_all_exit_with_an_error_are_not_cut_short(mpich):
