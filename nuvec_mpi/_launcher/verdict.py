@@ -68,7 +68,7 @@ class Verdict:
 
     def bereaved(self, rank: int, missed: Iterable[int]) -> None:
         """Note that a call of `rank` has failed for want of these ranks."""
-        self._missed.setdefault(rank, set()).update(other for other in missed if other != rank)
+        self._missed.setdefault(rank, set()).update(missed)
 
     def returned(self, rank: int) -> None:
         """Note that `rank` is a script that has gone on to its next program."""

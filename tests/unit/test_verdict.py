@@ -67,6 +67,12 @@ def test_the_code_is_that_of_the_cause_however_slowly_it_exits(leaving):
     ]
 
 
+def test_a_bystander_that_is_itself_the_late_rank_still_comes_second():
+    late = ("raised", 1, "RankFailedError", "rank 0 raised", [1])
+    timeout = ("raised", 0, "RankTimeoutError", "rank 1 is late", [1])
+    assert judge(("leaving", 2), late, timeout)[1][0].endswith("rank 1 is late")
+
+
 def test_a_script_may_ignore_the_code_of_a_program_that_nobody_misses():
     ignored = ("leaving", 1, "called sys.exit(3)", 3)
     assert judge(ignored, ("exited", 0, 5), ("report", False), ("exited", 1, 0))[0] == 5
