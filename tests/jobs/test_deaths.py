@@ -156,22 +156,36 @@ def test_a_wildcard_fails_only_when_no_living_rank_can_send():
     job.returned("task", [1], "stop")
 
 
-def test_memory_that_a_failed_rank_had_offered_is_not_read_later():
+def test_memory_that_a_failed_rank_had_offered_is_not_read_later(tmp_path):
     source = program("""
+        from nuvec_mpi._runtime.world import PROCESS
+
+        def until(step):
+            while not os.path.exists(os.path.join(os.environ["STEPS"], step)):
+                time.sleep(0.01)
+
+        def reach(step):
+            os.mkdir(os.path.join(os.environ["STEPS"], step))
+
         data = bytearray(1 << 20)
         if rank == 0:
             comm.Isend(data, 1)
             comm.Barrier()
+            until("deaf")
             with nuvec_mpi.timeout(0.1):
                 MPI.Finalize()
             data[:] = b"x" * len(data)
-            time.sleep(0.8)
+            reach("reused")
+            until("done")
         else:
             comm.Barrier()
-            hold_the_gil(0.5)
+            with PROCESS.world.lock:
+                reach("deaf")
+                until("reused")
             attempt("late", comm.Recv, data, 0)
+            reach("done")
     """)
-    run(source, 2).raised("late", [1], "RankFailedError", [0], "called Finalize")
+    run(source, 2, STEPS=tmp_path).raised("late", [1], "RankFailedError", [0], "called Finalize")
 
 
 def test_a_busy_rank_0_does_not_delay_the_news():

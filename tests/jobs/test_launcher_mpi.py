@@ -101,9 +101,14 @@ def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
     """)
     with start_job(source, 4, flags=["--stdin", 2], stdin=subprocess.PIPE) as job:
         pids = job.read_lines(4)
-        time.sleep(0.2)
-        job.signal(signal.SIGQUIT)
-        _, waiting, busy, stopped = (" ".join(line.split()) for line in job.read_lines(4, "err"))
+        for _ in range(5):  # a rank may not be in its place yet
+            time.sleep(0.2)
+            job.signal(signal.SIGQUIT)
+            job.expect("where the ranks are:\n", "err")
+            rows = [" ".join(row.split()) for row in job.err.rpartition("are:\n")[2].splitlines()]
+            if len(rows) == 3 and "0-1 waiting" in rows[0] and "stopped" in rows[2]:
+                break
+        waiting, busy, stopped = rows
         assert waiting.startswith("ranks 0-1 waiting in Barrier")
         assert "program.py:5" in waiting
         assert busy.startswith("rank 2 holds the GIL at program.py:3")

@@ -155,15 +155,21 @@ def test_messages_that_are_never_received():
 
 def test_a_whole_job_suspended_for_longer_than_its_timeout():
     source = program("""
+        resumed = []
+        signal.signal(signal.SIGCONT, lambda *_: resumed.append(True))
         comm.Barrier()
-        print(os.getpid(), flush=True)
-        for _ in range(40 * (rank == 2)):
-            time.sleep(0.01)
+        if rank == 2:
+            comm.Probe(0)  # sent once rank 0's clock is running
+            print("waiting", flush=True)
+            while not resumed:
+                time.sleep(0.01)
+        if rank == 0:
+            threading.Timer(0.1, comm.send, (None, 2)).start()
         with nuvec_mpi.timeout(1.5):
             attempt("resumed", comm.allreduce, 1)
     """)
     with start_job(source) as job:
-        job.read_lines(3)
+        job.expect("waiting")
         processes = job.processes()
         for number, pause in ((signal.SIGSTOP, 2), (signal.SIGCONT, 0)):
             for pid in processes:
