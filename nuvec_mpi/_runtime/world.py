@@ -188,8 +188,9 @@ class Process:
         if self._failure is not None:
             return
         text = _traceback_of(error)
-        ranks = error.ranks if isinstance(error, Fault) else ()
         self.exit_code = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+        error = _fault_behind(error) or error
+        ranks = error.ranks if isinstance(error, Fault) else ()
         blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
         self._failure = Fate(f"raised an exception:\n{text}", blames=blames)
         exits.flush_output()
@@ -295,6 +296,15 @@ def without_our_frames(error: BaseException) -> BaseException:
             traceback.tb_next = later
         traceback = traceback.tb_next
     return error
+
+
+def _fault_behind(error: BaseException | None) -> Fault | None:
+    """Return the error of ours that a library has passed on with `raise ... from`."""
+    seen = set()
+    while error is not None and not isinstance(error, Fault) and id(error) not in seen:
+        seen.add(id(error))
+        error = error.__cause__
+    return error if isinstance(error, Fault) else None
 
 
 def _traceback_of(error: BaseException) -> str:

@@ -114,8 +114,13 @@ def test_blame_passes_through_bystanders_and_is_printed_once():
         comm.Barrier()
         if rank == 3:
             raise KeyError("the first cause")
-        if rank:
-            comm.recv(source=rank + 1)
+        if rank == 2:
+            comm.recv(source=3)
+        if rank == 1:
+            try:
+                comm.recv(source=2)
+            except MPI.Exception as error:
+                raise OSError("in a library's own words") from error
         attempt("last", comm.recv, source=1)
     """)
     job = run(source, 4)
