@@ -118,11 +118,16 @@ def _investigate(
 
 def _testimony(context: Context, seq: int, peer: Peer) -> Report:
     """Return what is known of a member that does not answer."""
-    fate = context.engine.fates.known.get(peer)
-    if fate is None:
+    fates = context.engine.fates
+    fate = fates.known.get(peer)
+    # Once this rank has said goodbye, healthy ones hang up on it without a word.
+    if fate is None or (fates.own and fate.vague and not fate.own):
         return Report("not answering", arrived=True)
     signature, site = fate.memoirs.get((context.id, seq), (None, ()))
-    return Report(fate.headline, signature=signature, site=site)
+    # Only its goodbye can show that it was not in the call.
+    return Report(
+        fate.headline, arrived=not (fate.own or fate.made), signature=signature, site=site
+    )
 
 
 def _odd_ones(called: Mapping[Peer, Signature], type_check: bool) -> tuple[str, list[Peer]]:
