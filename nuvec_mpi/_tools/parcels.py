@@ -13,12 +13,10 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, ModuleType
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 
-#: Bytes in one message, so that the launcher and its agent hold little at a time.
-PIECE = 1 << 20
 #: cloudpickle's list of modules that go by value is shared by all threads.
 _by_value = threading.Lock()
 
@@ -26,7 +24,7 @@ _by_value = threading.Lock()
 class _Outward(cloudpickle.Pickler):  # type: ignore[misc]
     """Notes each class that it sends."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, protocol=5)
         self.classes: list[type] = []
 
@@ -52,8 +50,8 @@ class _Homeward(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _AtHome(pickle.Unpickler):
-    def __init__(self, data: bytes, classes: list[type]) -> None:
-        super().__init__(io.BytesIO(data))
+    def __init__(self, file: IO[bytes], classes: list[type]) -> None:
+        super().__init__(file)
         self._classes = classes
 
     def find_class(self, module: str, name: str) -> Any:
@@ -66,9 +64,8 @@ def _callers_class(number: int) -> type:
     raise pickle.UnpicklingError("only the caller of nuvec_mpi.run can load this")
 
 
-def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bytes, list[type]]:
-    """Return the parcel for the ranks, and the classes in it."""
-    file = io.BytesIO()
+def pack_call(file: IO[bytes], fn: Callable[..., Any], args: tuple[Any, ...]) -> list[type]:
+    """Write the parcel for the ranks, and return the classes in it."""
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     # Source that is in no file, as that of a notebook's cells, for the ranks' tracebacks.
     cache: dict[str, Any] = linecache.cache.copy()
@@ -87,7 +84,8 @@ def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bytes, lis
         finally:
             if copied is not None:
                 cloudpickle.unregister_pickle_by_value(copied)
-    return file.getvalue(), classes
+    file.flush()
+    return classes
 
 
 def _must_be_copied(module: ModuleType) -> bool:
@@ -102,7 +100,7 @@ def _must_be_copied(module: ModuleType) -> bool:
     return not any(finder.find_spec(top, None) for finder in finders)
 
 
-def unpack_call(file: io.BytesIO) -> tuple[Callable[..., Any], tuple[Any, ...], list[type]]:
+def unpack_call(file: IO[bytes]) -> tuple[Callable[..., Any], tuple[Any, ...], list[type]]:
     """Take on the caller's surroundings, and return its function, arguments and classes."""
     sys.path[:], sys.argv[:], cells = pickle.load(file)
     linecache.cache.update(cells)
@@ -118,9 +116,9 @@ def pack_answer(value: object, classes: list[type]) -> bytes:
     return file.getvalue()
 
 
-def unpack_answer(data: bytes, classes: list[type]) -> Any:
+def unpack_answer(file: IO[bytes], classes: list[type]) -> Any:
     """Return what `pack_answer` was given."""
-    return _AtHome(data, classes).load()
+    return _AtHome(file, classes).load()
 
 
 def pack_error(error: BaseException, classes: list[type]) -> tuple[str, str, list[bytes]]:
@@ -128,7 +126,7 @@ def pack_error(error: BaseException, classes: list[type]) -> tuple[str, str, lis
 
     def travels(value: object) -> bool:
         try:
-            unpack_answer(pack_answer(value, classes), classes)
+            unpack_answer(io.BytesIO(pack_answer(value, classes)), classes)
         except Exception:
             return False
         return True
@@ -146,7 +144,7 @@ def unpack_error(message: str, ways: list[bytes], classes: list[type]) -> BaseEx
     error = None
     for data in ways:
         with suppress(Exception):
-            way = unpack_answer(data, classes)
+            way = unpack_answer(io.BytesIO(data), classes)
             if isinstance(way, tuple):  # without __init__, which may not take its own `args`
                 cls, args, state = way
                 way = cls.__new__(cls)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
 import pickle
 import select
@@ -13,16 +12,14 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from operator import index
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from .._base.errors import RankFailedError
 from .._base.settings import Settings
-from .._launcher.census import Rank
 from .._launcher.job import Job
 from .._launcher.loop import CHUNK
 from .._launcher.plan import MOST_RANKS, Plan, Program
-from .._transport.supervisor import Message
-from . import parcels, run_rank
+from . import depot, parcels, run_rank
 
 T = TypeVar("T")
 
@@ -55,26 +52,37 @@ def run(fn: Callable[..., T], /, *args: Any, n: int = 4) -> list[T]:
             "would every rank. Move that call into a function, or into the main script"
         )
     Settings()  # a wrong variable is better reported here than by every rank
-    parcel, classes = parcels.pack_call(fn, args)
-    plan = Plan([Program([sys.executable, "-c", _RANK_PROGRAM], index(n))])
-    plan.exported.update(NUVEC_MPI_TRANSPORT="star", NUVEC_MPI_ALIAS="1", PYTHONIOENCODING="utf-8")
-    courier = _Courier(parcel)
-    job = _BackgroundJob(plan, courier)
-    job.attend()
+    with depot.create(index(n)) as store:
+        classes = parcels.pack_call(store.at_call(), fn, args)
+        command = [sys.executable, "-c", _RANK_PROGRAM, store.path, str(index(n))]
+        plan = Plan([Program(command, index(n))])
+        plan.exported.update(
+            NUVEC_MPI_TRANSPORT="star", NUVEC_MPI_ALIAS="1", PYTHONIOENCODING="utf-8"
+        )
+        job = _BackgroundJob(plan)
+        job.attend()
+        return _outcome(job, store, classes, index(n))
 
-    reports = "\n".join(job.failures)
-    if job.cause is not None and job.cause in courier.errors:
-        raise _rebuilt(job.cause, courier.errors[job.cause], classes)
-    silent = [rank for rank in range(n) if rank not in courier.results]
+
+def _outcome(job: _BackgroundJob, store: depot.Depot, classes: list[type], n: int) -> list[Any]:
+    answers = store.answers()
+    if job.cause in answers and answers[job.cause].failed:
+        with store.take(answers[job.cause]) as file:
+            raise _rebuilt(job.cause, file, classes)
+    silent = [rank for rank in range(n) if rank not in answers or answers[rank].failed]
     if job.code or silent:
         blamed = silent[:1] if job.cause is None else [job.cause]
         ended = f"rank {silent[0]} exited before the function returned" if silent else ""
-        raise RankFailedError(reports or ended, blamed)
-    return [parcels.unpack_answer(courier.results.pop(rank), classes) for rank in range(n)]
+        raise RankFailedError("\n".join(job.failures) or ended, blamed)
+    results: list[Any] = [None] * n
+    for rank, answer in answers.items():
+        with store.take(answer) as file:
+            results[rank] = parcels.unpack_answer(file, classes)
+    return results
 
 
-def _rebuilt(rank: int, parcel: bytes, classes: list[type]) -> BaseException:
-    message, text, ways = pickle.loads(parcel)
+def _rebuilt(rank: int, file: IO[bytes], classes: list[type]) -> BaseException:
+    message, text, ways = pickle.load(file)
     error = parcels.unpack_error(message, ways, classes)
     if error is None:
         return RankFailedError(f"rank {rank} raised an exception:\n{text}", [rank])
@@ -86,42 +94,17 @@ def _rebuilt(rank: int, parcel: bytes, classes: list[type]) -> BaseException:
     return error
 
 
-class _Courier:
-    """Gives each rank the call, a piece at a time, and collects the answers."""
-
-    def __init__(self, parcel: bytes) -> None:
-        self.results: dict[int, bytes] = {}
-        self.errors: dict[int, bytes] = {}
-        self._parcel = parcel
-        self._arriving: dict[Rank, io.BytesIO] = {}
-
-    def hear(self, rank: Rank, line: int, message: Message) -> None:
-        if message["event"] == "fetch":
-            start = message["start"]
-            piece = self._parcel[start : start + parcels.PIECE]
-            rank.host.tell({"event": "piece", "data": piece}, line)
-        elif message["event"] == "piece":
-            self._arriving.setdefault(rank, io.BytesIO()).write(message["data"])
-        elif message["event"] == "end":
-            answers = self.results if message["kind"] == "result" else self.errors
-            answers[rank.number] = self._arriving.pop(rank).getvalue()
-
-    def lose(self, rank: Rank) -> None:
-        self._arriving.pop(rank, None)
-
-
 class _BackgroundJob:
     """A job in a thread of its own, where an interrupt can't leave it half done.
 
     The caller's thread shows the output, because that is how Jupyter finds the right cell.
     """
 
-    def __init__(self, plan: Plan, courier: _Courier) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.code = 0
         self.cause: int | None = None
         self.failures: list[str] = []
         self._plan = plan
-        self._courier = courier
         self._crash: BaseException | None = None
 
     def attend(self) -> None:
@@ -157,7 +140,6 @@ class _BackgroundJob:
 
         try:
             job = Job(self._plan, None, stdout, stderr, on_failure=self.failures.append)
-            job.services["run"] = self._courier
             job.loop.on_readable(alarm, on_alarm)
             self.code, self.cause = job.run(), job.cause
         except BaseException as error:

@@ -1,5 +1,6 @@
 """`nuvec_mpi.run`, from scripts and from a Jupyter kernel."""
 
+import os
 import signal
 import sys
 import textwrap
@@ -78,16 +79,21 @@ print(nuvec_mpi.run(lambda: (comm.allreduce(1, MPI.SUM), MPI.get_vendor()[0]), n
     assert result.out == "[(2, 'nuvec-mpi'), (2, 'nuvec-mpi')]\n", result.err
 
 
-def test_large_arguments_and_results():
-    check("""
+@pytest.mark.parametrize("portable", [False, True])
+def test_large_arguments_and_results(tmp_path, portable):
+    source = f"""
         import numpy as np
+        if {portable} and hasattr(os, "memfd_create"):
+            del os.memfd_create
         array = np.arange(5_000_000)
         def shift(data):
             data += comm.rank
             return data
         first, second = run(shift, array, n=2)
         assert (first == array).all() and (second == array + 1).all()
-    """)
+    """
+    check(source, env={"TMPDIR": str(tmp_path)})
+    assert os.listdir(tmp_path) == []
 
 
 def test_the_first_cause_is_raised_as_its_own_type():
