@@ -12,7 +12,9 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType, ModuleType
+from functools import _lru_cache_wrapper as _Cached
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -22,17 +24,25 @@ _by_value = threading.Lock()
 
 
 class _Outward(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes each class that it sends."""
+    """Notes each class that it sends, and what goes by a name in the main script."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, protocol=5)
         self.classes: list[type] = []
+        self.named: dict[str, object] = {}
+        self._main = vars(sys.modules["__main__"])
 
     def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, type | FunctionType | _Cached) and obj.__module__ == "__main__":
+            name = getattr(obj, "__name__", "")
+            if self._main.get(name) is obj or (isinstance(obj, type) and name not in self.named):
+                self.named[name] = obj
         if isinstance(obj, type):
             self.classes.append(obj)
         elif isinstance(obj, CodeType):  # cloudpickle may drop its file, which reports need
             return marshal.loads, (marshal.dumps(obj),)
+        elif isinstance(obj, _Cached) and _is_copied(obj.__module__):  # it would go by name
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         return super().reducer_override(obj)
 
 
@@ -64,6 +74,10 @@ def _callers_class(number: int) -> type:
     raise pickle.UnpicklingError("only the caller of nuvec_mpi.run can load this")
 
 
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**parameters)(function)  # type: ignore[no-any-return]
+
+
 def pack_call(file: IO[bytes], fn: Callable[..., Any], args: tuple[Any, ...]) -> list[type]:
     """Write the parcel for the ranks, and return the classes in it."""
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
@@ -80,7 +94,7 @@ def pack_call(file: IO[bytes], fn: Callable[..., Any], args: tuple[Any, ...]) ->
         try:
             pickler.dump((fn, args))
             classes = list(pickler.classes)
-            pickler.dump(classes)
+            pickler.dump((classes, dict(pickler.named)))
         finally:
             if copied is not None:
                 cloudpickle.unregister_pickle_by_value(copied)
@@ -88,11 +102,15 @@ def pack_call(file: IO[bytes], fn: Callable[..., Any], args: tuple[Any, ...]) ->
     return classes
 
 
+def _is_copied(name: str) -> bool:
+    return name == "__main__" or name in cloudpickle.list_registry_pickle_by_value()
+
+
 def _must_be_copied(module: ModuleType) -> bool:
     """Return whether a rank could not import a module, or would call `run` again if it did."""
     name = module.__name__
-    if name == "__main__" or name in cloudpickle.list_registry_pickle_by_value():
-        return False  # it is copied anyway
+    if _is_copied(name):
+        return False
     if getattr(module.__spec__, "_initializing", False):
         return True
     top = name.partition(".")[0]
@@ -106,7 +124,9 @@ def unpack_call(file: IO[bytes]) -> tuple[Callable[..., Any], tuple[Any, ...], l
     linecache.cache.update(cells)
     unpickler = pickle.Unpickler(file)
     fn, args = unpickler.load()
-    return fn, args, unpickler.load()
+    classes, named = unpickler.load()
+    vars(sys.modules["__main__"]).update(named)  # where `comm.send` and its pickle look for them
+    return fn, args, classes
 
 
 def pack_answer(value: object, classes: list[type]) -> bytes:

@@ -37,7 +37,7 @@ def test_functions_of_every_kind_and_nothing_left_behind(tmp_path):
         "import nuvec_mpi\ndef one():\n    return 1\nONES = nuvec_mpi.run(one, n=1)\n"
     )
     script = """
-        import beside, eager
+        import functools, beside, eager
         assert eager.ONES == [1]
         scale = 1
 
@@ -45,10 +45,17 @@ def test_functions_of_every_kind_and_nothing_left_behind(tmp_path):
             def scaled(self):
                 return scale
 
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
         def outer(offset):
             def inner(a, b):
                 import mpi4py.MPI
                 assert mpi4py.MPI.COMM_WORLD == comm
+                point, function = comm.bcast((Point(), outer))
+                assert type(point) is Point and function is outer
+                assert comm.bcast(fibonacci)(80) == 23416728348467685
                 return comm.rank + offset, comm.allreduce(beside.double(a) + b), Point()
             return inner
 
