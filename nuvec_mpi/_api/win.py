@@ -81,12 +81,18 @@ class Win(Handle[WinState]):
 
     @classmethod
     def _create(
-        cls, flavor: int, memory: memoryview | int, unit: int, info: Info, comm: Intracomm
+        cls,
+        flavor: int,
+        memory: memoryview | int,
+        unit: int,
+        info: Info,
+        comm: Intracomm,
+        swapped: bool = False,
     ) -> Self:
         from .._onesided.window import Window
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
-        return cls._of(WinState(Window(parent, flavor, memory, integer(unit)), hints))
+        return cls._of(WinState(Window(parent, flavor, memory, integer(unit), swapped), hints))
 
     @classmethod
     def Create(
@@ -97,8 +103,10 @@ class Win(Handle[WinState]):
         comm: Intracomm = COMM_SELF,
     ) -> Self:
         """Return a window over existing memory. Collective."""
+        from .._onesided.verbatim import is_swapped
+
         view = 0 if memory is None or memory is BOTTOM else contiguous(memory, writable=True)
-        return cls._create(c.WIN_FLAVOR_CREATE, view, disp_unit, info, comm)
+        return cls._create(c.WIN_FLAVOR_CREATE, view, disp_unit, info, comm, is_swapped(memory))
 
     @classmethod
     def Allocate(

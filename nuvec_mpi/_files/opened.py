@@ -27,6 +27,7 @@ from .._engine import signature as kinds
 from .._engine.call import Call
 from .._engine.context import Context
 from .._onesided.channel import Channel, Data, convene
+from .._onesided.verbatim import unswapped
 from .._protocol.operations import Operation
 from . import representations, storage
 from .storage import Storage
@@ -267,7 +268,10 @@ class OpenFile(Channel):
             raise self.refuse(c.ERR_ACCESS, f"{self.path} was opened with MODE_WRONLY")
 
     def _prepare(self, spec: Any, writing: bool) -> Access:
-        region, view = specs.single(spec, not writing), self.view
+        view = self.view
+        if not view.representation.converts:
+            spec = unswapped(spec)  # or a big-endian file would be read as if it were native
+        region = specs.single(spec, not writing)
         self._check_direction(writing)
         stored = region.count * self.guarded(view.representation.size, region.datatype)
         if stored % view.unit:

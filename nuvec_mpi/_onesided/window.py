@@ -18,14 +18,17 @@ from .channel import Reply, convene
 from .epochs import Epochs
 from .sharing import map_together
 from .target import NO_MEMORY, Place, describe
+from .verbatim import unswapped
 
-_NO_OP = NAMES.index("NO_OP") + 1
+_NO_OP, _REPLACE = NAMES.index("NO_OP") + 1, NAMES.index("REPLACE") + 1
 
 
 class Window(Epochs):
     """One rank's view of a window. Each access returns its reply, or None if it needs none."""
 
-    def __init__(self, parent: Context, flavor: int, memory: memoryview | int, unit: int) -> None:
+    def __init__(
+        self, parent: Context, flavor: int, memory: memoryview | int, unit: int, swapped: bool
+    ) -> None:
         """Make a window with all ranks, over given memory or so many new bytes."""
         size = memory if isinstance(memory, int) else len(memory)
         if size < 0:
@@ -38,8 +41,8 @@ class Window(Epochs):
                 memory = allocate(size)
             except (MemoryError, OverflowError, ValueError):
                 had_memory = False
-        context_id, parts = convene(parent, WIN_CREATE, (flavor, size, unit, had_memory))
-        flavors, self.sizes, self.units, allocated = zip(*parts, strict=True)
+        context_id, parts = convene(parent, WIN_CREATE, (flavor, size, unit, swapped, had_memory))
+        flavors, self.sizes, self.units, self._swapped, allocated = zip(*parts, strict=True)
         #: The memory of each rank that this one can reach by itself.
         self.mapped: dict[int, memoryview] = {}
         if odd := [rank for rank, other in enumerate(flavors) if other != flavors[0]]:
@@ -79,6 +82,11 @@ class Window(Epochs):
 
     # Checks
 
+    def _local(self, spec: Any, writable: bool, rank: int) -> Region:
+        """Return our side of an access. Toward a byte-swapped array, nothing is converted."""
+        self.check_rank(rank)
+        return specs.single(unswapped(spec) if self._swapped[rank] else spec, writable)
+
     def _aim(self, local: Region, rank: int, target: Any) -> tuple[int, int, TypeState]:
         """Return the offset in bytes, the count and the type of a TargetSpec."""
         count, datatype = local.count, local.datatype
@@ -95,7 +103,6 @@ class Window(Epochs):
         elif target is not None and not hasattr(target, "__index__"):
             raise ValueError("target: expected an integer, a list or a tuple")
         displacement = 0 if target is None else index(target)
-        self.check_rank(rank)
         if count < 0:
             raise self.refuse(c.ERR_COUNT, f"the target's count is negative: {count}")
         offset = displacement * self.units[rank]
@@ -150,7 +157,7 @@ class Window(Epochs):
         """Store data in a rank's memory."""
         if rank == c.PROC_NULL:
             return None
-        source = specs.single(origin, False)
+        source = self._local(origin, False, rank)
         offset, count, datatype = self._aim(source, rank, target)
         nbytes = self._match(source, count, datatype, False)
         self.admit(rank)
@@ -164,7 +171,7 @@ class Window(Epochs):
         """Fetch data from a rank's memory."""
         if rank == c.PROC_NULL:
             return None
-        into = specs.single(origin, True)
+        into = self._local(origin, True, rank)
         offset, count, datatype = self._aim(into, rank, target)
         nbytes = self._match(into, count, datatype, True)
         self.admit(rank)
@@ -179,7 +186,7 @@ class Window(Epochs):
         """Combine data into a rank's memory."""
         if rank == c.PROC_NULL:
             return None
-        return self._combine(specs.single(origin, False), None, rank, target, op)
+        return self._combine(self._local(origin, False, rank), None, rank, target, op)
 
     def get_accumulate(
         self, origin: Any, result: Any, rank: int, target: Any, op: Reduction, single: bool = False
@@ -187,7 +194,7 @@ class Window(Epochs):
         """Like `accumulate`, and fetch what was there before."""
         if rank == c.PROC_NULL:
             return None
-        source, into = specs.single(origin, False), specs.single(result, True)
+        source, into = self._local(origin, False, rank), self._local(result, True, rank)
         if single:
             self._check_single(origin=source, result=into)
         return self._combine(source, into, rank, target, op)
@@ -198,6 +205,9 @@ class Window(Epochs):
         offset, count, datatype = self._aim(source, rank, target)
         if count:
             self._check_op(op, datatype)
+        if self._swapped[rank] and op.code not in (_NO_OP, _REPLACE):
+            detail = f"rank {rank}'s window is not in native byte order, so it can't be computed on"
+            raise self.refuse(c.ERR_TYPE, detail)
         nbytes = 0 if op.code == _NO_OP else self._match(source, count, datatype, False)
         layout = datatype.layout
         if nbytes and nbytes % (layout.atom.size if layout.atom else layout.size):
@@ -218,8 +228,8 @@ class Window(Epochs):
         """Replace one element if it equals `compare`, and fetch what was there before."""
         if rank == c.PROC_NULL:
             return
-        source, expected = specs.single(origin, False), specs.single(compare, False)
-        into = specs.single(result, True)
+        source, expected = self._local(origin, False, rank), self._local(compare, False, rank)
+        into = self._local(result, True, rank)
         self._check_single(origin=source, compare=expected, result=into)
         offset, count, datatype = self._aim(source, rank, displacement)
         self.admit(rank)

@@ -203,3 +203,13 @@ def test_in_atomic_mode_a_reader_sees_whole_writes(world, file):
         file.Write_at(0, np.full(200, world.rank, "u1"))
         file.Read_at(0, back)
         assert len(set(back)) == 1
+
+
+@pytest.mark.parametrize("typed", [True, pytest.param(False, marks=pytest.mark.star)])
+def test_a_swapped_array_keeps_its_byte_order(world, file, path, typed):
+    swapped = np.dtype("f4").newbyteorder()
+    data, back = np.array([1.5, world.rank], swapped), np.zeros(2, swapped)
+    file.Write_at_all(8 * world.rank, [data, MPI.FLOAT] if typed else data)
+    assert contents(file, path, swapped)[1::2].tolist() == list(range(world.size))
+    file.Read_at(0, [back, MPI.FLOAT] if typed else back)
+    assert back.tolist() == [1.5, 0]

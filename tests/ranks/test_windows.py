@@ -269,3 +269,17 @@ def test_a_target_may_name_its_type_by_a_code(world):
     window.Fence()
     window.Free()
     assert values.tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.star
+def test_a_window_over_a_swapped_array(world):
+    swapped, right = np.dtype("f8").newbyteorder(), (world.rank + 1) % world.size
+    memory, back = np.array([0, 2.5], swapped), np.zeros(1, swapped)
+    win = MPI.Win.Create(memory, 8, comm=world)
+    win.Fence()
+    win.Put([np.array([1.5], swapped), MPI.DOUBLE], right)
+    win.Get(back, right, 1)
+    assert error_class(win.Accumulate, np.ones(1), right) == MPI.ERR_TYPE
+    win.Fence()
+    assert (memory[0], back[0]) == (1.5, 2.5)
+    win.Free()
