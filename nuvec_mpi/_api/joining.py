@@ -23,7 +23,7 @@ from .._transport.addresses import ANY_HOST, reach
 from .._transport.sealing import seal, unseal
 from .comm import next_id
 from .comm_base import CommBase, CommState
-from .communicators import COMM_SELF
+from .communicators import COMM_SELF, COMM_WORLD
 from .errhandler import Errhandler, accept
 from .group import Group
 from .handle import as_text, expect
@@ -60,6 +60,13 @@ def _parent_for(members: Sequence[Peer]) -> CommState:
     return COMM_SELF._live()
 
 
+def _qualified(stringtag: str, members: Sequence[Peer]) -> Hashable:
+    """Return a tag that starts afresh when the world does, as after a test that has failed."""
+    world = COMM_WORLD._state
+    within = world is not None and all(peer in world.rank_of for peer in members)
+    return as_text(stringtag), world.id if world and within else None
+
+
 def _furnish(state: CommState | None, info: Info, errhandler: Errhandler | None) -> None:
     if state is not None:
         state.hints = hints_of(info)
@@ -72,7 +79,7 @@ def from_group(
 ) -> CommState | None:
     """Do `Intracomm.Create_from_group`."""
     members = expect(group, Group)._members()
-    state = among(_parent_for(members), members, as_text(stringtag))
+    state = among(_parent_for(members), members, _qualified(stringtag, members))
     _furnish(state, info, errhandler)
     return state
 
@@ -171,7 +178,7 @@ def from_groups(
 ) -> CommState | None:
     """Do `Intercomm.Create_from_groups`."""
     members = expect(local_group, Group)._members()
-    local = among(_parent_for(members), members, ("between", as_text(stringtag)))
+    local = among(_parent_for(members), members, ("between", _qualified(stringtag, members)))
     if local is None:
         return None
 
@@ -179,7 +186,8 @@ def from_groups(
         remote = expect(remote_group, Group)._members()
         if not 0 <= (leader := integer(remote_leader)) < len(remote):
             raise MPIError(ERR_RANK, f"the remote leader is {leader}, of {len(remote)} ranks")
-        return _swap_with(local, derive_id("leaders", stringtag), remote[leader], 0, offer)
+        space = derive_id("leaders", _qualified(stringtag, [local.engine.me, remote[leader]]))
+        return _swap_with(local, space, remote[leader], 0, offer)
 
     try:
         state = bridge(local, local_leader, swap)

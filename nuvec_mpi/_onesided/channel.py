@@ -112,8 +112,13 @@ class Channel(Context):
             outlast = engine.clients.pop(self.id, None) is not None
             while self._inlets:
                 engine.abandon(self._inlets.pop().receive)
+            self.start_over()
             super().renew(context_id)
             self.listen([rank for rank, peer in enumerate(self.members) if peer in served], outlast)
+
+    def start_over(self) -> None:
+        """Forget all that depends on messages which `renew` drops. The caller holds the lock."""
+        self._replies.clear()
 
     def free(self) -> None:
         engine = self.engine

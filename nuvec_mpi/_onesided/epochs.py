@@ -44,6 +44,11 @@ class _Signals:
                 self._awaited[rank] = awaited
         return awaited
 
+    def clear(self) -> None:
+        """Forget every call, as all ranks do together."""
+        self._early.clear()
+        self._awaited.clear()
+
     def _on_signal(self, rank: int, data: Data, ticket: int = 0) -> None:
         if rank in self._awaited:
             self._awaited.pop(rank).finish()
@@ -76,10 +81,27 @@ class Epochs(Target):
         #: The targets of a passive epoch, and whether their locks were really taken.
         self._locked: dict[int, bool] = {}
         self._locked_all = False
+        #: Those of them from before `start_over`. The program may unlock them, or never.
+        self._lapsed: set[int] = set()
         #: Each target's Post, after Start; and each origin's Complete, after Post.
         self._started: dict[int, Awaited] | None = None
         self._posted: list[Awaited] | None = None
         self._idle_flushes = 0
+
+    def start_over(self) -> None:
+        super().start_over()
+        self._locks.clear()
+        self._posts.clear()
+        self._completions.clear()
+        self._traffic.clear()
+        self._started = self._posted = None
+        self._locked, self._lapsed = dict.fromkeys(self._locked, False), set(self._locked)
+
+    def _drop_lapsed(self, ranks: Iterable[int]) -> None:
+        for rank in self._lapsed.intersection(self._lapsed if self._locked_all else ranks):
+            self._lapsed.remove(rank)
+            del self._locked[rank]
+        self._locked_all &= bool(self._locked)
 
     def check_rank(self, rank: int) -> None:
         """Raise unless the window has such a rank."""
@@ -93,6 +115,8 @@ class Epochs(Target):
             raise self.refuse(c.ERR_RMA_SYNC, obstacle)
 
     def _open_access(self) -> str:
+        if self._lapsed:
+            self._drop_lapsed(self._lapsed)
         if self._locked:
             return f"call {'Unlock_all' if self._locked_all else 'Unlock'} first"
         return "" if self._started is None else "call Complete first"
@@ -236,6 +260,8 @@ class Epochs(Target):
             raise self.refuse(c.ERR_LOCKTYPE, f"{lock_type} is not LOCK_EXCLUSIVE or LOCK_SHARED")
         if rank != c.PROC_NULL:
             self.check_rank(rank)
+            if self._lapsed:
+                self._drop_lapsed([rank])
             clashes = rank in self._locked or self._started is not None
             self._check(assertion, self._open_access() if clashes else "")
             self._acquire(rank, lock_type == c.LOCK_EXCLUSIVE, assertion)
@@ -294,8 +320,9 @@ class Epochs(Target):
             for reply in replies:
                 self._locks.pass_on(reply)
 
-    def _let_go(self, ranks: Iterable[int]) -> list[Reply]:
+    def _let_go(self, ranks: Sequence[int]) -> list[Reply]:
         with self.engine.lock:
+            self._lapsed.difference_update(ranks)
             return [
                 self._locks.release(rank) if self._locked.pop(rank) else self.ask(rank, "flush")
                 for rank in ranks

@@ -59,6 +59,12 @@ class Locks:
         self._queue: dict[int, _Waiter] = {}
         channel.handlers.update(lock=self._on_lock, unlock=self._on_unlock, notice=self._on_notice)
 
+    def clear(self) -> None:
+        """Forget every claim, as all ranks do together."""
+        self._claims.clear()
+        self._holders.clear()
+        self._queue.clear()
+
     # The origin's side
 
     def claim(self, rank: int, exclusive: bool) -> Claim:

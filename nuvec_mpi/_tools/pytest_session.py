@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Generator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pytest
@@ -43,6 +44,23 @@ def join(config: pytest.Config) -> None:
         config.pluginmanager.register(OneRun(config, meetings), "nuvec_mpi_ranks")
 
 
+class _TestHooks:
+    """The hooks as a running test sees them. It logs its subtests through them."""
+
+    def __init__(self, hooks: Any, hold: Callable[[pytest.TestReport], None]) -> None:
+        self._hooks = hooks
+        self._hold = hold
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._hooks, name)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:  # held back until it is known which rank caused it
+            self._hold(report)
+        else:
+            self._hooks.pytest_runtest_logreport(report=report)
+
+
 class OneRun:
     """One rank's part in a test run."""
 
@@ -54,8 +72,6 @@ class OneRun:
         self._collection_errors: list[Any] = []
         #: Why this rank runs no more tests, if that is news to the others.
         self._farewell = ""
-        #: The failed reports that a running test has logged by itself, as subtests do.
-        self._subreports: list[Any] | None = None
         #: Fixtures that failed only because another rank had.
         self._let_down: list[tuple[pytest.FixtureDef[Any], Any]] = []
         self._reported_dead: set[int] = set()
@@ -105,7 +121,7 @@ class OneRun:
         if self._meetings.let_down and blame == Blame.OWN and not report.passed:
             blame = Blame.BYSTANDER  # it may have caught our error, or had it in a thread
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        return json.dumps(data, default=str), int(blame)
+        return json.dumps(data, default=str, skipkeys=True), int(blame)
 
     def _unpack(self, packed: tuple[str, int]) -> Account:
         config, data = self._config, json.loads(packed[0])
@@ -205,9 +221,12 @@ class OneRun:
     # Running a test
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> _Wrapping:
-        if call.excinfo:
-            without_our_frames(call.excinfo.value)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> _Wrapping:
+        # A unittest case keeps its errors itself.
+        for raised in filter(None, [call.excinfo, *(getattr(item, "_excinfo", None) or ())]):
+            without_our_frames(raised.value)
         yield
         self._error = call.excinfo.value if call.excinfo else None
 
@@ -217,9 +236,20 @@ class OneRun:
         if outcome.excinfo and verdicts.blame_for(outcome.excinfo[1]) == Blame.BYSTANDER:
             self._let_down.append((fixturedef, request))
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._subreports is not None and report.failed:
-            self._subreports.append((report.head_line, self._pack(report)))
+    @contextmanager
+    def _holding_subtests(self, session: Any) -> Iterator[list[Any]]:
+        """Collect the title and the account of each subtest that fails, instead of logging it."""
+        held: list[Any] = []
+        hooks_for = session.gethookproxy
+
+        def hold(report: pytest.TestReport) -> None:
+            held.append((report.head_line, self._pack(report)))
+
+        session.gethookproxy = lambda path: _TestHooks(hooks_for(path), hold)
+        try:
+            yield held
+        finally:
+            session.gethookproxy = hooks_for
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
@@ -228,12 +258,11 @@ class OneRun:
         ran, ended = f"ran {self._tests}", f"ended {self._tests}"
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         meetings.head_for(ran, ended)
-        self._subreports = []
-        setup = last = call_and_report(item, "setup", log=False)
-        if setup.passed and not item.config.getoption("setuponly", False):
-            last = call_and_report(item, "call", log=False)
-        subreports, self._subreports = self._subreports, None
-        trouble = trouble_in(last)
+        with self._holding_subtests(session) as subreports:
+            setup = last = call_and_report(item, "setup", log=False)
+            if setup.passed and not item.config.getoption("setuponly", False):
+                last = call_and_report(item, "call", log=False)
+        trouble = "failed" if subreports else trouble_in(last)
 
         # Fixtures are torn down together, and on clean communicators, unless some rank
         # can't get here before the others' teardown.
@@ -269,15 +298,26 @@ class OneRun:
             setup.outcome, setup.longrepr, setup.sections = "passed", None, []
             vars(setup).pop("wasxfail", None)
             log(report=setup)
-        logged = {title for title, _ in arrivals[self._meetings.rank].load[1]}
-        for rank, arrival in arrivals.items():
-            for title, packed in arrival.load[1]:
-                if title not in logged:
-                    logged.add(title)
-                    log(report=self._merge({rank: packed}, {}))
+        for subreport in self._failed_subtests(arrivals):
+            log(report=subreport)
         report.nodeid, report.location = item.nodeid, item.location
         log(report=report)
         self._stop_if_short(item.session, arrivals)
+
+    def _failed_subtests(self, arrivals: Mapping[int, Arrival]) -> list[Any]:
+        """Return a report for each, less those that only followed from another failure."""
+        subtests: dict[tuple[str, int], dict[int, Any]] = {}
+        for rank, arrival in arrivals.items():
+            seen: Counter[str] = Counter()  # titles need not differ
+            for title, packed in arrival.load[1]:
+                subtests.setdefault((title, seen[title]), {})[rank] = packed
+                seen[title] += 1
+        causes = [
+            each
+            for each in subtests.values()
+            if any(blame != Blame.BYSTANDER for _, blame in each.values())
+        ]
+        return [self._merge(each, {}) for each in causes or subtests.values()]
 
     def _log_teardown(
         self, item: pytest.Item, arrivals: Mapping[int, Arrival], explained: bool

@@ -240,6 +240,61 @@ def test_fixtures_are_torn_down_together_after_a_failure(suite):
     assert len(list(suite[2].glob("torn_down_*"))) == 3
 
 
+def test_a_failure_leaves_nothing_for_the_next_test(tmp_path):
+    source = """
+        import unittest
+
+        @pytest.fixture(scope="module")
+        def win():
+            yield (win := MPI.Win.Create(bytearray([7]), comm=comm))
+            win.Free()
+
+        @pytest.fixture
+        def locked(win):
+            win.Lock_all()
+            yield
+            win.Unlock_all()
+
+        def use_everything(win, fail_at=None):
+            assert (rank, fail_at) != (1, "group"), "the cause"
+            assert MPI.Intracomm.Create_from_group(comm.group).allreduce(1) == 2
+            own, other = MPI.COMM_SELF.group, comm.group.Excl([rank])
+            assert (rank, fail_at) != (1, "groups"), "the cause"
+            assert MPI.Intercomm.Create_from_groups(own, 0, other, 0).allgather(rank) == [1 - rank]
+            win.Lock(0)
+            win.Get(got := bytearray(1), 0)
+            assert (rank, fail_at) != (1, "lock"), "the cause"
+            win.Unlock(0)
+            comm.barrier()
+            win.Post(other), win.Start(other)
+            assert (rank, fail_at) != (1, "post"), "the cause"
+            win.Complete(), win.Wait()
+            assert got[0] == 7
+
+        @pytest.mark.parametrize("at", ["group", "groups", "lock", "post", None])
+        def test_steps(win, at):
+            use_everything(win, at)
+
+        def test_in_a_fixtures_epoch(locked, record_property):
+            record_property("odd", {(1, 2): 3})
+            assert rank != 1, "the cause"
+
+        class TestParts(unittest.TestCase):
+            def test_parts(self):
+                for part in range(2):
+                    with self.subTest(part=part):
+                        assert (rank, part) != (1, 0), "the cause"
+                        comm.barrier()
+
+        def test_last(win):
+            use_everything(win)
+    """
+    result = run(tmp_path, source, "-q", "--tb=no", "-rfE", n=2)
+    problems = re.findall(r"^(?:SUB)?(?:FAILED|ERROR).*", result.out, re.MULTILINE)
+    assert len(problems) == 6, result.out
+    assert all("- [rank 1] AssertionError: the cause" in line for line in problems), result.out
+
+
 def test_maxfail_and_selection(tmp_path):
     source = """
         @pytest.mark.parametrize("bad", [0, 1, 2, 3])
