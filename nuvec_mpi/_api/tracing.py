@@ -20,13 +20,17 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from .._base.deadline import Deadline
+from .._collectives import objects
+from .._collectives.driver import Plan
 from .._data import pickling
 from .._data.sentinels import is_in_place
 from .._data.specs import single
 from .._engine import expecting, sites
+from .._engine.agreement import Agreement
 from .._engine.call import Call
 from .._engine.context import Context
 from .._engine.engine import Engine
+from .._onesided.locks import Claim
 from .._protocol.operations import Operation, Receive
 from .._protocol.peer import Peer
 from .._runtime.placement import discover
@@ -51,13 +55,16 @@ _FOR_OBJECTS = ("Comm", "Request", "Message")
 class _Notes:
     """What the lower layers have seen of the call that a thread is making."""
 
-    __slots__ = ("awaited", "collective", "pickled", "received")
+    __slots__ = ("awaited", "begun", "collective", "pickled", "received")
 
     def __init__(self) -> None:
         self.pickled: list[int] = []
         self.received = 0
         self.awaited = -1
+        #: The collective that it has waited for, and one that it has begun on another context
+        #: than its handle's. Each is a context's id, a sequence number and a size.
         self.collective: tuple[int, int, int] | None = None
+        self.begun: tuple[int, int, int] | None = None
 
 
 class _Thread(threading.local):
@@ -115,7 +122,7 @@ class _Recorder:
             frame = sys._getframe().f_back
             if thread.notes is not None or frame is None or sites.is_ours(frame):
                 return function(*args, **kwargs)
-            site = self._site(name, frame)
+            site = self._site(name, _outside_mpi4py(frame))
             size = _declared_size(buffers, args, kwargs) if buffers else 0
             state = _context_of(args[0]) if args else None
             before = (state.id, state.next_seq) if state else (0, 0)
@@ -128,6 +135,8 @@ class _Recorder:
                 kind, collective = END, (0, 0, 0)
                 if state and state.next_seq > before[1]:
                     kind, collective = END_TAKING_PART, (*before, len(state.members))
+                elif notes.begun:
+                    kind, collective = END_TAKING_PART, notes.begun
                 elif notes.collective:
                     kind, collective = END_WAITING, notes.collective
                 sent = sum(notes.pickled if name in _SEVERAL_OBJECTS else notes.pickled[:1])
@@ -137,6 +146,13 @@ class _Recorder:
                 write(pack(kind, thread.number, site, awaited, now, size, context, seq, members))
 
         return _traced
+
+
+def _outside_mpi4py(frame: FrameType) -> FrameType:
+    """Return the frame that called `mpi4py.util`, if that is what makes this call."""
+    while str(frame.f_globals.get("__name__")).startswith("mpi4py.util.") and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 def _context_of(handle: object) -> Context | None:
@@ -168,8 +184,17 @@ def _last_awaited(leaves: Iterable[Operation], notes: _Notes) -> None:
     last = max(leaves, key=lambda leaf: getattr(leaf, "finished_at", 0), default=None)
     if isinstance(last, Call):
         notes.collective = last.context.id, last.seq, len(last.context.members)
+    elif isinstance(last, Agreement):
+        notes.collective = _key_of(last)
+    elif isinstance(last, Claim):  # its peer only keeps the queue
+        notes.awaited = _rank_of(last.holders[0] if last.holders else None)
     else:
         notes.awaited = _rank_of(getattr(last, "source", None) or getattr(last, "peer", None))
+
+
+def _key_of(agreement: Agreement) -> tuple[int, int, int]:
+    context = agreement._context
+    return context.collective_id, agreement.number, len(context.members)  # apart from its calls
 
 
 def _rank_of(peer: Peer | None) -> int:
@@ -180,7 +205,26 @@ def _rank_of(peer: Peer | None) -> int:
 def _watch_lower_layers(thread: _Thread) -> None:
     """Have the sizes of messages, and the ranks that waits were for, noted."""
     dump, load, judge, finish = pickling.dump, pickling.load, messaging.judge, Operation.finish
-    receive_now = expecting.receive_now
+    receive_now, share = expecting.receive_now, objects.share
+    start, agree = Plan.start, Agreement.__init__
+
+    def note_next(context: Context) -> None:
+        if thread.notes is not None:
+            thread.notes.begun = context.id, context.next_seq, len(context.members)
+
+    def _share(context: Context, *args: Any) -> Any:
+        if thread.notes is not None and not thread.notes.begun:  # ranks meet in the first
+            note_next(context)
+        return share(context, *args)
+
+    def _start(plan: Plan, context: Context | None = None) -> Any:
+        note_next(context or plan.context)
+        return start(plan, context)
+
+    def _agree(agreement: Agreement, context: Context, flag: int) -> None:
+        agree(agreement, context, flag)
+        if thread.notes is not None:
+            thread.notes.begun = _key_of(agreement)
 
     def _dump(obj: Any) -> Any:
         payload = dump(obj)
@@ -226,6 +270,7 @@ def _watch_lower_layers(thread: _Thread) -> None:
         id(load): _load,
         id(judge): _judge,
         id(receive_now): _receive_now,
+        id(share): _share,
     }
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith("nuvec_mpi._"):  # each has imported them by name
@@ -233,6 +278,7 @@ def _watch_lower_layers(thread: _Thread) -> None:
                 if id(value) in replacements:
                     setattr(module, name, replacements[id(value)])
     Operation.finish = _finish  # type: ignore[assignment]
+    Plan.start, Agreement.__init__ = _start, _agree  # type: ignore[method-assign,assignment]
     for name in ("wait", "complete"):
         setattr(Engine, name, watched(getattr(Engine, name)))
 
