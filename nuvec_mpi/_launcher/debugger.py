@@ -8,6 +8,7 @@ import pdb
 import select
 import sys
 import threading
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -48,12 +49,29 @@ class _Terminal(io.TextIOBase):
         return str(answer["data"], errors="replace")
 
 
-class _Debugger(pdb.Pdb):
+#: Each thread's line and debugger, kept so that its breakpoints and turn last from stop to stop.
+_local = threading.local()
+
+
+def _terminal() -> _Terminal | None:
+    """Return this thread's line to the launcher, unless that is out of this process's reach."""
+    if getattr(_local, "pid", None) != os.getpid():
+        _local.pid, _local.terminal, _local.debugger = os.getpid(), None, None
+        with suppress(KeyError, ValueError, OSError):
+            rank = int(os.environ["NUVEC_MPI_RANK"])
+            _local.terminal = _Terminal(Supervisor(os.environ[VARIABLE], rank, "prompt"))
+    return _local.terminal  # type: ignore[no-any-return]
+
+
+class Debugger(pdb.Pdb):
     """Waits for its turn before each prompt, and gives the turn up when the program goes on."""
 
-    def __init__(self, terminal: Any, rank: int) -> None:
-        super().__init__(stdin=terminal, stdout=terminal, nosigint=True)
-        self.prompt = f"[rank {rank}] (Pdb) "
+    def __init__(self, *_: Any, **__: Any) -> None:
+        """Take whatever arguments pytest gives, and talk through the launcher anyway."""
+        terminal: Any = _terminal()
+        # A step into an MPI call could stop where it holds the engine's lock.
+        super().__init__(stdin=terminal, stdout=terminal, skip=["nuvec_mpi.*"], nosigint=True)
+        self.prompt = f"[rank {os.environ['NUVEC_MPI_RANK']}] (Pdb) "
         self.terminal: _Terminal = terminal
         self._continuing = False
 
@@ -70,23 +88,26 @@ class _Debugger(pdb.Pdb):
             done = self._continuing or self.quitting
             self.terminal.line.send({"event": "continuing" if done else "stepping"})
 
+    def do_interact(self, arg: str) -> None:
+        # Python's console would read the rank's own input, and leave it marked as interactive.
+        before = {name: vars(sys).get(name) for name in ("stdin", "stdout", "stderr", "ps1", "ps2")}
+        sys.stdin = sys.stdout = sys.stderr = self.terminal
+        try:
+            super().do_interact(arg)
+        finally:
+            vars(sys).update(before)
+            for name in ("ps1", "ps2"):
+                if before[name] is None:
+                    delattr(sys, name)
 
-#: Each thread's debugger, kept so that its breakpoints and its turn last from stop to stop.
-_local = threading.local()
+    do_interact.__doc__ = pdb.Pdb.do_interact.__doc__
 
 
 def set_trace(*, header: str | None = None, **_: object) -> None:
     """Stop in the caller's frame."""
     caller: FrameType = sys._getframe(1)
-    if getattr(_local, "pid", None) != os.getpid():
-        try:
-            rank = int(os.environ["NUVEC_MPI_RANK"])
-            line = Supervisor(os.environ[VARIABLE], rank, "prompt")
-        except (KeyError, ValueError, OSError):  # the launcher is out of this process's reach
-            _local.debugger = pdb.Pdb()
-        else:
-            _local.debugger = _Debugger(_Terminal(line), rank)
-        _local.pid = os.getpid()
+    kind = pdb.Pdb if _terminal() is None else Debugger
+    _local.debugger = _local.debugger or kind()
     if header is not None:
         _local.debugger.message(header)
     _local.debugger.set_trace(caller)

@@ -60,6 +60,11 @@ class _TestHooks:
         else:
             self._hooks.pytest_runtest_logreport(report=report)
 
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any], **others: Any) -> None:
+        blame = verdicts.blame_for(call.excinfo and call.excinfo.value)
+        if not (blame == Blame.BYSTANDER and others["node"].config.getoption("usepdb", False)):
+            self._hooks.pytest_exception_interact(call=call, **others)
+
 
 class OneRun:
     """One rank's part in a test run."""
@@ -98,6 +103,8 @@ class OneRun:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
+        if getattr(config.option, "usepdb_cls", True) is None:  # only rank 0 has an input
+            config.option.usepdb_cls = "nuvec_mpi._launcher.debugger", "Debugger"
         if config.option.basetemp:  # pytest empties it, under the other ranks' feet
             os.makedirs(config.option.basetemp, exist_ok=True)
             own = f"rank{self._meetings.rank}"

@@ -21,9 +21,9 @@ ALONE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "200"}
 PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-p", "nuvec_mpi"]
 
 
-def run(folder, source, *args, n=3, prelude=PRELUDE):
+def run(folder, source, *args, n=3, prelude=PRELUDE, stdin=None):
     (folder / "test_it.py").write_text(prelude + textwrap.dedent(source))
-    return run_job([*PYTEST, *args], n, env=ALONE, cwd=folder)
+    return run_job([*PYTEST, *args], n, env=ALONE, cwd=folder, stdin=stdin)
 
 
 def cases(path):
@@ -293,6 +293,20 @@ def test_a_failure_leaves_nothing_for_the_next_test(tmp_path):
     problems = re.findall(r"^(?:SUB)?(?:FAILED|ERROR).*", result.out, re.MULTILINE)
     assert len(problems) == 6, result.out
     assert all("- [rank 1] AssertionError: the cause" in line for line in problems), result.out
+
+
+def test_pdb_prompts_on_the_rank_that_failed(tmp_path):
+    source = """
+        def test_fails():
+            mine = 100 + rank
+            assert rank != 1
+            comm.barrier()
+        def test_next():
+            comm.barrier()
+    """
+    result = run(tmp_path, source, "--pdb", n=2, stdin="p mine\ncontinue\n")
+    assert "[rank 1] (Pdb) 101" in result.out and "[rank 0] (Pdb)" not in result.out
+    assert "1 failed, 1 passed" in result.out
 
 
 def test_maxfail_and_selection(tmp_path):
