@@ -30,6 +30,8 @@ from .._transport.supervisor import Message, Supervisor
 #: Seconds without a word from a rank before we conclude that none is on its way: if it has
 #: failed, if it waits to tear down, and if it has finished or we are a background thread.
 _AFTER_FAILURE, _BEFORE_TEARDOWN, _AFTER_SUCCESS = 0.1, 0.2, 1.0
+#: Seconds that a rank has at least, after a meeting, before its test times out.
+_TO_REPORT = 2.0
 #: The meeting to which a rank goes when it will run no more tests.
 FINISH = "finish"
 
@@ -248,13 +250,10 @@ def _has_threads() -> bool:
 
 @contextmanager
 def _no_alarm() -> Iterator[None]:
-    """Keep pytest-timeout from failing a rank that only waits: the late one gets that error."""
-    handler = signal.getsignal(signal.SIGALRM)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    signal.signal(signal.SIGALRM, lambda *_: None)
+    """Stop pytest-timeout's clock on a rank that only waits: the late one gets that error."""
+    left, interval = signal.setitimer(signal.ITIMER_REAL, 0)
     try:
         yield
     finally:
-        signal.signal(signal.SIGALRM, handler)
+        if left:  # an alarm during the report that follows would crash the run
+            signal.setitimer(signal.ITIMER_REAL, max(left, _TO_REPORT), interval)

@@ -372,20 +372,24 @@ def test_a_rank_that_dies(tmp_path, victim):
 
 def test_a_failure_before_mpi_is_imported_and_a_timeout(tmp_path):
     source = """
-        import os, time, pytest
+        import os, signal, time, pytest
         rank = int(os.environ["NUVEC_MPI_RANK"])
         def test_import():
             assert rank != 1
             from mpi4py import MPI
             MPI.COMM_WORLD.barrier()
-        @pytest.mark.timeout(0.5)
-        def test_sleeps():
+        @pytest.fixture
+        def time_left():
+            yield
+            assert rank or signal.getitimer(signal.ITIMER_REAL)[0] > 0.8
+        @pytest.mark.timeout(0.5 if rank else 0.8)
+        def test_sleeps(time_left):
             time.sleep(60 * rank)
         def test_last(): pass
     """
     result = run(tmp_path, source, "-p", "timeout", n=2, prelude="")
     assert "test_sleeps - [rank 1] Failed: Timeout" in result.out
-    assert "2 failed, 1 passed" in result.out
+    assert "2 failed, 1 passed in" in result.out
 
 
 def test_an_interrupt_gives_one_report(tmp_path):
