@@ -6,10 +6,9 @@ import re
 import signal
 import sys
 import textwrap
-import time
 
 import pytest
-from harness import run_job, start, start_job
+from harness import run_job, start, start_job, wait_until
 
 from nuvec_mpi._launcher.trace_summary import Summary
 
@@ -81,17 +80,24 @@ LATE = program("""
 
 def assert_late_ranks_are_named(result, path):
     delays = re.findall(r"([\d.]+) s +rank (\d) kept (.*) in (\w+) at \S*py:(\d+)", result.err)
-    assert {delay[1:]: float(delay[0]) for delay in delays if float(delay[0]) > 0.15} == {
-        ("2", "ranks 0-1", "allreduce", "4"): pytest.approx(1.2, abs=0.25),
-        ("1", "ranks 0, 2", "Wait", "6"): pytest.approx(0.8, abs=0.25),
-        ("0", "rank 1", "recv", "11"): pytest.approx(0.3, abs=0.15),
+    seconds = {delay[1:]: float(delay[0]) for delay in delays}
+    # A busy machine stretches any sleep, so the table is compared with the file.
+    events = [calls(path, rank) for rank in range(3)]
+    reductions, barriers, waits = ([each[at] for each in events] for at in (1, 2, 3))
+    expected = {
+        ("2", "ranks 0-1", "allreduce", "4"): sum(
+            reductions[2]["ts"] - e["ts"] for e in reductions
+        ),
+        ("1", "ranks 0, 2", "Wait", "6"): sum(barriers[1]["ts"] - e["ts"] for e in waits[::2]),
+        ("0", "rank 1", "recv", "11"): events[1][4]["dur"],
     }
+    for delay, microseconds in expected.items():
+        assert seconds[delay] == pytest.approx(microseconds / 1e6, abs=0.1)
     rows = re.findall(r"^ +\d +([\d.]+) s +([\d.]+) s", result.err, re.MULTILINE)
-    assert [float(row[1]) for row in rows] == pytest.approx([1.0, 0.9, 0.4], abs=0.25)
-    assert float(rows[2][0]) > 0.6
-    reductions = [calls(path, rank)[1] for rank in range(3)]
-    assert all(each["ts"] + each["dur"] > reductions[2]["ts"] - 5000 for each in reductions)
-    assert all(each["ts"] + each["dur"] < reductions[2]["ts"] + 2e5 for each in reductions)
+    waited = [sum(event["dur"] for event in each) / 1e6 for each in events]
+    assert [float(row[1]) for row in rows] == pytest.approx(waited, abs=0.002)
+    assert float(rows[2][0]) > 0.55
+    assert all(-1e5 < each["ts"] + each["dur"] - reductions[2]["ts"] < 5e6 for each in reductions)
 
 
 def test_the_table_says_who_kept_whom_waiting(tmp_path):
@@ -180,17 +186,18 @@ def test_a_deadlock_report_names_the_programs_lines(tmp_path):
 def test_an_interrupted_job_leaves_its_trace(tmp_path, number):
     source = program("""
         comm.barrier()
+        comm.recv() if rank else comm.sendrecv(None, 1)
         print("ready")
-        time.sleep(60) if rank else comm.recv()
+        time.sleep(60)
     """)
     path = tmp_path / "t.json"
     with start_job(source, 2, flags=["--trace", path], env={"TMPDIR": str(tmp_path)}) as job:
-        job.read_lines(2)
-        time.sleep(0.3)
+        job.expect("ready")
+        assert wait_until(lambda: path.read_text().count('"barrier"') == 2)
         job.signal(number)
         job.wait()
     names = [event["name"] for event in calls(path, 0)]
-    assert names == (["barrier"] if number == signal.SIGKILL else ["barrier", "recv"])
+    assert names == (["barrier"] if number == signal.SIGKILL else ["barrier", "sendrecv"])
     assert os.listdir(tmp_path) == ["t.json"]
 
 

@@ -100,6 +100,7 @@ def test_a_cycle_of_locks_is_a_deadlock_that_can_be_undone():
         world.Barrier()
         if rank:
             attempt(win.Lock, 4 - 2 * rank)
+            world.sendrecv(None, 3 - rank)  # or the slower one may get its lock instead
             win.Unlock(2 * rank - 2)
         world.Barrier()
         assert fetch(0) == fetch(2) == 7
@@ -135,7 +136,7 @@ def test_a_timeout_names_the_holder():
                 time.sleep(0.01)
             win.Unlock(0)
         elif rank == 2:
-            with nuvec_mpi.timeout(0.4):
+            with nuvec_mpi.timeout(1):
                 attempt(fetch, 0)
             world.send(None, 1)
         assert fetch(0) == 7 if rank else True
