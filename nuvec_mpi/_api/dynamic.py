@@ -95,6 +95,9 @@ class _Meeting:
         if engine.broken is not None:
             raise engine.broken()
         state.check_revoked()
+        referee = engine.referee if self.code != ERR_SPAWN else None
+        if referee and (objection := referee.objection(ports.Stranger(), None)):
+            raise objection
         with engine.lock:
             if dead := engine.fates.dead(state.members):
                 raise engine.fates.error(state, dead)

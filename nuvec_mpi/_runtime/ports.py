@@ -17,6 +17,7 @@ from .._base.deadline import Deadline
 from .._base.errors import MPIError
 from .._base.settings import Settings
 from .._engine.connections import PENDING_HANDSHAKES
+from .._protocol.operations import Operation
 from .._transport import addresses, parley, sockets
 from .._transport.handshake import Exchange, HandshakeError, Steps
 from .._transport.parley import Parley
@@ -28,6 +29,10 @@ Pause = Callable[[Iterable[tuple[int, int]]], None]
 _SCHEME = "nuvec"
 #: Seconds for one of a port's addresses to answer.
 _CONNECT_TIME = 5.0
+
+
+class Stranger(Operation):
+    """The other side of a meeting, which could be any process."""
 
 
 def doze(watched: Iterable[tuple[int, int]], seconds: float) -> None:

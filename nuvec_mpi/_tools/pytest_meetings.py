@@ -24,6 +24,7 @@ from .._engine.context import Context, derive_id
 from .._engine.engine import Engine
 from .._protocol.operations import AnyOf, Operation
 from .._protocol.peer import Peer
+from .._runtime.ports import Stranger
 from .._runtime.world import PROCESS
 from .._transport.supervisor import Message, Supervisor
 
@@ -190,6 +191,10 @@ class Meetings:
     ) -> Fault | None:
         in_main = threading.get_ident() == self._thread
         troubled = [rank for rank, arrival in here.items() if arrival.trouble]
+        if isinstance(operation, Stranger):  # a rank that has failed may have been that one
+            failed = [rank for rank in troubled if here[rank].trouble == "failed"]
+            self.let_down |= bool(failed and in_main)
+            return _error(failed[0], "failed") if failed and in_main else None
         optional = name != self._ahead[-1]
         if troubled:
             patience = _AFTER_FAILURE

@@ -23,7 +23,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-p", "nuvec
 
 def run(folder, source, *args, n=3, prelude=PRELUDE, stdin=None):
     (folder / "test_it.py").write_text(prelude + textwrap.dedent(source))
-    return run_job([*PYTEST, *args], n, env=ALONE, cwd=folder, stdin=stdin)
+    return run_job([*PYTEST, *args], n, env=ALONE | {"HOME": str(folder)}, cwd=folder, stdin=stdin)
 
 
 def cases(path):
@@ -279,6 +279,11 @@ def test_a_failure_leaves_nothing_for_the_next_test(tmp_path):
             record_property("odd", {(1, 2): 3})
             assert rank != 1, "the cause"
 
+        def test_before_connect():
+            port = comm.bcast(MPI.Open_port() if rank == 0 else None)
+            assert rank != 1, "the cause"
+            MPI.COMM_SELF.Accept(port)
+
         class TestParts(unittest.TestCase):
             def test_parts(self):
                 for part in range(2):
@@ -291,7 +296,7 @@ def test_a_failure_leaves_nothing_for_the_next_test(tmp_path):
     """
     result = run(tmp_path, source, "-q", "--tb=no", "-rfE", n=2)
     problems = re.findall(r"^(?:SUB)?(?:FAILED|ERROR).*", result.out, re.MULTILINE)
-    assert len(problems) == 6, result.out
+    assert len(problems) == 7, result.out
     assert all("- [rank 1] AssertionError: the cause" in line for line in problems), result.out
 
 
