@@ -12,7 +12,7 @@ from .._collectives.objects import share
 from .._engine.context import derive_id
 from .._engine.fates import Fate
 from .._engine.leaving import leave
-from .._engine.signature import CREATE, DISCONNECT, DUP, SPLIT
+from .._engine.signature import CREATE, DUP, SPLIT
 from .._runtime.world import PROCESS
 from .comm_base import CommState
 from .comm_collective import Collectives
@@ -155,10 +155,12 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
                 raise error
 
     def Disconnect(self) -> None:
-        """Wait until every rank has called this, then free the communicator."""
+        """Wait until every rank has called this or its job has ended, then free the handle."""
         state = self._live()
         if not self._is_predefined() and not PROCESS.finalized:
-            share(state, DISCONNECT, None)
+            from . import dynamic
+
+            dynamic.disconnect(state)
         Comm.Free(self)
 
     @classmethod

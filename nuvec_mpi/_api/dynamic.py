@@ -23,11 +23,11 @@ from .._base.constants import (
     SUCCESS,
 )
 from .._base.deadline import Deadline, block_timeout, timeout
-from .._base.errors import MPIError, RankTimeoutError, SettingError
+from .._base.errors import MPIError, RankFailedError, RankTimeoutError, SettingError
 from .._base.settings import COLLECTIVE_TIMEOUT
 from .._collectives.objects import share
 from .._engine import sites
-from .._engine.signature import INTERCOMM
+from .._engine.signature import DISCONNECT, INTERCOMM
 from .._protocol.peer import Card
 from .._runtime import keys, ports
 from .._runtime.ports import Line, Port
@@ -38,6 +38,7 @@ from . import dynamic_programs
 from .comm_base import CommState
 from .communicators import COMM_SELF, COMM_WORLD, PARENT
 from .environment import PARENT_VARIABLE
+from .errhandler import ERRORS_RETURN
 from .handle import as_text
 from .info import Info, hints_of
 from .intercomm import Intercomm
@@ -272,6 +273,22 @@ def join(fd: int) -> Intercomm:
         )
     finally:
         os.set_blocking(fd, blocking)  # the copy has shared this flag
+
+
+def disconnect(state: CommState) -> None:
+    """Wait for the other ranks' `Disconnect`. Between jobs, one that ends well may leave it out."""
+    handler, state.errhandler = state.errhandler, ERRORS_RETURN
+    try:
+        try:
+            share(state, DISCONNECT, None)
+        finally:
+            state.errhandler = handler
+    except MPIError as error:
+        with state.engine.lock:
+            dead = state.engine.fates.dead(state.members)
+        between_jobs = len({peer.card.job for peer in state.members}) > 1
+        if dead or not (between_jobs and isinstance(error, RankFailedError)):
+            raise state.raising(error) from None
 
 
 # Spawning

@@ -43,6 +43,18 @@ def test_parents_and_children_make_one_communicator(parents):
     assert result[:3] == (0, f"{expected}\n", "")
 
 
+@pytest.mark.parametrize("side", ["parent", "not parent"])
+def test_one_side_may_end_without_disconnect(side):
+    program = f"""
+        both = parent or spawn(2)
+        if {side}:
+            both.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+            both.Disconnect()
+            print(bool(both))
+    """
+    assert family(program, [*LAUNCHER, "-n", 2]).wait()[:3] == (0, "False\n" * 2, "")
+
+
 def test_each_program_has_its_own_info(tmp_path):
     tool = tmp_path / "tool"
     tool.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
