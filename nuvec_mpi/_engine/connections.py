@@ -50,8 +50,8 @@ class _Dial:
         self.redials = redials
         self.untried = list(peer.card.addresses)
         self.sockets: set[socket.socket] = set()
-        #: An attempt has authenticated, and has asked the peer to take it as the link.
-        self.proposed = False
+        #: The attempt that has authenticated, and has asked the peer to take it as the link.
+        self.proposed: socket.socket | None = None
         self.refused = False
         self.trouble = "it has no address"
         self.memory: tuple[mmap.mmap, shm.Ticket] | None = None
@@ -194,19 +194,19 @@ class Connections:
 
     def _greet(self, dial: _Dial, sock: socket.socket) -> None:
         self._exchange(
-            Exchange(sock, self._introduce(dial)),
+            Exchange(sock, self._introduce(dial, sock)),
             partial(self._on_answer, dial, sock),
             partial(self._attempt_failed, dial, sock),
         )
 
-    def _introduce(self, dial: _Dial) -> Steps[bytes]:
+    def _introduce(self, dial: _Dial, sock: socket.socket) -> Steps[bytes]:
         engine, theirs = self._engine, dial.peer.card
         ours = engine.me.card
         key = self.keys.get(theirs.job, self.keys[ours.job])
         yield from as_connector(key, ours.rank, theirs.rank, _MAGIC)
         if dial.proposed:
             raise HandshakeError("answers at another address too")
-        dial.proposed = True
+        dial.proposed = sock
         if not dial.watch and self._may_share(theirs):
             try:
                 dial.memory = shm.create(len(engine.world))
@@ -247,7 +247,7 @@ class Connections:
             dial.refused = True
         dial.trouble = str(error.strerror) if isinstance(error, OSError) else f"it {error}"
         if not dial.sockets:
-            dial.proposed = False
+            dial.proposed = None
         self._try_next(dial)
 
     def _redial(self, dial: _Dial, redials: int, pause: float) -> None:
@@ -407,6 +407,17 @@ class Connections:
         self.stop_connecting()
         for peer in list(self._watches):
             self._end_watch(peer)
+
+    def leave_word(self, frame: bytes) -> None:
+        """Write a last frame to the links that we have proposed, in both forms that they may take.
+
+        A peer may still accept one after we have gone, and would take a silent end for a crash.
+        """
+        for dial in self._dials.values():
+            if dial.proposed and not dial.watch:
+                SocketLink(dial.proposed).write(frame)
+                if dial.memory is not None:
+                    shm.RingLink(dial.proposed, dial.memory[0], 0, 0).write(frame)
 
     def stop_connecting(self) -> None:
         """Make no more links, but go on watching the hosts of those that there are."""

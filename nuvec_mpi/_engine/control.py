@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 _PATIENCE = 0.2
 
 
+def frame_of(*message: Any) -> bytes:
+    """Return the frame for a message: its name, then its arguments."""
+    body = dumps(message, 4)
+    return frames.short(frames.CONTROL, length=len(body)) + body
+
+
 class Survey(Operation):
     """A question to some ranks, which is done when they have answered or stay silent."""
 
@@ -77,8 +83,7 @@ class Control:
                 return
             if not direct and peer.card.job == hub.card.job and self.can_relay():
                 peer, message = hub, ("relay", peer.id, message)
-        body = dumps(message, 4)
-        engine.emit(peer, frames.short(frames.CONTROL, length=len(body)) + body)
+        engine.emit(peer, frame_of(*message))
 
     def can_relay(self) -> bool:
         """Return whether rank 0 is there to pass messages on."""

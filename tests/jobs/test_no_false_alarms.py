@@ -5,6 +5,7 @@ import signal
 import time
 from functools import partial
 
+import pytest
 from faults import LANES, Run, program, run, side_by_side
 from harness import start_job
 
@@ -179,3 +180,34 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
     result.assert_healthy()
     result.returned("resumed", range(3), 3)
     assert result.of("resumed", range(3))[0].seconds > 2
+
+
+@pytest.mark.parametrize("lane", ["None", "memory"])
+def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane, tmp_path):
+    source = f"""
+        from nuvec_mpi._transport import shm
+        engine, answering = comm._state.engine, {str(tmp_path / "answering")!r}
+        redeem = shm.redeem
+
+        def redeem_slowly(ticket):
+            memory = redeem(ticket)
+            open(answering, "w").close()
+            while os.path.exists(f"/proc/{{ticket[0]}}/fd/{{ticket[1]}}"):
+                time.sleep(0.01)
+            return {lane}
+
+        if rank == 2:
+            shm.redeem = redeem_slowly
+        comm.Barrier()
+        if rank == 1:
+            with engine.lock:
+                engine.need_link(engine.world[2])
+        while not os.path.exists(answering):
+            time.sleep(0.01)
+        if rank == 2:
+            try:
+                comm.recv(source=1)
+            except nuvec_mpi.RankFailedError as error:
+                assert "rank 1 reached the end of its program" in str(error), error
+    """
+    healthy(source, lanes="shm,direct", launcher=False)
