@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._data.memory import copy
 from .._data.region import Region
 from .._engine.call import Call
 from .._engine.expecting import pull_into, take, take_into
@@ -37,7 +38,7 @@ def allgather_now(plan: Plan, mine: memoryview, result: Region) -> bool:
                     peer, space, seq, mine, plan.element, flags, plan.call, size
                 ):
                     sends.append(send)
-            out[me * size : (me + 1) * size] = mine
+            copy(mine, out[me * size : (me + 1) * size])
             while missing:
                 start = missing[-1] * size
                 if not land(engine, members[missing[-1]], head, out[start : start + size]):

@@ -6,6 +6,7 @@ import marshal
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._data import memory
 from .._data.pickling import Payload
 from .._data.region import Region, may_overlap
 from .._engine.call import Call
@@ -42,7 +43,11 @@ def is_mesh(context: Context) -> bool:
 
 def copy(source: Region, target: Region) -> None:
     """Copy a rank's own data to its slot."""
-    if source is not target:
+    if source is target or not source.nbytes:
+        return
+    if source.view is not None and target.view is not None:
+        memory.copy(source.view, target.view[: source.nbytes])
+    else:
         piecemeal = target.view is None and may_overlap(source, target)
         target.unpack(source.detached() if piecemeal else source.pack())
 

@@ -1,4 +1,4 @@
-"""Raw memory: allocating it, and going between views and addresses."""
+"""Raw memory: allocating it, copying it, and going between views and addresses."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from functools import cache
 from typing import Any
 
 _LARGE = 256 * 1024  # from here on, clearing a bytearray costs more than numpy's overhead
+#: The sizes at which `copy` looks at addresses. Smaller ones don't repay the look, and glibc
+#: copies larger ones in another way.
+_PRONE_TO_STALL = range(8192, 1 << 20)
 
 
 def allocate(nbytes: int) -> memoryview:
@@ -16,6 +19,18 @@ def allocate(nbytes: int) -> memoryview:
     import numpy as np
 
     return np.empty(nbytes, np.uint8).data
+
+
+def copy(source: memoryview, target: memoryview) -> None:
+    """Copy flat bytes to as many others.
+
+    On AMD's Zen 3, glibc copies 15 times slower to a place that is 1 to 31 bytes further into
+    its page than the source. That is just where the second of two arrays often lies.
+    """
+    if len(source) in _PRONE_TO_STALL and 0 < (address_of(target) - address_of(source)) % 4096 < 32:
+        target[:] = source.tobytes()
+    else:
+        target[:] = source
 
 
 def at_address(address: int, nbytes: int, readonly: bool = False, owner: Any = None) -> memoryview:
@@ -29,8 +44,9 @@ def at_address(address: int, nbytes: int, readonly: bool = False, owner: Any = N
 
 def address_of(view: memoryview) -> int:
     """Return the address of a view's first element."""
-    import ctypes
-
+    ctypes = _ctypes()
+    if view.c_contiguous and view.nbytes and not view.readonly:
+        return ctypes.addressof(ctypes.c_char.from_buffer(view))  # type: ignore[no-any-return]
     described = (ctypes.c_void_p * 16)()  # room for a Py_buffer, which starts with the address
     strided_read_only = 0x18
     python_api("PyObject_GetBuffer", ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
@@ -58,6 +74,14 @@ def is_readable(view: memoryview) -> bool:
         os.close(reader)
         os.close(writer)
     return True
+
+
+@cache
+def _ctypes() -> Any:
+    """Load ctypes on first need; it would slow every start-up."""
+    import ctypes
+
+    return ctypes
 
 
 @cache

@@ -152,6 +152,8 @@ def may_overlap(first: Region, second: Region) -> bool:
             )
         except (TypeError, ValueError, BufferError):
             return True  # a view's `obj` need not be a buffer itself
+    elif one.flags.owndata and other.flags.owndata:
+        return False
     return numpy.may_share_memory(one, other)  # type: ignore[no-any-return]
 
 

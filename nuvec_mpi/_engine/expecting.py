@@ -64,16 +64,18 @@ def _leave(engine: Engine, peer: Peer, data: bytes) -> None:
 
 def take_into(engine: Engine, peer: Peer, head: bytes, slot: memoryview) -> bool:
     """Put the body of the peer's next frame into `slot`, if its header is exactly `head`."""
-    link = peer.link
-    if link is None or peer.landing is not None or _unpack(head)[2] in engine.matcher.arrivals:
+    link, arrivals, size = peer.link, engine.matcher.arrivals, len(slot)
+    if link is None or peer.landing is not None or (arrivals and _unpack(head)[2] in arrivals):
         return False
-    data = peer.partial or link.read_soon(_HEADER_SIZE)
-    if not data.startswith(head) or len(data) - _HEADER_SIZE > len(slot):
+    # For a short body, one more copy is cheaper than a second read.
+    data = peer.partial or link.read_soon(_HEADER_SIZE + (size if size <= READ_SIZE else 0))
+    have, end = len(data) - _HEADER_SIZE, 0.0
+    if have > size or not data.startswith(head):
         _leave(engine, peer, data)
         return False
-    have, end = len(data) - _HEADER_SIZE, 0.0
-    slot[:have] = data[_HEADER_SIZE:]
-    while have < len(slot):
+    if have:
+        slot[:have] = data[_HEADER_SIZE:]
+    while have < size:
         if count := link.read_into(slot[have:]):
             have += count
         elif monotonic() < (end := end or monotonic() + SOON):

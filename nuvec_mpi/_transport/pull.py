@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 from struct import Struct
-from typing import Any
 
-from .._data import memory
+from .._data.memory import address_of
 
 _IOVEC = Struct("PN")
 _BYTES_PER_CALL = 1 << 30
 
 
 @cache
-def _foreign() -> tuple[Any, Callable[..., int] | None]:
-    """Load ctypes on first need; it would slow every start-up."""
+def _system_call() -> Callable[..., int] | None:
     import ctypes
 
     call = getattr(ctypes.CDLL(None), "process_vm_readv", None)
@@ -23,22 +21,12 @@ def _foreign() -> tuple[Any, Callable[..., int] | None]:
         call.restype = ctypes.c_ssize_t
         count, vector = ctypes.c_ulong, ctypes.c_char_p
         call.argtypes = [ctypes.c_int, vector, count, vector, count, count]
-    return ctypes, call
-
-
-def address_of(view: memoryview) -> int:
-    """Return the address of a flat view's first byte."""
-    if not view:
-        return 0
-    if view.readonly:
-        return memory.address_of(view)
-    ctypes, _ = _foreign()  # quicker, but only for writable views
-    return int(ctypes.addressof(ctypes.c_char.from_buffer(view)))
+    return call
 
 
 def read(pid: int, spans: Sequence[tuple[int, int]], targets: list[memoryview]) -> bool:
     """Fill each target from the start of its span. Return False if the kernel refuses."""
-    _, call = _foreign()
+    call = _system_call()
     if call is None:
         return False
     for (source, _), target in zip(spans, targets, strict=True):

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from os import sched_yield
 from time import monotonic
 
+from .._data.memory import address_of
 from . import pull
 from .link import READ_SIZE, SOON, SocketLink
 
@@ -151,11 +152,11 @@ class RingLink(SocketLink):
         return self.read(limit)
 
     def read_into(self, view: memoryview) -> int:
-        size, done = self._size, 0
-        while True:
+        size, done, wanted = self._size, 0, len(view)
+        while done < wanted:
             taken = self._taken
             offset = taken % size
-            count = min(self._theirs[_WRITTEN] - taken, size - offset, len(view) - done, _PIECE)
+            count = min(self._theirs[_WRITTEN] - taken, size - offset, wanted - done, _PIECE)
             if not count:
                 break
             offset += self._in_at
@@ -187,7 +188,7 @@ class RingLink(SocketLink):
     def expose(self, parts: list[memoryview]) -> tuple[int, list[int]]:
         if sum(map(len, parts)) < _PULL_MINIMUM:
             return super().expose(parts)
-        return self._ours[_GENERATION] + 1, [pull.address_of(part) for part in parts]
+        return self._ours[_GENERATION] + 1, [address_of(part) for part in parts]
 
     def withdraw(self) -> None:
         self._ours[_GENERATION] += 1

@@ -84,3 +84,18 @@ def test_only_mixed_memory_orders_draw_a_warning(call):
     if comm.rank == 1:
         assert [warning.filename for warning in seen] == [__file__]
         assert call == "Allreduce" or array.ravel().tolist() == want.ravel("F").tolist()
+
+
+@pytest.mark.parametrize("gap", [0, 1, 16, 31, 32])
+@pytest.mark.parametrize("writable", [True, False])
+def test_buffers_that_lie_one_after_the_other(comm, gap, writable):
+    size = 16384
+    blocks = (np.arange(comm.size * size) % 251).astype("u1")
+    memory = np.zeros((1 + comm.size) * size + gap, "u1")
+    mine, result = memory[:size], memory[size + gap :]
+    mine[:] = blocks[comm.rank * size :][:size]
+    mine.flags.writeable = writable
+    for collective in (comm.Allgather, comm.Allgatherv, comm.Gather):
+        result[:] = 0
+        collective(mine, result)
+        assert np.array_equal(result, blocks) or (collective == comm.Gather and comm.rank)
