@@ -2,7 +2,6 @@
 
 import ast
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import LAUNCHER, run_job, start, wait_until
 from hosts import Cluster
+from launching import tool
 
 WHO = """
     import os, socket, sys
@@ -108,24 +108,26 @@ def test_keep_going_does_not_wait_for_a_host_that_has_gone_silent():
 @pytest.fixture
 def ssh(cluster, tmp_path):
     """Run an sshd on host b with keys made for this test, and return the command that logs in."""
-    sshd = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin")
-    if not sshd:
-        pytest.skip("needs sshd")
-    key = tmp_path / "key"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    sshd = tool("NUVEC_TEST_ENVS", "openssh", "bin", "sshd")
+    key, keygen = tmp_path / "key", sshd.with_name("ssh-keygen")
+    subprocess.run([keygen, "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     (tmp_path / "known").write_text("* " + Path(f"{key}.pub").read_text())
     settings = [f"HostKey={key}", f"AuthorizedKeysFile={key}.pub", "StrictModes=no", "PidFile=none"]
     host = cluster.hosts["b"]
-    host.shell("mount -t tmpfs none /run && mkdir /run/sshd")
+    # sshd wants a user and an empty folder of its own. Only host b sees these mounts.
+    users = tmp_path / "passwd"
+    users.write_text(Path("/etc/passwd").read_text() + "sshd:x:65533:65534::/:/bin/false\n")
+    host.shell(f"mount --bind {users} /etc/passwd && mount -t tmpfs none /var && mkdir /var/empty")
     command = [sshd, "-De", "-f", os.devnull, *(f"-o{setting}" for setting in settings)]
     with start(host.enter, command) as server:
         server.expect("Server listening", "err")
         yield (
-            f"ssh -F {os.devnull} -i {key} -oIdentitiesOnly=yes -oIdentityAgent=none "
-            f"-oUserKnownHostsFile={tmp_path}/known -oHostName=10.1.0.2"
+            f"{sshd.with_name('ssh')} -F {os.devnull} -i {key} -oIdentitiesOnly=yes "
+            f"-oIdentityAgent=none -oUserKnownHostsFile={tmp_path}/known -oHostName=10.1.0.2"
         )
 
 
+@pytest.mark.launchers
 def test_through_a_real_sshd_until_the_launcher_is_killed(cluster, ssh):
     source = WHO + "    print(os.environ['NUVEC_MPI_KEY']); os.system('sleep 60')"
     with launch(cluster, ["--rsh", ssh, "-H", "a,b:2"], source, AWKWARD) as job:

@@ -10,13 +10,18 @@ if [ ! -x "$envs/torch/bin/torchrun" ]; then
     "$envs/torch/bin/python" -m pip install --quiet torch==2.13.0
 fi
 
-if [ ! -x "$envs/ompi4/bin/mpiexec" ]; then
-    if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        "$conda" create --yes --quiet --prefix "$envs/ompi4" --channel conda-forge openmpi=4.1
+from_conda_forge() { # FOLDER PROGRAM PACKAGE
+    if [ -x "$envs/$1/bin/$2" ]; then
+        return
+    elif conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        "$conda" create --yes --quiet --prefix "$envs/$1" --channel conda-forge "$3"
     else
-        echo "Open MPI 4 needs micromamba, mamba or conda" >&2
+        echo "$3 needs micromamba, mamba or conda" >&2
     fi
-fi
+}
+
+from_conda_forge ompi4 mpiexec openmpi=4.1
+from_conda_forge openssh sshd openssh # Debian's package would start a server
 
 if [ ! -x /usr/sbin/slurmctld ]; then
     if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
