@@ -9,7 +9,6 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from .plan import LaunchError
 
@@ -23,12 +22,13 @@ def spawn(
 ) -> int:
     """Start `command` as the leader of a new process group or session, and return its id."""
     path = _locate(command[0], env.get("PATH", os.defpath))
-    actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
-    apart: dict[str, Any] = {"setsid": True} if session else {"setpgroup": 0}
+    moves = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
 
     def start(path: str, argv: Sequence[str]) -> int:
+        if session:
+            return _start_session(path, argv, env, stdio)
         return os.posix_spawn(
-            path, [*argv], env, file_actions=actions, setsigdef=_DEFAULTS, setsigmask=(), **apart
+            path, [*argv], env, file_actions=moves, setsigdef=_DEFAULTS, setsigmask=(), setpgroup=0
         )
 
     try:
@@ -42,6 +42,19 @@ def spawn(
         hint = f"; try: python {command[0]}" if path.endswith(".py") else ""
         code = 127 if error.errno == errno.ENOENT else 126
         raise LaunchError(f"can't run {command[0]}: {error.strerror}{hint}", code) from None
+
+
+def _start_session(
+    path: str, argv: Sequence[str], env: Mapping[str, str], stdio: Sequence[int]
+) -> int:
+    import subprocess  # in some builds of Python, conda's among them, posix_spawn has no setsid
+
+    stdin, stdout, stderr = stdio
+    child = subprocess.Popen(
+        argv, -1, path, stdin, stdout, stderr, close_fds=False, env=env, start_new_session=True
+    )
+    child.returncode = 0  # the caller reaps it, by its id
+    return child.pid
 
 
 def _locate(name: str, search_path: str) -> str:

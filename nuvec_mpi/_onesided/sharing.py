@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from .._base import anonymous
 from .._base.constants import ERR_NO_MEM, ERR_RMA_SHARED
 from .._base.errors import MPIError
 from .._collectives.objects import share
@@ -27,17 +28,17 @@ def map_together(context: Context, nbytes: int) -> memoryview:
     if not nbytes:
         return memoryview(bytearray())
     reasons: list[str] = []
-    for anonymous in (True, False):
+    for named in (False, True):
         with ExitStack() as cleanup:
             offer: _Ticket | str = ""
             if context.rank == 0:
                 try:
-                    offer = cleanup.enter_context(_backing(nbytes, anonymous))
+                    offer = cleanup.enter_context(_backing(nbytes, named))
                 except (OSError, OverflowError) as error:
                     offer = str(error)
             offer = share(context, WIN_CREATE, offer)[0]
             memory = offer if isinstance(offer, str) else _map(offer, nbytes)
-            if not (anonymous or isinstance(offer, str) or context.rank == 0):
+            if named and not (isinstance(offer, str) or context.rank == 0):
                 cleanup.callback(_unlink, offer[0])  # in case rank 0 is killed meanwhile
             reasons = share(context, WIN_CREATE, memory if isinstance(memory, str) else "")
         if isinstance(memory, mmap.mmap) and not any(reasons):
@@ -46,23 +47,21 @@ def map_together(context: Context, nbytes: int) -> memoryview:
 
 
 @contextmanager
-def _backing(nbytes: int, anonymous: bool) -> Iterator[_Ticket]:
+def _backing(nbytes: int, named: bool) -> Iterator[_Ticket]:
     """Make a file for the memory. If it has a name, that lasts only until all have opened it."""
     with ExitStack() as cleanup:
         # Pages that can't be had would show only later, as a signal at the first touch.
         if nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             raise OSError("that is more memory than this host has")
-        if not anonymous:
+        if named:
             import tempfile
 
             folder = _folder_with_room(nbytes, "/dev/shm", tempfile.gettempdir())
             descriptor, path = tempfile.mkstemp(prefix="nuvec-mpi-", dir=folder)
             cleanup.callback(_unlink, path)
-        elif hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("nuvec-mpi-window")
-            path = f"/proc/{os.getpid()}/fd/{descriptor}"
         else:
-            raise OSError("this system has no anonymous files")
+            descriptor = anonymous.create("nuvec-mpi-window")
+            path = f"/proc/{os.getpid()}/fd/{descriptor}"
         cleanup.callback(os.close, descriptor)
         os.ftruncate(descriptor, nbytes)
         status = os.fstat(descriptor)

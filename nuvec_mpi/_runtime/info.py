@@ -6,7 +6,7 @@ import socket
 
 from .._base.errors import SettingError
 from .._base.settings import Settings
-from .._transport import addresses
+from .._transport import addresses, shm
 from .placement import discover
 
 _LANES = {"shm": "shared memory within a host", "direct": "TCP links between ranks"}
@@ -32,7 +32,8 @@ def describe() -> list[tuple[str, str]]:
         listening = f"loopback only, as the job has one host; across hosts, {_outside(settings)}"
     else:
         listening = _outside(settings) + ("" if spans else "; loopback if the job has one host")
-    lanes = [f"{lane} ({use})" for lane, use in _LANES.items() if lane in settings.lanes]
+    usable = {*settings.lanes} - (set() if shm.AVAILABLE else {"shm"})
+    lanes = [f"{lane} ({use})" for lane, use in _LANES.items() if lane in usable]
     return [
         *rows,
         ("addresses", listening),

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from struct import Struct
 from typing import IO, NamedTuple
 
+from .._base import anonymous
+
 #: Filled last, so that a rank that is killed as it writes has not answered.
 _SLOT = Struct("=Q?")
 
@@ -67,8 +69,12 @@ class Depot:
 @contextmanager
 def create(ranks: int) -> Iterator[Depot]:
     """Make the file. On Linux it has no name, so no way of ending can leave it behind."""
-    if hasattr(os, "memfd_create"):
-        with open(os.memfd_create("nuvec-mpi-run"), "w+b") as file:
+    try:
+        descriptor = anonymous.create("nuvec-mpi-run")
+    except OSError:
+        pass
+    else:
+        with open(descriptor, "w+b") as file:
             path = f"/proc/{os.getpid()}/fd/{file.fileno()}"
             if _children_can_open(path, file):
                 yield Depot(file, path, ranks)

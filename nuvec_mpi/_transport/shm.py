@@ -13,15 +13,17 @@ from __future__ import annotations
 import mmap
 import os
 import socket
+import sys
 from collections.abc import Sequence
 from os import sched_yield
 from time import monotonic
 
+from .._base import anonymous
 from .._data.memory import address_of
 from . import pull
 from .link import READ_SIZE, SOON, SocketLink
 
-AVAILABLE = hasattr(os, "memfd_create") and os.uname().machine == "x86_64"
+AVAILABLE = sys.platform == "linux" and os.uname().machine == "x86_64"
 
 #: Where the peer finds the memory: pid, descriptor and name.
 Ticket = tuple[int, int, str]
@@ -41,7 +43,7 @@ def create(ranks: int) -> tuple[mmap.mmap, Ticket]:
     """Make the memory for one link in a job of `ranks`. The caller closes the descriptor."""
     ring_size = 512 * 1024 if ranks <= 16 else 128 * 1024
     name = "nuvec-mpi-" + os.urandom(8).hex()
-    descriptor = os.memfd_create(name)
+    descriptor = anonymous.create(name)
     try:
         os.ftruncate(descriptor, _RINGS_AT + 2 * ring_size)
         return mmap.mmap(descriptor, 0), (os.getpid(), descriptor, name)

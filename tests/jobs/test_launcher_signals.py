@@ -186,9 +186,9 @@ def test_ranks_take_turns_at_breakpoints():
         rank = int(os.environ["PMI_RANK"])
         breakpoint()
         mine = 100 + rank
-        print("done")
+        print("done")  # where `until` stops: since Python 3.13, pdb starts a line earlier
     """
-    result = run_job(source, stdin="next\np mine\ncontinue\n" * 3)
+    result = run_job(source, stdin="until 6\np mine\ncontinue\n" * 3)
     assert result.code == 0
     assert all(f"[rank {rank}] (Pdb) {100 + rank}\n" in result.out for rank in range(3))
     assert result.out.count("done\n") == 3

@@ -12,6 +12,7 @@ import pytest
 from harness import free_port, run_job
 
 import nuvec_mpi
+from nuvec_mpi._transport import shm
 
 KEY = b"a secret for the tests"
 LANES = ["shm,direct", "direct", "none"]
@@ -181,6 +182,19 @@ def test_rings_and_trees_on_many_ranks(lanes):
         [*command, *files, "-k", chosen], 9, env={"NUVEC_MPI_LANES": lanes}, timeout=110
     )
     assert result.code == 0 and " passed" in result.out, result.out + result.err
+
+
+@pytest.mark.skipif(not shm.AVAILABLE, reason="this system has no shm lane")
+def test_the_shm_lane_on_a_python_that_was_built_without_memfd_create():
+    program = """
+        import os
+        vars(os).pop("memfd_create", None)
+        from nuvec_mpi import MPI
+
+        assert MPI.COMM_WORLD.allgather(1) == [1, 1]
+        assert "/memfd:nuvec-mpi-" in open("/proc/self/maps").read()
+    """
+    check(run_job(program, 2, env={"NUVEC_MPI_LANES": None}))
 
 
 def on_threads(size, rank_main):

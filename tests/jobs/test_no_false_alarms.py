@@ -9,6 +9,8 @@ import pytest
 from faults import LANES, Run, program, run, side_by_side
 from harness import start_job
 
+from nuvec_mpi._transport import shm
+
 
 def healthy(source, n=3, **options):
     job = run(program(source), n, **options)
@@ -182,6 +184,7 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
     assert result.of("resumed", range(3))[0].seconds > 2
 
 
+@pytest.mark.skipif(not shm.AVAILABLE, reason="this system has no shm lane")
 @pytest.mark.parametrize("lane", ["None", "memory"])
 def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane, tmp_path):
     source = f"""

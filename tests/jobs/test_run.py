@@ -90,8 +90,8 @@ print(nuvec_mpi.run(lambda: (comm.allreduce(1, MPI.SUM), MPI.get_vendor()[0]), n
 def test_large_arguments_and_results(tmp_path, portable):
     source = f"""
         import numpy as np
-        if {portable} and hasattr(os, "memfd_create"):
-            del os.memfd_create
+        if {portable}:
+            sys.modules["nuvec_mpi._base.anonymous"].create = lambda label: os.dup(-1)
         array = np.arange(5_000_000)
         def shift(data):
             data += comm.rank

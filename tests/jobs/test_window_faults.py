@@ -164,12 +164,12 @@ def test_a_fence_against_a_free_is_a_mismatch():
 def test_shared_memory_has_no_name_to_leave_behind(tmp_path, portable):
     folders = [tmp_path, *(["/dev/shm"] if sys.platform == "linux" else [])]
     program = f"""
-        import os, time
+        import os, sys, time
         from nuvec_mpi import MPI
         world = MPI.COMM_WORLD
-        if {portable} and hasattr(os, "memfd_create"):
+        if {portable}:
             world.allgather(None)
-            del os.memfd_create
+            sys.modules["nuvec_mpi._base.anonymous"].create = lambda label: os.dup(-1)
         win = MPI.Win.Allocate_shared(0 if world.rank else 1 << 20, comm=world)
         memory, _ = win.Shared_query(MPI.PROC_NULL)
         memory[world.rank] = 1

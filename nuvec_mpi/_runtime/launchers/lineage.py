@@ -10,6 +10,8 @@ import hashlib
 import os
 from contextlib import suppress
 
+from ..._base import anonymous
+
 _RECORD = "NUVEC_MPI_TAKEN"
 _MEMFD = "nuvec-mpi-rank "
 #: The variables that identify one rank of one job.
@@ -42,9 +44,8 @@ def claim() -> None:
     os.environ[_RECORD] = " ".join(dict.fromkeys(entries))
     # A child may be given an environment that was copied earlier. On Linux it still finds the
     # record, as the name of an empty file that stays open for as long as this process lives.
-    if hasattr(os, "memfd_create"):
-        with suppress(OSError):
-            os.memfd_create(_MEMFD + " ".join(mine))
+    with suppress(OSError):
+        anonymous.create(_MEMFD + " ".join(mine))
 
 
 def taken() -> dict[str, int]:
