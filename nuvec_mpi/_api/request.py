@@ -112,11 +112,18 @@ def _conclude(request: Request, status: Status | None, keep: bool = False) -> An
         error = _error_of(state.operation)
         if error is not None:
             raise state.context.raising(error) if isinstance(error, MPIError) else error
-        return state.result(status)
-    finally:
-        state.operation = None
-        if state.starter is None:
-            request._nullify()
+        result = state.result(status)
+    except Exception:  # after Ctrl-C the program may wait again, and must still get the outcome
+        _retire(request, state)
+        raise
+    _retire(request, state)
+    return result
+
+
+def _retire(request: Request, state: Pending) -> None:
+    state.operation = None
+    if state.starter is None:
+        request._nullify()
 
 
 def _one(request: Request, status: Status | None, blocking: bool, keep: bool) -> tuple[bool, Any]:

@@ -113,13 +113,33 @@ def test_a_wait_that_was_interrupted_can_be_made_again():
     job.returned("next", [0, 1], ["second", "second"])
 
 
+def test_a_request_whose_error_gave_way_to_ctrl_c_still_fails_afterwards():
+    source = program("""
+        comm.Barrier()
+        if rank == 1:
+            raise KeyboardInterrupt
+        request = comm.Irecv(bytearray(8), 1)
+        sleep = time.sleep  # in which the rank waits for its own Ctrl-C
+        time.sleep = lambda seconds: signal.raise_signal(signal.SIGINT)
+        attempt("first", request.Wait)
+        time.sleep = sleep
+        attempt("again", request.Wait)
+    """)
+    job = run(source, 2)
+    job.raised("first", [0], "KeyboardInterrupt")
+    job.raised("again", [0], "RankFailedError", [1])
+
+
 def interrupted_all_the_time(handler):
     source = program(f"""
         import random
 
         def ring(number, frame, handler={handler}):
+            global armed
             if armed:
+                armed = False  # and stays so if the handler raises
                 handler(number, frame)
+                armed = True
 
         armed, alarms, random = False, 0, random.Random(1)
         signal.signal(signal.SIGALRM, ring)
