@@ -11,6 +11,9 @@ from .._protocol.frames import EAGER, EAGER_LIMIT, FREE, HEADER, OFFER
 from .driver import Plan, Rounds, drive
 
 _OFFER_SIZE = frames.OFFER_HEAD.size + frames.SPAN.size
+#: Where a block can't be pulled, an offer only adds a round trip. Past this size, that costs
+#: less than a block that waits in the link until it has left the cache.
+_STREAMED = 256 * 1024
 
 
 def allgather_now(plan: Plan, mine: memoryview, result: Region) -> bool:
@@ -27,7 +30,9 @@ def allgather_now(plan: Plan, mine: memoryview, result: Region) -> bool:
             return False
         engine.calls += 1
         space, seq, flags = context.collective_id, context.next_seq, FREE | plan.order
-        kind, length = (EAGER, size) if size <= EAGER_LIMIT else (OFFER, _OFFER_SIZE)
+        pulls = size > EAGER_LIMIT and any(peer.link and peer.link.can_pull for peer in members)
+        limit = EAGER_LIMIT if pulls else _STREAMED
+        kind, length = (EAGER, size) if size <= limit else (OFFER, _OFFER_SIZE)
         head = HEADER.pack(kind, flags, space, seq, plan.call, size, plan.element, length)
         land = take_into if kind == EAGER else pull_into
         missing, sends = [*range(me + 1, len(members)), *range(me)], []
@@ -35,11 +40,11 @@ def allgather_now(plan: Plan, mine: memoryview, result: Region) -> bool:
             for index in missing:
                 peer = members[index]
                 if send := engine.send(
-                    peer, space, seq, mine, plan.element, flags, plan.call, size
+                    peer, space, seq, mine, plan.element, flags, plan.call, size, False, limit
                 ):
                     sends.append(send)
             copy(mine, out[me * size : (me + 1) * size])
-            while missing:
+            while missing and not (sends and kind == EAGER):  # nothing here would flush those
                 start = missing[-1] * size
                 if not land(engine, members[missing[-1]], head, out[start : start + size]):
                     break

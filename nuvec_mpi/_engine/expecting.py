@@ -2,7 +2,7 @@
 
 This skips posting, matching and sweeping, but is the same protocol. Whatever else turns
 up is left in `peer.partial` for the next sweep, and the caller then goes the general way.
-The caller holds the lock, which is why these poll for no longer than `link.SOON`.
+The caller holds the lock, which is why these give up after `link.SOON` without a byte.
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ def take_into(engine: Engine, peer: Peer, head: bytes, slot: memoryview) -> bool
         slot[:have] = data[_HEADER_SIZE:]
     while have < size:
         if count := link.read_into(slot[have:]):
-            have += count
+            have, end = have + count, 0.0
         elif monotonic() < (end := end or monotonic() + SOON):
             sched_yield()
         else:

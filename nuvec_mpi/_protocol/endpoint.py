@@ -80,12 +80,13 @@ class Endpoint(ABC):
         call: int = 0,
         total: int = 0,
         synchronous: bool = False,
+        eager_limit: int = EAGER_LIMIT,
     ) -> Send | None:
         """Start to send a message. Return None if it has left already."""
         if not (isinstance(payload, list) or synchronous or peer is self.me):
             nbytes = len(payload)
             cost = 0 if flags & FREE else nbytes + ENVELOPE_COST
-            if nbytes <= EAGER_LIMIT and cost <= peer.credit:
+            if nbytes <= eager_limit and cost <= peer.credit:
                 head = _pack(EAGER, flags, context, tag, call, total, element, nbytes)
                 link = peer.link
                 if link is None or peer.outbox:

@@ -34,6 +34,9 @@ class Card(NamedTuple):
 class Link(Protocol):
     """A reliable stream of bytes that never blocks."""
 
+    #: Whether `pull` may succeed.
+    can_pull: bool
+
     def write(self, data: bytes) -> int:
         """Send what fits and return how much that was."""
 

@@ -18,6 +18,8 @@ _READ_INTO_LIMIT = 1 << 30
 class SocketLink:
     """A non-blocking socket that keeps its errors for the engine to find."""
 
+    can_pull = False
+
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         #: The peer has closed its end, or `error` says what happened.

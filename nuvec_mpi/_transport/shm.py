@@ -79,8 +79,8 @@ class RingLink(SocketLink):
         self._written = self._taken = 0
         #: How far we may write, going by our last look at the peer's progress.
         self._limit = size
-        #: The peer's pid, or 0 once reading its memory has been refused.
         self._pid = pid
+        self.can_pull = True  # until reading the peer's memory has been refused
 
     def _wake_peer(self) -> None:
         self._theirs[_ASLEEP] = 0
@@ -198,10 +198,10 @@ class RingLink(SocketLink):
     def pull(
         self, generation: int, spans: Sequence[tuple[int, int]], targets: list[memoryview]
     ) -> bool:
-        if not self._pid or generation != self._theirs[_GENERATION] + 1:
+        if not self.can_pull or generation != self._theirs[_GENERATION] + 1:
             return False
         if not pull.read(self._pid, spans, targets):
-            self._pid = 0
+            self.can_pull = False
             return False
         return generation == self._theirs[_GENERATION] + 1
 

@@ -1,6 +1,7 @@
 """Collectives on buffers and on objects."""
 
 import operator
+import time
 
 import numpy as np
 import pytest
@@ -236,3 +237,13 @@ def test_a_list_of_numbers_is_not_a_buffer(world):
     with pytest.raises(TypeError):
         world.Bcast([1, 2, 3])
     assert world.bcast([1, 2, 3]) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("size", [65536, 65537, 262144, 262145])
+def test_allgather_at_its_limits_with_a_late_rank(comm, size):
+    result = np.zeros((comm.size, size), "u1")
+    for turn in range(2 * comm.size):
+        blocks = (np.arange(result.size) % (251 - turn)).astype("u1").reshape(result.shape)
+        time.sleep(0.01 * (turn == comm.rank))
+        comm.Allgather(blocks[comm.rank], result)
+        assert np.array_equal(result, blocks)
