@@ -28,5 +28,6 @@ def mpi4py_source() -> Path:
         with tarfile.open(archive) as tar:
             tar.extraction_filter = getattr(tarfile, "data_filter", None)
             tar.extractall(scratch)
-        Path(scratch, folder.name).rename(folder)
+        if not folder.is_dir():  # another run may have fetched it meanwhile
+            Path(scratch, folder.name).rename(folder)
     return folder
