@@ -12,7 +12,7 @@ from .._collectives.objects import share
 from .._engine.context import derive_id
 from .._engine.fates import Fate
 from .._engine.leaving import leave
-from .._engine.signature import CREATE, DUP, SPLIT
+from .._engine.signature import CREATE, DISCONNECT, DUP, SPLIT
 from .._runtime.world import PROCESS
 from .comm_base import CommState
 from .comm_collective import Collectives
@@ -158,9 +158,12 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         """Wait until every rank has called this or its job has ended, then free the handle."""
         state = self._live()
         if not self._is_predefined() and not PROCESS.finalized:
-            from . import dynamic
+            if len({peer.card.job for peer in state.members}) == 1:
+                share(state, DISCONNECT, None)
+            else:
+                from . import dynamic
 
-            dynamic.disconnect(state)
+                dynamic.disconnect(state)
         Comm.Free(self)
 
     @classmethod

@@ -276,7 +276,7 @@ def join(fd: int) -> Intercomm:
 
 
 def disconnect(state: CommState) -> None:
-    """Wait for the other ranks' `Disconnect`. Between jobs, one that ends well may leave it out."""
+    """Wait for every rank's `Disconnect` between jobs. One that ends well may leave it out."""
     handler, state.errhandler = state.errhandler, ERRORS_RETURN
     try:
         try:
@@ -286,8 +286,7 @@ def disconnect(state: CommState) -> None:
     except MPIError as error:
         with state.engine.lock:
             dead = state.engine.fates.dead(state.members)
-        between_jobs = len({peer.card.job for peer in state.members}) > 1
-        if dead or not (between_jobs and isinstance(error, RankFailedError)):
+        if dead or not isinstance(error, RankFailedError):
             raise state.raising(error) from None
 
 

@@ -44,9 +44,10 @@ def at_address(address: int, nbytes: int, readonly: bool = False, owner: Any = N
 
 def address_of(view: memoryview) -> int:
     """Return the address of a view's first element."""
-    ctypes = _ctypes()
+    import ctypes
+
     if view.c_contiguous and view.nbytes and not view.readonly:
-        return ctypes.addressof(ctypes.c_char.from_buffer(view))  # type: ignore[no-any-return]
+        return ctypes.addressof(ctypes.c_char.from_buffer(view))
     described = (ctypes.c_void_p * 16)()  # room for a Py_buffer, which starts with the address
     strided_read_only = 0x18
     python_api("PyObject_GetBuffer", ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
@@ -74,14 +75,6 @@ def is_readable(view: memoryview) -> bool:
         os.close(reader)
         os.close(writer)
     return True
-
-
-@cache
-def _ctypes() -> Any:
-    """Load ctypes on first need; it would slow every start-up."""
-    import ctypes
-
-    return ctypes
 
 
 @cache

@@ -23,6 +23,7 @@ from .._transport.handshake import (
     as_connector,
 )
 from .._transport.link import SocketLink
+from .control import frame_of
 from .fates import Fate
 from .task import Steps as TaskSteps
 from .task import Task
@@ -408,13 +409,14 @@ class Connections:
         for peer in list(self._watches):
             self._end_watch(peer)
 
-    def leave_word(self, frame: bytes) -> None:
-        """Write a last frame to the links that we have proposed, in both forms that they may take.
+    def leave_word(self) -> None:
+        """Write our goodbye to the links that we have proposed, in both forms that they may take.
 
         A peer may still accept one after we have gone, and would take a silent end for a crash.
         """
         for dial in self._dials.values():
             if dial.proposed and not dial.watch:
+                frame = frame_of("goodbye", self._engine.fates.own)
                 SocketLink(dial.proposed).write(frame)
                 if dial.memory is not None:
                     shm.RingLink(dial.proposed, dial.memory[0], 0, 0).write(frame)

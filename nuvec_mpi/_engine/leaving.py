@@ -11,7 +11,6 @@ from .._protocol.operations import Operation
 from .._transport.link import SocketLink
 from .._transport.shm import RingLink
 from . import mismatch
-from .control import frame_of
 from .engine import Engine
 from .fates import Fate
 from .report import memoirs
@@ -133,7 +132,7 @@ def leave(engine: Engine, fate: Fate) -> MismatchError | None:
         linger(engine, delivered, patience)
         linger(engine, flushed, patience)
         with engine.lock:
-            engine.connections.leave_word(frame_of("goodbye", engine.fates.own))
+            engine.connections.leave_word()
             engine.connections.stop_connecting()
             for link in engine.links.values():
                 link.half_close()

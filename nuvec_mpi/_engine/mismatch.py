@@ -51,11 +51,16 @@ def inspect(engine: Engine, envelope: Envelope) -> None:
 
 def _inspect_posthumously(engine: Engine, context_id: int, seq: int) -> None:
     """Check messages for a call that went well here, on a context that has been freed since."""
-    made = [record for record in engine.history if record[0] == context_id]
-    if any(record[1] == seq and seq not in record[5] for record in made):
-        context = Context(engine, context_id, made[-1][4])
-        context.next_seq = max(record[1] for record in made) + 1
-        context.failed |= {record[1]: None for record in made if record[1] in record[5]}
+    made = [
+        (number, members, number in failed)
+        for id_, number, _, _, members, failed in engine.history
+        if id_ == context_id
+    ]
+    if any(number == seq and not failed for number, _, failed in made):
+        _, members, _ = made[-1]
+        context = Context(engine, context_id, members)
+        context.next_seq = max(number for number, _, _ in made) + 1
+        context.failed |= {number: None for number, _, failed in made if failed}
         for envelope in engine.matcher.with_tag(context.collective_id, seq):
             inspect(engine, envelope)
 

@@ -100,15 +100,15 @@ class Job:
         self._hindsight: Deadline | None = None
         self._started = self._ending = self._impatient = False
         self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
-        #: By purpose. Callers may add their own.
-        self.services: dict[str, Service] = {
+        #: By purpose.
+        self._services: dict[str, Service] = {
             "pytest": Bulletin(self.loop, plan, self.ranks, self._verdict)
         }
         self._trace = None
         if plan.trace is not None:
             from .trace import Trace
 
-            self.services["trace"] = self._trace = Trace(plan.trace, self.ranks)
+            self._services["trace"] = self._trace = Trace(plan.trace, self.ranks)
             plan.exported["NUVEC_MPI_TRACE"] = "1"
         self._census = Census(self.loop, self.ranks, self.output.say)
         self._console = Console(self.loop, stdin, self.output.out, self._on_pause)
@@ -228,8 +228,8 @@ class Job:
             self._source(message["rank"], message["stream"]).feed(message["data"])
         elif event == "said" and message["purpose"] == "prompt":
             self._console.hear(host, message["line"], message["message"])
-        elif event == "said" and message["purpose"] in self.services:
-            service = self.services[message["purpose"]]
+        elif event == "said" and message["purpose"] in self._services:
+            service = self._services[message["purpose"]]
             service.hear(self.ranks[message["rank"]], message["line"], message["message"])
         elif event == "said" and message["rank"] in host.ranks:
             rank, said = self.ranks[message["rank"]], message["message"]
@@ -273,7 +273,7 @@ class Job:
     def _lose(self, rank: Rank, fate: str, quietly: bool = False) -> None:
         rank.fate = fate
         self._running.discard(rank.number)
-        for service in self.services.values():
+        for service in self._services.values():
             service.lose(rank)
         if not quietly:
             # A rank's goodbye reaches only those that it has a link to.

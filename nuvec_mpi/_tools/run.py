@@ -52,16 +52,17 @@ def run(fn: Callable[..., T], /, *args: Any, n: int = 4) -> list[T]:
             "would every rank. Move that call into a function, or into the main script"
         )
     Settings()  # a wrong variable is better reported here than by every rank
-    with depot.create(index(n)) as store:
+    n = index(n)
+    with depot.create(n) as store:
         classes = parcels.pack_call(store.at_call(), fn, args)
-        command = [sys.executable, "-c", _RANK_PROGRAM, store.path, str(index(n))]
-        plan = Plan([Program(command, index(n))])
+        command = [sys.executable, "-c", _RANK_PROGRAM, store.path, str(n)]
+        plan = Plan([Program(command, n)])
         plan.exported.update(
             NUVEC_MPI_TRANSPORT="star", NUVEC_MPI_ALIAS="1", PYTHONIOENCODING="utf-8"
         )
         job = _BackgroundJob(plan)
         job.attend()
-        return _outcome(job, store, classes, index(n))
+        return _outcome(job, store, classes, n)
 
 
 def _outcome(job: _BackgroundJob, store: depot.Depot, classes: list[type], n: int) -> list[Any]:
