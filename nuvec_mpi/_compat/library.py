@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import faulthandler
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from .._base.settings import Settings
 from .._runtime.launchers import lineage, slurm
 from .._runtime.placement import Placement, discover
 from . import alias, rc
-from .watchdog import LONGEST_TIMER
+from .fuse import fuse
 
 _OPEN_MPI = "Open MPI"
 #: The launchers that a real library can speak to.
@@ -139,14 +138,11 @@ def _placement() -> Placement:
 
 
 def _wait_for_all_ranks_to_start(mpi: ModuleType) -> None:
-    # mpi4py keeps the GIL in this call, so only faulthandler's timer can end it. A short
+    # mpi4py keeps the GIL in this call, so only a fuse can end it. A short
     # NUVEC_MPI_TIMEOUT is meant for collectives: a library needs seconds just to start.
     seconds = Settings({**os.environ, "NUVEC_MPI_TIMEOUT": ""}).connect_timeout
-    faulthandler.dump_traceback_later(min(seconds, LONGEST_TIMER), exit=True, file=2)
-    try:
+    with fuse(seconds):
         if rc.option("threads"):
             mpi.Init_thread(getattr(mpi, f"THREAD_{rc.option('thread_level').upper()}"))
         else:
             mpi.Init()
-    finally:
-        faulthandler.cancel_dump_traceback_later()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _thread
 import ctypes
-import faulthandler
 import os
 import sys
 import time
@@ -22,6 +21,8 @@ from typing import Any, NoReturn
 
 from .._base.deadline import Deadline, block_timeout
 from .._runtime import exits
+from .._runtime.launchers import pmi
+from .fuse import fuse
 
 #: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
 _TICK = 0.05
@@ -29,10 +30,8 @@ _TICK = 0.05
 _GRACE = 3.0
 #: Seconds for the launcher to pass on a report, which it may drop once it is told to abort.
 _FORWARDING = 0.2
-#: Seconds past a deadline in which our thread may act, before faulthandler's timer does.
+#: Seconds past a deadline in which our thread may act, before the fuse does.
 _HEAD_START = 0.5
-#: The most seconds that this timer takes.
-LONGEST_TIMER = 1e9
 
 #: A call in progress: its name, arguments and seconds.
 _Wait = tuple[str, tuple[Any, ...], float]
@@ -159,6 +158,7 @@ class Watchdog:
             self._abort(code)
         # It is too late for MPI_Abort, but a launcher ends a job whose rank has not finalized.
         _report(f"{self._last_words}; ending the job")
+        pmi.abort_for_library(code)
         os._exit(code)
 
     def _running(self) -> bool:
@@ -171,13 +171,12 @@ class Watchdog:
         return bool(mpi.COMM_WORLD.Get_size() > 1 or mpi.Comm.Get_parent())
 
     def _abort(self, code: int, overdue: tuple[int, _Wait] | None = None) -> NoReturn:
-        # The library may hold a lock that the steps below need. This timer needs no lock.
-        faulthandler.dump_traceback_later(_GRACE, exit=True, file=2)
         try:
-            if overdue is not None:
-                _report(self._describe(*overdue))
-            if self._running():
-                self._mpi.COMM_WORLD.Abort(code)
+            with fuse(_GRACE):  # the library may hold a lock that these steps need
+                if overdue is not None:
+                    _report(self._describe(*overdue))
+                if self._running():
+                    self._mpi.COMM_WORLD.Abort(code)
         finally:
             os._exit(code)
 
@@ -201,16 +200,13 @@ class Watchdog:
 def _call_or_exit(call: Callable[[], Any], seconds: float, report: str) -> Any:
     """Make a call that may keep the GIL, and end the process if it takes too long.
 
-    Only faulthandler's timer runs without the GIL. All it prints is the stack, so the call
+    Only a fuse works without the GIL. All it prints is the stack, so the call
     is made from a function that has the report for its name.
     """
     code = (lambda function: function()).__code__.replace(co_name=" ".join(report.split()))
     exits.flush_output()
-    faulthandler.dump_traceback_later(min(seconds + _HEAD_START, LONGEST_TIMER), exit=True, file=2)
-    try:
+    with fuse(seconds + _HEAD_START):
         return FunctionType(code, globals())(call)
-    finally:
-        faulthandler.cancel_dump_traceback_later()
 
 
 def _timed_frame(frame: FrameType | None) -> FrameType | None:

@@ -1,11 +1,11 @@
 """NUVEC_MPI_TRANSPORT=mpi and auto, on the real MPICH and Open MPI."""
 
+import os
 import sys
 import textwrap
 
 import pytest
-from faults import side_by_side
-from harness import run_plain, start
+from harness import run_plain, start, wait_until
 
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 GATHER = """
@@ -151,14 +151,14 @@ def test_the_variable_sets_the_deadline(real):
     source = """
         import time
         from mpi4py import MPI
-        for _ in range(6):  # longer than the deadline in all, but not in any one call
+        for _ in range(12):  # longer than the deadline in all, but not in any one call
             time.sleep(0.1 * MPI.COMM_WORLD.rank)
             MPI.COMM_WORLD.allgather(1)
         time.sleep(60 * MPI.COMM_WORLD.rank)
         MPI.COMM_WORLD.Barrier()
     """
-    result = run_on(real, source, NUVEC_MPI_TIMEOUT="0.5")
-    assert result.code != 0 and "Barrier on COMM_WORLD did not finish within 0.5 s" in result.err
+    result = run_on(real, source, NUVEC_MPI_TIMEOUT="1")
+    assert result.code != 0 and "Barrier on COMM_WORLD did not finish within 1 s" in result.err
 
 
 def test_an_uncaught_exception_ends_the_job(real):
@@ -202,23 +202,38 @@ def test_reset_says_that_it_needs_the_star(mpich):
     assert "reset is for communicators on the star" in run([], python(mpich, source)).err
 
 
-def test_a_failing_exit_ends_the_job_with_its_code(real):
-    source = """
-        import sys
-        from mpi4py import MPI
-        if MPI.COMM_WORLD.rank == 1:
-            {}
-        MPI.COMM_WORLD.recv(source=1)
-    """
+FAILING_EXIT = """
+    import os, sys
+    from mpi4py import MPI
+    sys.modules["nuvec_mpi._compat.watchdog"]._GRACE = 0.5
+    if MPI.COMM_WORLD.rank == 1:
+        {}
+    {}
+"""
 
-    def check(leave, said):
-        result = run_on(real, source.format(leave))
-        assert result.code == 5 and f"rank 1 {said}" in result.err
 
-    side_by_side(
-        lambda: check("sys.exit(5)", "called sys.exit(5) at <string>:5"),
-        lambda: check("raise SystemExit(5)", "raised SystemExit(5)"),
-    )
+@pytest.mark.parametrize(
+    ("leave", "said"),
+    [
+        ("sys.exit(5)", "called sys.exit(5) at <string>:6"),
+        ("raise SystemExit(5)", "raised SystemExit(5)"),
+    ],
+)
+def test_a_failing_exit_ends_the_job_with_its_code(real, leave, said):
+    result = run_on(real, FAILING_EXIT.format(leave, "MPI.COMM_WORLD.recv(source=1)"))
+    assert result.code == 5 and f"rank 1 {said}" in result.err
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(5)", "MPI.COMM_WORLD.allreduce(1)"])
+def test_a_job_ends_though_hydra_is_busy_with_output(mpich, ending):
+    source = FAILING_EXIT.format(ending, "while True: os.write(1, bytes(1000))")
+    env = {"NUVEC_MPI_TRANSPORT": "mpi", "NUVEC_MPI_TIMEOUT": "0.3"}
+    reader, writer = os.pipe()
+    launcher = [*mpiexec(mpich), "-n", 2]
+    with start(launcher, python(mpich, source), env=env, stdout=writer) as job, open(reader) as out:
+        os.close(writer)
+        assert wait_until(lambda: not os.read(out.fileno(), 1 << 16), 20)  # a slow reader
+        assert job.wait().code != 0
 
 
 def test_ranks_that_all_exit_with_an_error_are_not_cut_short(mpich):

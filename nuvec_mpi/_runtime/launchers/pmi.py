@@ -61,6 +61,12 @@ class _Line:
             raise ConnectionError(f"it refused {command}: {reply.get('msg', 'rc=' + reply['rc'])}")
         return reply
 
+    def abort(self, code: int) -> None:
+        with suppress(OSError), self.sock:
+            self.send("abort", exitcode=code)
+            # Exiting at once could make the launcher report that, and not this code.
+            self.receive(Deadline(_FAREWELL))
+
 
 class Pmi(Placement):
     """A rank that exchanges rank 0's card through the launcher's key-value store."""
@@ -84,10 +90,7 @@ class Pmi(Placement):
 
     def abort(self, code: int) -> None:
         if line := self._take_line():
-            with suppress(OSError), line.sock:
-                line.send("abort", exitcode=code)
-                # Exiting at once could make the launcher report that, and not this code.
-                line.receive(Deadline(_FAREWELL))
+            line.abort(code)
 
     def finalize(self) -> None:
         if line := self._take_line():
@@ -186,6 +189,16 @@ def _by_port() -> Pmi:
             f"PMI_PORT is {text('PMI_PORT')!r}, but no launcher there gave this process "
             f"its rank: {error!r}"
         ) from None
+
+
+def abort_for_library(code: int) -> None:
+    """Ask the launcher to end the job, over a real library's connection if it has one.
+
+    Hydra can overlook a rank that only exits, when it is busy with the ranks' output.
+    """
+    with suppress(OSError, ValueError):
+        if stat.S_ISSOCK(os.fstat(fd := int(text("PMI_FD"))).st_mode):
+            _Line(socket.socket(fileno=os.dup(fd))).abort(code)
 
 
 def detect() -> Placement | None:
