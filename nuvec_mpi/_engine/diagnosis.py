@@ -7,13 +7,14 @@ from collections.abc import Generator
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._base.deadline import Deadline
 from .._base.errors import DeadlockError, Fault, RankTimeoutError
 from .._protocol import waitgraph
 from .._protocol.operations import Operation
 from .._protocol.peer import Peer, PeerId
 from .control import Pause, Survey
 from .report import Report, Topic, hints_for, name_peers, tabulate
-from .task import Steps
+from .task import Steps, Task
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -24,6 +25,8 @@ _LAST_CALL = 0.2
 #: Seconds for which a rank that has timed out still points others to the ranks that it blamed.
 #: The deadlines along a chain of waits pass together, and are looked into in any order.
 _EXCUSE = 2.0
+#: Seconds for a nonblocking call to take a step that is due, and between looks at it.
+_STEP_TIME, _STEP_POLL = 1.0, 0.002
 
 
 def probe(wait: Wait) -> Steps:
@@ -118,6 +121,7 @@ def expire(wait: Wait) -> Steps:
         "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
     )
     engine = wait.engine
+    yield from _let_steps_finish(wait)
     with engine.lock:
         if not wait.is_over():
             engine.held_up_by = excuse = list(delay.late)
@@ -146,8 +150,19 @@ def notice(wait: Wait) -> Steps:
         print(f"nuvec-mpi: {text}", file=sys.stderr, flush=True)
 
 
+def _let_steps_finish(wait: Wait) -> Steps:
+    """Pause while a nonblocking call is between two steps: it awaits nobody, and may be done."""
+    engine, deadline = wait.engine, Deadline(_STEP_TIME)
+    while not (wait.is_over() or deadline.expired()):
+        with engine.lock:
+            if not any(isinstance(leaf, Task) for leaf in wait.operation.leaves()):
+                return
+        yield Pause(engine, _STEP_POLL)
+
+
 def _explain_delay(wait: Wait, inspect: bool) -> Generator[Operation, None, _Delay]:
     engine = wait.engine
+    yield from _let_steps_finish(wait)
     with engine.lock:
         leaves, calls = list(wait.operation.leaves()), wait.calls()
         awaited = {peer for leaf in leaves for choice in leaf.needs() for peer in choice}
