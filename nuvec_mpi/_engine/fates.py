@@ -12,7 +12,7 @@ from .._base.errors import DeadlockError, Fault, RankFailedError, RankTimeoutErr
 from .._base.wording import name_ranks
 from .._protocol.operations import Operation, Receive, Send
 from .._protocol.peer import Peer, PeerId
-from . import sites
+from . import interrupts, sites
 from .call import Call
 from .report import Topic, hints_for, near_misses, sentences, tabulate
 from .signature import SYNCHRONIZING, Signature, kind_of
@@ -169,15 +169,14 @@ class Fates:
 
     def with_blame(self, fate: Fate) -> Fate:
         """Return this rank's fate, saying so if it leaves over an error that it has caught."""
+        if fate.blames or "\n" in fate.text:
+            return fate  # a traceback tells the story itself
+        if interrupts.seconds_since_raised() < _AFTERMATH and "KeyboardInterrupt" not in fate.text:
+            # Those whose calls this fails will then wait for their own Ctrl-C.
+            fate = fate._replace(text=f"{fate.text}, after a KeyboardInterrupt")
         recent = monotonic() - self._blamed_at < _AFTERMATH
-        if (
-            fate.blames
-            or not (recent and self._blamed)
-            or self._engine.me.card.rank in self._blamed
-        ):
+        if not (recent and self._blamed) or self._engine.me.card.rank in self._blamed:
             return fate
-        if "\n" in fate.text:
-            return fate  # its traceback tells of a fault of its own
         text = f"{fate.text}, after an error that {name_ranks(self._blamed)} had caused"
         return fate._replace(text=text, blames=self._blamed)
 

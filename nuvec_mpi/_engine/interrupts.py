@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from math import inf
 from types import FrameType
 from typing import Any
 from weakref import WeakSet
@@ -23,6 +24,7 @@ _main_thread: int | None = None
 _owed = False
 #: Another rank's Ctrl-C has turned out to be its own alone.
 _spared = False
+_raised_at = -inf
 
 
 def defer_under(lock: _thread.RLock) -> None:
@@ -53,6 +55,11 @@ def give_way(error: MPIError) -> None:
         _owed, _spared = False, True
 
 
+def seconds_since_raised() -> float:
+    """Return how long ago Ctrl-C last raised KeyboardInterrupt here."""
+    return time.monotonic() - _raised_at
+
+
 def _follows_an_interrupt(error: BaseException | None) -> bool:
     return isinstance(error, RankFailedError) and any(
         cause in str(error) for cause in ("KeyboardInterrupt", "SIGINT")
@@ -64,7 +71,7 @@ def _is_locked() -> bool:
 
 
 def _on_interrupt(number: int, frame: FrameType | None) -> None:
-    global _owed, _spared
+    global _owed, _spared, _raised_at
     if _is_locked():
         # Trying again costs the usual path nothing, unlike a flag that every release checks.
         with suppress(RuntimeError):  # no thread can start while Python exits
@@ -72,6 +79,7 @@ def _on_interrupt(number: int, frame: FrameType | None) -> None:
             _owed = True
             return
     _owed = _spared = False
+    _raised_at = time.monotonic()
     if _follows_an_interrupt(sys.exc_info()[1]):
         raise KeyboardInterrupt from None
     raise KeyboardInterrupt
