@@ -13,8 +13,9 @@ from .loop import Loop
 from .switchboard import Switchboard
 
 _PATIENCE = 0.4
-#: A dump has no end mark. It is complete when it has not grown for this long.
+#: A dump has no end mark. It is complete when it has stayed this long at a main thread's start.
 _QUIET = 0.04
+_STARTS = (b" in <module>\n", b" in _run_module_as_main\n")
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _OURS = re.compile(r"[/\\]nuvec_mpi[/\\]|^<frozen ")
 _ASLEEP = ("threading.py", "selectors.py", "queue.py")
@@ -45,7 +46,8 @@ def inspect(
 
     def look(before: list[int]) -> None:
         sizes = [len(dump) for dump in dumps.values()]
-        if (sizes != before or not all(sizes)) and not deadline.expired():
+        whole = sizes == before and all(dump.endswith(_STARTS) for dump in dumps.values())
+        if not (whole or deadline.expired()):
             loop.later(_QUIET, lambda: look(sizes))
             return
         for rank, dump in dumps.items():
