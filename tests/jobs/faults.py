@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
+import tempfile
 import textwrap
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from harness import Result, run_job, run_plain
@@ -35,6 +35,23 @@ def note(label, value=None):
 def hold_the_gil(seconds):
     import ctypes
     ctypes.PyDLL(None).usleep(int(seconds * 1e6))
+
+def reach(step):
+    os.mkdir(os.path.join(os.environ["STEPS"], str(step)))
+
+def until(*steps):
+    while not set(os.listdir(os.environ["STEPS"])).issuperset(map(str, steps)):
+        time.sleep(0.005)
+
+def once_blocked(action, *args):
+    from nuvec_mpi._engine.report import blocked_in
+
+    def watch(caller=threading.get_ident()):
+        while caller not in blocked_in:
+            time.sleep(0.002)
+        action(*args)
+
+    threading.Thread(target=watch, daemon=True).start()
 """
 
 
@@ -55,7 +72,11 @@ class Outcome(NamedTuple):
 
 
 def program(body: str) -> str:
-    """Return a program that has `comm`, `rank`, `size`, `attempt`, `note` and `hold_the_gil`."""
+    """Return a program that has `comm`, `rank`, `size` and the functions above.
+
+    Ranks that must act in order say so with `reach`, `until` and `once_blocked`, which bypass
+    MPI. A sleep orders nothing on a busy machine.
+    """
     return _PRELUDE + textwrap.dedent(body)
 
 
@@ -122,13 +143,7 @@ def run(
     """Run a program under nuvec-mpirun, or with our three variables alone."""
     variables = {name: str(value) for name, value in env.items()}
     variables |= {"NUVEC_MPI_LANES": lanes} if lanes else {}
-    if launcher:
-        return Run(run_job(source, n, flags=flags, env=variables))
-    return Run(*run_plain(source, n, variables))
-
-
-def side_by_side(*checks: Callable[[], object]) -> None:
-    """Make checks at the same time, because their jobs mostly sleep."""
-    with ThreadPoolExecutor(len(checks)) as pool:
-        for future in [pool.submit(check) for check in checks]:
-            future.result()
+    with tempfile.TemporaryDirectory() as variables["STEPS"]:
+        if launcher:
+            return Run(run_job(source, n, flags=flags, env=variables))
+        return Run(*run_plain(source, n, variables))

@@ -1,8 +1,8 @@
 """Waits that can never end are proven so, and every rank in them hears who waits for whom."""
 
-from functools import partial
-
-from faults import line, program, run, side_by_side
+import pytest
+from faults import line, program, run
+from harness import free_port
 
 KNOTS = program("""
     right, left = (rank + 1) % size, (rank - 1) % size
@@ -47,7 +47,8 @@ KNOTS = program("""
 """)
 
 
-def check_knots(n, lanes, launcher):
+@pytest.mark.parametrize(("n", "lanes", "launcher"), [(4, None, True), (2, "none", False)])
+def test_knots_of_every_kind_and_a_reset_after_each(n, lanes, launcher):
     job, everybody = run(KNOTS, n, lanes=lanes, launcher=launcher), range(n)
     expected = {
         "cycle": [f"{line(KNOTS, 'cycle')}, for rank {rank}" for rank in everybody],
@@ -64,10 +65,6 @@ def check_knots(n, lanes, launcher):
     for label in ("collectives", "mixed"):
         job.raised(label, everybody, "DeadlockError", None, "waiting in Barrier", within=3)
     assert (job.code, job.err) == (0, "")
-
-
-def test_knots_of_every_kind_and_a_reset_after_each():
-    side_by_side(partial(check_knots, 4, None, True), partial(check_knots, 2, "none", False))
 
 
 def test_a_knot_among_some_while_rank_0_is_silent():
@@ -123,11 +120,7 @@ def test_threads_that_only_do_a_librarys_chores_hide_no_deadlock():
 
 def test_ranks_that_are_threads():
     source = program("""
-        import socket
-
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = "127.0.0.1:%d" % probe.getsockname()[1]
+        address = os.environ["ADDRESS"]
 
         def member(number):
             own = nuvec_mpi.connect(number, 3, address, key="k" * 16, timeout=10)
@@ -136,14 +129,16 @@ def test_ranks_that_are_threads():
             attempt("mismatch", own.Barrier if number == 1 else lambda: own.allgather(number))
             attempt("after", own.allgather, number)
             with nuvec_mpi.timeout(0.3):
-                time.sleep(1.2 * (number == 2))
+                if number == 2:
+                    until(0, 1)
                 attempt("late", own.Barrier)
+            reach(number)
 
         threads = [threading.Thread(target=member, args=(number,)) for number in range(3)]
         [thread.start() for thread in threads]
         [thread.join() for thread in threads]
     """)
-    job, thrice = run(source, 1), [0, 0, 0]
+    job, thrice = run(source, 1, ADDRESS=f"127.0.0.1:{free_port()}"), [0, 0, 0]
     job.raised("cycle", thrice, "DeadlockError", [0, 1, 2], within=3)
     job.raised("mismatch", thrice, "MismatchError", [1])
     job.returned("after", thrice, [0, 1, 2])

@@ -1,8 +1,8 @@
 """A rank raises, exits early, aborts or is killed: those that need it learn who and why."""
 
 import pytest
-from faults import LANES, Run, line, program, run, side_by_side
-from harness import start
+from faults import LANES, Run, line, program, run
+from harness import free_port, start
 from launching import OPEN_MPI_ENV
 
 DEATH = program("""
@@ -161,16 +161,9 @@ def test_a_wildcard_fails_only_when_no_living_rank_can_send():
     job.returned("task", [1], "stop")
 
 
-def test_memory_that_a_failed_rank_had_offered_is_not_read_later(tmp_path):
+def test_memory_that_a_failed_rank_had_offered_is_not_read_later():
     source = program("""
         from nuvec_mpi._runtime.world import PROCESS
-
-        def until(step):
-            while not os.path.exists(os.path.join(os.environ["STEPS"], step)):
-                time.sleep(0.01)
-
-        def reach(step):
-            os.mkdir(os.path.join(os.environ["STEPS"], step))
 
         data = bytearray(1 << 20)
         if rank == 0:
@@ -190,23 +183,21 @@ def test_memory_that_a_failed_rank_had_offered_is_not_read_later(tmp_path):
             attempt("late", comm.Recv, data, 0)
             reach("done")
     """)
-    run(source, 2, STEPS=tmp_path).raised("late", [1], "RankFailedError", [0], "called Finalize")
+    run(source, 2).raised("late", [1], "RankFailedError", [0], "called Finalize")
 
 
-def test_a_busy_rank_0_does_not_delay_the_news():
+@pytest.mark.parametrize(("launcher", "cause"), [(True, "boom"), (False, "rank 2")])
+def test_a_busy_rank_0_does_not_delay_the_news(launcher, cause):
     source = program("""
         comm.Barrier()
         if rank == 0:
-            hold_the_gil(2)
+            hold_the_gil(1.3)
         elif rank == 2:
             raise RuntimeError("boom")
         else:
             attempt("needs", comm.allgather, rank)
     """)
-    side_by_side(
-        lambda: run(source).raised("needs", [1], "RankFailedError", [2], "boom", within=1),
-        lambda: run(source, launcher=False).raised("needs", [1], "RankFailedError", [2], within=1),
-    )
+    run(source, launcher=launcher).raised("needs", [1], "RankFailedError", [2], cause, within=1)
 
 
 def test_without_our_launcher_a_traceback_is_written_whole():
@@ -240,51 +231,45 @@ def test_an_exit_that_was_caught_is_not_taken_for_the_end():
 
 
 @pytest.mark.parametrize(("leave", "launcher"), [("sys.exit", True), ("exit", False)])
-def test_a_failing_exit_that_a_thread_holds_up(leave, launcher, tmp_path):
+def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
     source = program(f"""
-        def until_heard():
-            while not os.path.exists(os.environ["HEARD"]):
-                time.sleep(0.01)
-
         if rank:
-            threading.Thread(target=until_heard).start()
+            threading.Thread(target=until, args=["heard"]).start()
             {leave}(3)  # exit
         with nuvec_mpi.timeout(10):
             attempt("needs", comm.Barrier)
-        open(os.environ["HEARD"], "w").close()
+        reach("heard")
     """)
-    job = run(source, 2, launcher=launcher, HEARD=tmp_path / "heard")
+    job = run(source, 2, launcher=launcher)
     job.raised("needs", [0], "RankFailedError", [1], f"called {leave}(3)", line(source, "exit"))
     assert job.code == 3
 
 
 def test_ranks_that_are_threads_or_forked_children():
     source = program("""
-        import multiprocessing, socket
-
-        def address():
-            with socket.socket() as probe:
-                probe.bind(("127.0.0.1", 0))
-                return "127.0.0.1:%d" % probe.getsockname()[1]
+        import multiprocessing
 
         def member(number, place):
             global rank
             own = nuvec_mpi.connect(number, 3, place, key="k" * 16)
             if number == 1:
-                time.sleep(0.8)  # by now rank 2 has left, without a goodbye if it was forked
+                until(place)  # by now rank 2 has left, without a goodbye if it was forked
             gathered = own.gather(number)
             if number == 0:
                 note("gather", gathered)
                 attempt("barrier", own.Barrier)
             own.Free()
 
-        for kind in (multiprocessing.get_context("fork").Process, threading.Thread):
-            place = address()
+        kinds = multiprocessing.get_context("fork").Process, threading.Thread
+        for kind, place in zip(kinds, os.environ["ADDRESSES"].split()):
             members = [kind(target=member, args=(number, place)) for number in range(3)]
             [each.start() for each in members]
+            members[2].join()
+            time.sleep(0.4)  # for rank 0 to make what it will of that
+            reach(place)
             [each.join() for each in members]
     """)
-    job = run(source, 1)
+    job = run(source, 1, ADDRESSES=f"127.0.0.1:{free_port()} 127.0.0.1:{free_port()}")
     job.returned("gather", [0, 0], [0, 1, 2])
     job.raised("barrier", [0, 0], "RankFailedError", within=1)
 
@@ -310,8 +295,18 @@ def test_a_forked_child_neither_hides_a_death_nor_causes_one():
 
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
-def test_another_launcher_ends_the_job_with_a_failure(library, request):
+@pytest.mark.parametrize(
+    ("how", "cause", "saved"),
+    [
+        ("raise", "RuntimeError: boom", [0]),
+        ("leave", "sys.exit(0)", [0]),
+        ("sleep", "rank 1 did not arrive within 1 s", []),
+    ],
+)
+def test_another_launcher_ends_the_job_with_a_failure(library, how, cause, saved, request):
     source = program("""
+        if os.environ["HOW"] == "sleep":  # nobody will save any work
+            sys.modules["nuvec_mpi._runtime.world"]._GRACE = 0.3
         comm.Barrier()
         if rank == 1:
             if os.environ["HOW"] == "raise":
@@ -329,20 +324,10 @@ def test_another_launcher_ends_the_job_with_a_failure(library, request):
     """)
     folder = request.getfixturevalue(library)
     extra = ["--oversubscribe"] if library == "openmpi" else []
-
-    def check(how, cause, saved):
-        env = {**OPEN_MPI_ENV, "HOW": how, "NUVEC_MPI_TIMEOUT": "1" if how == "sleep" else None}
-        env["NUVEC_MPI_CONNECT_TIMEOUT"] = "20"
-        command = [folder / "bin/python", "-c", source]
-        job = Run(start([folder / "bin/mpiexec", *extra, "-n", 2], command, env=env).wait(20))
-        assert job.codes != [0]
-        assert cause in job.err
-        job.returned("saved", saved, [1])
-
-    side_by_side(
-        lambda: check("raise", "RuntimeError: boom", [0]),
-        lambda: (
-            check("leave", "sys.exit(0)", [0]),
-            check("sleep", "rank 1 did not arrive within 1 s", []),
-        ),
-    )
+    env = {**OPEN_MPI_ENV, "HOW": how, "NUVEC_MPI_TIMEOUT": "1" if how == "sleep" else None}
+    env["NUVEC_MPI_CONNECT_TIMEOUT"] = "20"
+    command = [folder / "bin/python", "-c", source]
+    job = Run(start([folder / "bin/mpiexec", *extra, "-n", 2], command, env=env).wait(20))
+    assert job.codes != [0]
+    assert cause in job.err
+    job.returned("saved", saved, [1])

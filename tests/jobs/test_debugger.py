@@ -12,6 +12,7 @@ def test_interact_reads_the_launchers_input_and_a_step_passes_over_mpi():
             breakpoint()
         comm.Barrier()
         comm.Barrier()
+        comm.Barrier()  # rank 0 prints nothing while rank 1 is at its prompt
         print("interactive:", hasattr(sys, "ps1"))
     """
     commands = "next\nstep\ninteract\nprint(100 + comm.rank)\n"

@@ -55,10 +55,13 @@ def test_a_ctrl_c_that_comes_late_is_raised_instead_of_what_it_did_to_others(lag
     source = program(f"""
         pids, lag = comm.allgather(os.getpid()), {lag}
         if rank < 2:
+            once_blocked(reach, rank)
             attempt("call", comm.Barrier)
+            reach(f"{{rank}} left")
         else:
-            time.sleep(0.3)
+            until(0, 1)
             os.kill(pids[0], signal.SIGINT)
+            until("0 left")
             if lag:
                 time.sleep(lag)
                 os.kill(pids[1], signal.SIGINT)
@@ -68,15 +71,31 @@ def test_a_ctrl_c_that_comes_late_is_raised_instead_of_what_it_did_to_others(lag
     assert kinds == ["KeyboardInterrupt", kind, "RankFailedError"]
 
 
+def test_a_ctrl_c_that_comes_after_another_rank_has_saved_its_work_and_left():
+    source = program("""
+        comm.Barrier()
+        if rank == 1:
+            attempt("call", signal.raise_signal, signal.SIGINT)
+        else:
+            # That is how the rank waits for its own Ctrl-C.
+            time.sleep = lambda seconds: signal.raise_signal(signal.SIGINT)
+            attempt("call", comm.recv, source=1)
+    """)
+    run(source, 2).raised("call", [0, 1], "KeyboardInterrupt")
+
+
 def test_ctrl_c_ends_a_rank_that_waits_at_exit_to_deliver():
     source = program("""
         pids = comm.allgather(os.getpid())
         if rank == 0:
             comm.Isend(bytes(1 << 24), 1)
         else:
-            time.sleep(0.5)
+            fates = comm._state.engine.fates.known
+            while not fates:  # its goodbye
+                comm.iprobe(), time.sleep(0.01)
             os.kill(pids[0], signal.SIGINT)
-            time.sleep(0.3)
+            while next(iter(fates)).link:
+                comm.iprobe(), time.sleep(0.01)
             attempt("recv", comm.Recv, bytearray(1 << 24), 0)
     """)
     job = run(source, 2, launcher=False)

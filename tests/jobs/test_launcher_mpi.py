@@ -94,26 +94,25 @@ def test_ranks_do_not_wait_for_one_that_left_before_it_started_mpi():
 
 def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
     source = program("""
-        import ctypes; comm.Barrier(); print(os.getpid())
-        if comm.rank == 2: ctypes.PyDLL(None).read(0, bytes(2), 1)
-        if comm.rank == 3: os.kill(os.getpid(), signal.SIGSTOP)
+        import ctypes, threading; comm.Barrier()
+        if comm.rank == 2: ctypes.PyDLL(None).system(f"echo {os.getpid()}; read _".encode())
+        if comm.rank == 3: os.system(f"kill -STOP {os.getpid()}; echo {os.getpid()}")
+        def announce(waits=comm._state.engine.waits):
+            while not waits: time.sleep(0.01)
+            print(os.getpid())
+        if comm.rank < 2: threading.Thread(target=announce).start()
         comm.Barrier()
     """)
     with start_job(source, 4, flags=["--stdin", 2], stdin=subprocess.PIPE) as job:
         pids = job.read_lines(4)
-        for _ in range(5):  # a rank may not be in its place yet
-            time.sleep(0.2)
-            job.signal(signal.SIGQUIT)
-            job.expect("where the ranks are:\n", "err")
-            rows = [" ".join(row.split()) for row in job.err.rpartition("are:\n")[2].splitlines()]
-            if len(rows) == 3 and "0-1 waiting" in rows[0] and "stopped" in rows[2]:
-                break
-        waiting, busy, stopped = rows
+        job.signal(signal.SIGQUIT)
+        job.expect("where the ranks are:\n", "err")
+        waiting, busy, stopped = (" ".join(row.split()) for row in job.read_lines(3, "err"))
         assert waiting.startswith("ranks 0-1 waiting in Barrier")
-        assert "program.py:5" in waiting
+        assert "program.py:9" in waiting
         assert busy.startswith("rank 2 holds the GIL at program.py:3")
         assert stopped.startswith("rank 3 stopped by a signal")
-        job.write("x")
+        job.write("\n")
         for pid in pids:
             os.kill(int(pid), signal.SIGCONT)
         assert job.wait().code == 0

@@ -193,6 +193,7 @@ def test_the_shm_lane_on_a_python_that_was_built_without_memfd_create():
 
         assert MPI.COMM_WORLD.allgather(1) == [1, 1]
         assert "/memfd:nuvec-mpi-" in open("/proc/self/maps").read()
+        MPI.COMM_WORLD.Barrier()  # the memory goes when either rank ends
     """
     check(run_job(program, 2, env={"NUVEC_MPI_LANES": None}))
 

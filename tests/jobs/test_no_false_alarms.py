@@ -3,10 +3,9 @@
 import os
 import signal
 import time
-from functools import partial
 
 import pytest
-from faults import LANES, Run, program, run, side_by_side
+from faults import LANES, Run, program, run
 from harness import start_job
 
 from nuvec_mpi._transport import shm
@@ -18,7 +17,8 @@ def healthy(source, n=3, **options):
     return job
 
 
-def test_a_rank_that_holds_the_gil():
+@pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("direct", False)])
+def test_a_rank_that_holds_the_gil(lanes, launcher):
     source = """
         for slow in (0, 2):
             if rank == slow:
@@ -29,7 +29,7 @@ def test_a_rank_that_holds_the_gil():
                 comm.Recv(bytearray(8 << 20), 1)
             assert comm.allgather(rank) == [0, 1, 2]
     """
-    side_by_side(partial(healthy, source), partial(healthy, source, lanes="direct", launcher=False))
+    healthy(source, lanes=lanes, launcher=launcher)
 
 
 def test_a_rank_that_polls_and_one_whose_other_thread_will_send():
@@ -58,7 +58,8 @@ def test_a_rank_that_polls_and_one_whose_other_thread_will_send():
             for _ in range(2):
                 comm.send(comm.recv(source=0), 0)
     """
-    side_by_side(partial(healthy, polling, 2), partial(healthy, threaded, 2))
+    healthy(polling, 2)
+    healthy(threaded, 2)
 
 
 def test_an_exception_that_the_program_shows_through_the_excepthook():
@@ -103,7 +104,8 @@ def test_an_idle_worker_is_off_the_clock():
     """)
 
 
-def test_ranks_that_finish_far_apart_with_rank_0_first():
+@pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("none", False)])
+def test_ranks_that_finish_far_apart_with_rank_0_first(lanes, launcher):
     source = """
         rest = comm.Split(rank > 0)
         if rank == 0:
@@ -124,9 +126,7 @@ def test_ranks_that_finish_far_apart_with_rank_0_first():
             time.sleep(0.5)
             assert comm.recv(source=0) == bytes(1 << 20)
     """
-    side_by_side(
-        partial(healthy, source, 4), partial(healthy, source, 4, lanes="none", launcher=False)
-    )
+    healthy(source, 4, lanes=lanes, launcher=launcher)
 
 
 def test_a_message_from_a_rank_that_has_said_goodbye_before_it_could_connect():
@@ -141,7 +141,8 @@ def test_a_message_from_a_rank_that_has_said_goodbye_before_it_could_connect():
     """)
 
 
-def test_messages_that_are_never_received():
+@pytest.mark.parametrize("lanes", LANES)
+def test_messages_that_are_never_received(lanes):
     source = """
         for other in range(size):
             comm.send("small", other)
@@ -153,7 +154,7 @@ def test_messages_that_are_never_received():
                 comm.send(bytes(1000), 0)
                 comm.send(bytes(1000), 2)
     """
-    side_by_side(*(partial(healthy, source, lanes=lanes) for lanes in LANES))
+    healthy(source, lanes=lanes)
 
 
 def test_a_whole_job_suspended_for_longer_than_its_timeout():
@@ -167,7 +168,7 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
             while not resumed:
                 time.sleep(0.01)
         if rank == 0:
-            threading.Timer(0.1, comm.send, (None, 2)).start()
+            once_blocked(comm.send, None, 2)
         with nuvec_mpi.timeout(1.5):
             attempt("resumed", comm.allreduce, 1)
     """)
@@ -186,15 +187,14 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
 
 @pytest.mark.skipif(not shm.AVAILABLE, reason="this system has no shm lane")
 @pytest.mark.parametrize("lane", ["None", "memory"])
-def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane, tmp_path):
+def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane):
     source = f"""
         from nuvec_mpi._transport import shm
-        engine, answering = comm._state.engine, {str(tmp_path / "answering")!r}
-        redeem = shm.redeem
+        engine, redeem = comm._state.engine, shm.redeem
 
         def redeem_slowly(ticket):
             memory = redeem(ticket)
-            open(answering, "w").close()
+            reach("answering")
             while os.path.exists(f"/proc/{{ticket[0]}}/fd/{{ticket[1]}}"):
                 time.sleep(0.01)
             return {lane}
@@ -205,8 +205,7 @@ def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane, tmp_path):
         if rank == 1:
             with engine.lock:
                 engine.need_link(engine.world[2])
-        while not os.path.exists(answering):
-            time.sleep(0.01)
+        until("answering")
         if rank == 2:
             try:
                 comm.recv(source=1)

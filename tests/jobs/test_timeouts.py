@@ -1,8 +1,7 @@
 """A rank is late, stuck or stopped: at the deadline, every rank names it and its line."""
 
-from functools import partial
-
-from faults import line, program, run, side_by_side
+import pytest
+from faults import line, program, run
 
 LATE = program("""
     how, late = os.environ["HOW"], int(os.environ["LATE"])
@@ -16,29 +15,27 @@ LATE = program("""
     with nuvec_mpi.timeout(0.7):
         attempt("late", comm.Allgather, bytes(1 << 17), bytearray(size << 17))
     attempt("next", comm.Barrier)
-    time.sleep(0.3)
+    reach(rank)
+    until(*set(range(size)) - {late})
     sys.exit(1)
 """)
 
 
-def check_late(how, n, late, lanes, where):
+@pytest.mark.parametrize(
+    ("how", "n", "late", "lanes", "where"),
+    [
+        ("sleep", 3, 1, None, line(LATE, "sleep")),
+        ("stop", 5, 0, "none", "stopped by a signal"),
+        ("gil", 3, 0, None, line(LATE, "gil")),
+    ],
+)
+def test_a_rank_that_sleeps_is_stopped_or_holds_the_gil(how, n, late, lanes, where):
     job = run(LATE, n, lanes=lanes, flags=["--grace", "0.2"], HOW=how, LATE=late)
     others = [rank for rank in range(n) if rank != late]
     phrases = f"rank {late} did not arrive within 0.7 s", where, "waiting in Allgather at"
     job.raised("late", others, "RankTimeoutError", [late], *phrases, within=2.5)
     assert max(each.seconds for each in job.of("late", others)) > 0.7
     job.raised("next", others, "RankTimeoutError", [late], *phrases, within=0.5)
-
-
-def test_a_sleeping_or_stopped_rank():
-    side_by_side(
-        partial(check_late, "sleep", 3, 1, None, line(LATE, "sleep")),
-        partial(check_late, "stop", 5, 0, "none", "stopped by a signal"),
-    )
-
-
-def test_a_rank_that_holds_the_gil():
-    check_late("gil", 3, 0, None, line(LATE, "gil"))
 
 
 def test_without_our_launcher_a_silent_rank_is_named_alone():
@@ -57,10 +54,11 @@ def test_blame_goes_to_the_end_of_a_chain_of_waits():
     source = program("""
         pair = comm.Split(rank < 2)
         if rank == 3:
-            time.sleep(2)  # sleep
+            while not os.listdir(os.environ["STEPS"]): time.sleep(0.01)  # sleep
         elif rank == 0:
             with nuvec_mpi.timeout(0.7):
                 attempt("chain", pair.Barrier)
+            reach("blamed")
         else:
             comm.recv(source=rank + 1)  # recv
         if rank > 1:
@@ -74,13 +72,14 @@ def test_a_wait_inside_a_package_shows_the_programs_line_too():
     source = program("""
         exec(compile("def meet(): comm.Barrier()", "/lib/site-packages/pool.py", "exec"))
         if rank:
-            time.sleep(1)
+            until("reported")
         else:
             try:
                 with nuvec_mpi.timeout(0.2):
                     meet()  # call
             except nuvec_mpi.RankTimeoutError as error:
                 print(error)
+            reach("reported")
     """)
     out = run(source, 2).out
     assert "waiting in Barrier at /lib/site-packages/pool.py:1, called from" in out
@@ -139,18 +138,42 @@ def test_nonblocking_and_persistent_collectives_have_the_deadline_too():
         twin = comm.Dup()
         persistent = twin.Barrier_init()
         if rank == 1:
-            time.sleep(2)
+            until(0, 2)
         else:
             attempt("Wait", comm.Ibarrier().Wait)
             persistent.Start()
             attempt("persistent", persistent.Wait)
+            reach(rank)
+            until(0, 2)
     """)
     job = run(source, NUVEC_MPI_TIMEOUT=0.5, NUVEC_MPI_CONNECT_TIMEOUT=20)
     for label in ("Wait", "persistent"):
         job.raised(label, [0, 2], "RankTimeoutError", [1], "did not arrive", within=1.5)
 
 
-def test_one_notice_for_each_call_site():
+def test_a_deadline_that_passes_between_two_steps_of_a_nonblocking_collective():
+    source = program("""
+        from nuvec_mpi._engine import diagnosis
+
+        def expire(wait, expire=diagnosis.expire):
+            (call,) = wait.calls()
+            with wait.engine.lock:  # as when another rank's verdict arrives at this moment
+                call.fail(nuvec_mpi.RankTimeoutError("rank 1 did not arrive", [1]))
+            return (yield from expire(wait))
+
+        diagnosis.expire = expire
+        if rank == 1:
+            until("done")
+        else:
+            with nuvec_mpi.timeout(0.1):
+                attempt("Wait", comm.Ibarrier().Wait)
+            reach("done")
+    """)
+    run(source, 2).raised("Wait", [0], "RankTimeoutError", [1])
+
+
+@pytest.mark.parametrize("launcher", [True, False])
+def test_one_notice_for_each_call_site(launcher):
     source = program("""
         from nuvec_mpi._engine import waiting
 
@@ -161,12 +184,8 @@ def test_one_notice_for_each_call_site():
                 time.sleep(1)  # sleep
             comm.Barrier()  # wait
     """)
-
-    def check(launcher):
-        job = run(source, launcher=launcher)
-        assert job.code == 0
-        assert job.err.count("Barrier on COMM_WORLD: rank 0 did not arrive") == 1, job.err
-        assert line(source, "sleep") in job.err
-        assert line(source, "wait") in job.err
-
-    side_by_side(partial(check, True), partial(check, False))
+    job = run(source, launcher=launcher)
+    assert job.code == 0
+    assert job.err.count("Barrier on COMM_WORLD: rank 0 did not arrive") == 1, job.err
+    assert line(source, "sleep") in job.err
+    assert line(source, "wait") in job.err

@@ -3,12 +3,20 @@
 import contextlib
 import time
 import uuid
-from functools import partial
 
-from faults import Run, program, side_by_side
+import pytest
+from faults import Run, program
 from harness import start
 from hosts import Cluster
 
+#: Put before a program, this gives a host up after 3 s instead of 14.
+HASTY = """\
+import socket
+from nuvec_mpi._engine import connections
+from nuvec_mpi._transport import sockets
+sockets._KEEPALIVE += [(socket.TCP_KEEPIDLE, 1), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, 2)]
+connections._CONNECT_TIME = 3
+"""
 SOURCE = program("""
     def transfer():
         mine, result = bytes(4 << 20), bytearray(size * (4 << 20))
@@ -31,7 +39,7 @@ SOURCE = program("""
 UNREAD = program("""
     comm.Barrier()
     if rank == 1:
-        hold_the_gil(17)
+        hold_the_gil(5)
     for _ in range(400):  # more than the sockets hold
         comm.Recv(bytearray(60_000), 0) if rank else comm.Send(bytes(60_000), 1)
     attempt("barrier", comm.Barrier)
@@ -58,8 +66,17 @@ def ranks_on(layout, source, **env):
         yield cluster, jobs
 
 
-def check_cut(case, layout, unplugged):
-    with ranks_on(layout, SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
+@pytest.mark.parametrize(
+    ("case", "layout", "unplugged", "hasty"),
+    [
+        ("transfer", "aabb", "a", False),
+        ("transfer", "abc", "c", True),
+        ("idle", "aabb", "b", True),
+        ("idle", "abc", "c", True),
+    ],
+)
+def test_an_error_within_20_seconds(case, layout, unplugged, hasty):
+    with ranks_on(layout, HASTY * hasty + SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
         for job in jobs:
             job.expect("ready")
         time.sleep(0.1)
@@ -77,24 +94,12 @@ def check_cut(case, layout, unplugged):
         assert each.kind == "RankFailedError", each
         assert set(each.ranks) <= beyond, each
         assert "stopped answering" in each.value or "cannot be reached" in each.value
-        assert each.ended - cut_at < 20
+        assert each.ended - cut_at < 20 - 11 * hasty
     for each in result.of("neighbours", range(len(layout))):
         assert each.value == layout.count(layout[each.rank])
 
 
-def check_a_peer_that_does_not_read_is_not_cut_off():
-    with ranks_on("ab", UNREAD) as (_, jobs):
+def test_a_peer_that_does_not_read_is_not_cut_off():
+    with ranks_on("ab", HASTY + UNREAD) as (_, jobs):
         result = Run(*(job.wait(40) for job in jobs))
     result.assert_healthy()
-
-
-def test_an_error_within_20_seconds_and_none_for_a_busy_host():
-    with Cluster():
-        pass  # skips the test where there are no namespaces
-    side_by_side(
-        partial(check_cut, "transfer", "abc", "c"),
-        partial(check_cut, "transfer", "aabb", "a"),
-        partial(check_cut, "idle", "aabb", "b"),
-        partial(check_cut, "idle", "abc", "c"),
-        check_a_peer_that_does_not_read_is_not_cut_off,
-    )

@@ -61,8 +61,8 @@ def test_a_dead_target_or_holder_fails_the_wait(call):
         if rank == 2:
             {call}
             world.send(None, 0)
-        if rank == 0:
-            world.recv(source=2)
+        while rank == 0 and not world.iprobe(2):  # to block would be a deadlock with Fence
+            time.sleep(0.01)
     """)
     assert (code != 0, lines) == (True, ["2 RankFailedError (1,)"])
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
+from harness import free_port
 
 from nuvec_mpi._base.errors import (
     MismatchError,
@@ -44,8 +45,7 @@ class Star:
     def __init__(self, stack):
         self.stack = stack
         self.pool = stack.enter_context(ThreadPoolExecutor(8))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
 
     def join(self, rank, size, timeout=10, key=None, how=SideChannel.connect):
