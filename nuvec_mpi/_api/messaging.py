@@ -281,10 +281,11 @@ def probe(
         expect(status, Status)
     wish = Probe(state.id, origin(state, source, tag), tag)
     wish.senders, wish.claim = state.peers, claim
-    if state.revoked:
-        raise state.raising(state.revoked.again())
     with engine.lock:
-        engine.probe(wish)
+        if not (revoked := state.revoked):
+            engine.probe(wish)
+    if revoked:
+        raise state.raising(revoked.again())
     if not blocking and not wish.done:
         try:
             engine.test(wish)

@@ -108,9 +108,11 @@ class PartitionedSend(Partitioned):
             return DONE
         engine.fates.check_send(state, self._peer)
         with engine.lock:
-            send = engine.send(self._peer, space, tag, payload)
-            engine.wake()
-        return send or DONE
+            if not (revoked := state.revoked):
+                send = engine.send(self._peer, space, tag, payload)
+                engine.wake()
+                return send or DONE
+        raise state.raising(revoked.again())
 
     def _start(self) -> Operation:
         self.context.check_revoked()

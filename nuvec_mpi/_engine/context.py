@@ -149,32 +149,36 @@ class Context:
     ) -> Send | None:
         """Start a point-to-point send. Return None if it is done already."""
         engine = self.engine
-        if engine.fates.known or self.revoked:
+        if engine.fates.known:
             engine.fates.check_send(self, peer)
         with engine.lock:
-            try:
-                send = engine.send(peer, self.id, tag, payload, element, order, 0, 0, synchronous)
-            except MPIError:
-                raise
-            except BaseException as cause:
-                engine.break_down(cause)
-                raise
-            if engine.asleep and peer is engine.me:
-                engine.wake()
-            return send
+            if not (revoked := self.revoked):  # under the lock, as the news may come at any time
+                try:
+                    send = engine.send(
+                        peer, self.id, tag, payload, element, order, 0, 0, synchronous
+                    )
+                except MPIError:
+                    raise
+                except BaseException as cause:
+                    engine.break_down(cause)
+                    raise
+                if engine.asleep and peer is engine.me:
+                    engine.wake()
+                return send
+        raise self.raising(revoked.again())
 
     def post(self, receive: Receive) -> Receive:
         """Start a point-to-point receive."""
         engine = self.engine
         receive.senders = self.peers
-        if self.revoked:
-            raise self.raising(self.revoked.again())
         with engine.lock:
-            try:
-                engine.post(receive)
-            except BaseException as cause:
-                engine.break_down(cause)
-                raise
-            if engine.asleep and receive.source is engine.me:
-                engine.wake()
-        return receive
+            if not (revoked := self.revoked):
+                try:
+                    engine.post(receive)
+                except BaseException as cause:
+                    engine.break_down(cause)
+                    raise
+                if engine.asleep and receive.source is engine.me:
+                    engine.wake()
+                return receive
+        raise self.raising(revoked.again())

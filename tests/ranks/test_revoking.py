@@ -41,6 +41,26 @@ def test_revoke_ends_pending_calls_on_every_rank(world, call):
     fresh.Free()
 
 
+@pytest.mark.parametrize("name", ["recv", "wildcard", "probe", "ssend", "large send", "barrier"])
+def test_news_of_a_revoke_that_comes_as_a_call_begins(name):
+    comm = MPI.COMM_SELF.Dup()
+    engine = comm._state.engine
+
+    class Lock:
+        def __enter__(self):
+            engine.lock = lock
+            comm.Revoke()  # as the thread that reads messages may, until the lock is taken
+            lock.acquire()
+
+        def __exit__(self, *_):
+            lock.release()
+
+    lock, engine.lock = engine.lock, Lock()
+    with pytest.raises(MPI.Exception) as caught:
+        BLOCKING[name](comm)
+    assert caught.value.error_class == MPI.ERR_REVOKED
+
+
 def test_revoke_ends_a_persistent_collective(world):
     request = world.Barrier_init()
     world.Agree(1)
