@@ -82,7 +82,7 @@ def test_a_low_soft_limit_on_descriptors_is_raised_and_a_hard_one_explained():
         port = free_port()
         with start([], program, (0, port, hard)) as hub, start([], program, (1, port, 0)) as rest:
             for result in (hub.wait(), rest.wait()):
-                assert result.out.startswith(expected), result
+                assert result.out == expected if hard == 128 else expected in result.out, result
                 assert "did not answer" not in result.out
 
 

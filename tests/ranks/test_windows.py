@@ -249,7 +249,14 @@ def test_a_late_reader_does_not_overtake_a_waiting_writer(world):
     if world.rank == 0:
         win.Lock(0, MPI.LOCK_SHARED)
     world.Barrier()
-    time.sleep({0: 0.6, 1: 0.0}.get(world.rank, 0.3))
+    if world.rank == 0:
+        queue = win._window._locks._queue
+        for rank in range(1, world.size):
+            world.send(None, rank)
+            while rank not in queue:
+                world.iprobe()
+    else:
+        world.recv(source=0)
     if world.rank == 1:
         win.Lock(0)
         win.Put(value, 0)

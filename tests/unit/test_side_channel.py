@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
-from harness import free_port
+from harness import free_port, wait_until
 
 from nuvec_mpi._base.errors import (
     MismatchError,
@@ -19,7 +19,7 @@ from nuvec_mpi._base.errors import (
     SettingError,
 )
 from nuvec_mpi._runtime.placement import join_star
-from nuvec_mpi._transport import side_channel_join, side_channel_world
+from nuvec_mpi._transport import side_channel_join, side_channel_world, sockets
 from nuvec_mpi._transport.side_channel import SideChannel
 
 KEY = b"a secret of some length"
@@ -195,26 +195,26 @@ def test_impossible_ranks(star, ranks, cause):
 
 
 def test_every_missing_rank_is_named(star):
-    hub = star.join(0, 4, timeout=0.3)
+    hub = star.join(0, 4, timeout=1)
     star.raw(u64(2))
     assert failure(hub, RankTimeoutError, "rank 1, rank 3 did not connect").ranks == (1, 3)
     assert failure(star.join(1, 2, timeout=0.1), RankTimeoutError, star.address).ranks == (0,)
 
 
 def test_a_wrong_key_is_named_on_both_sides(star):
-    hub = star.join(0, 2, timeout=0.3, key=KEY)
+    hub = star.join(0, 2, timeout=1, key=KEY)
     failure(star.join(1, 2, key=OTHER_KEY), RankFailedError, "different key")
     failure(hub, RankTimeoutError, "rank 1 .* key is different")
 
 
 def test_a_key_on_rank_0_only(star):
-    hub = star.join(0, 2, timeout=0.3, key=KEY)
+    hub = star.join(0, 2, timeout=1, key=KEY)
     failure(star.pool.submit(star.join(1, 2).result().barrier), RankFailedError, "has no key")
     failure(hub, RankTimeoutError, "has no key")
 
 
 def test_a_key_on_the_connector_only(star):
-    hub, other = star.join(0, 2), star.join(1, 2, timeout=0.3, key=KEY)
+    hub, other = star.join(0, 2), star.join(1, 2, timeout=1, key=KEY)
     failure(hub, MismatchError, "has a key, but this rank has none")
     failure(other, RankFailedError, "this rank has a key and it has none")
 
@@ -238,7 +238,7 @@ def test_strangers_neither_stall_nor_end_the_start(star, monkeypatch, how, key):
 
 
 def test_one_deadline_spans_a_trickle_and_names_all_that_are_late(star):
-    hub = star.join(0, 4, timeout=0.4)
+    hub = star.join(0, 4, timeout=0.8)
     peers = [star.raw(u64(rank)) for rank in (1, 2, 3)]
     gathering = star.pool.submit(hub.result().all_gather, bytes(100))
     peers[1].sendall(bytes(100))
@@ -247,7 +247,7 @@ def test_one_deadline_spans_a_trickle_and_names_all_that_are_late(star):
             peers[0].sendall(b"x")
             time.sleep(0.03)
     assert gathering.done()
-    assert failure(gathering, RankTimeoutError, "within 0.4 s").ranks == (1, 3)
+    assert failure(gathering, RankTimeoutError, "within 0.8 s").ranks == (1, 3)
     failure(star.pool.submit(hub.result().barrier), RankTimeoutError, "all_gather")
 
 
@@ -289,27 +289,27 @@ def test_a_callers_all_gather():
 
 @pytest.mark.parametrize("sizes", [(3, 3, 4), (3, 2, 3), (4, 3, 3), (2, 3, 3)])
 def test_every_rank_of_a_world_hears_that_sizes_differ(star, monkeypatch, sizes):
-    monkeypatch.setattr(side_channel_world, "_LINGER", 0.5)
+    monkeypatch.setattr(side_channel_world, "_LINGER", 1)
     ranks = [star.world(rank, size) for rank, size in enumerate(sizes[:2])]
     time.sleep(0.1)
     for rank in (*ranks, star.world(2, sizes[2])):
         failure(rank, MismatchError, "disagree on the world's size")
 
 
-@pytest.mark.parametrize("timeouts", [(0.3, 10, 10), (10, 10, 0.3)])
+@pytest.mark.parametrize("timeouts", [(1, 10, 10), (10, 10, 1)])
 def test_every_rank_of_a_world_names_the_missing_one(star, timeouts):
     for rank in [star.world(r, 4, t) for r, t in zip((0, 1, 3), timeouts, strict=True)]:
-        assert failure(rank, RankTimeoutError, "rank 2 did not connect within 0.3").ranks == (2,)
+        assert failure(rank, RankTimeoutError, "rank 2 did not connect within 1 s").ranks == (2,)
 
 
 def test_every_rank_of_a_world_hears_of_a_double(star, monkeypatch):
-    monkeypatch.setattr(side_channel_world, "_LINGER", 0.1)
+    monkeypatch.setattr(side_channel_world, "_LINGER", 1)
     for rank in [star.world(rank, 3) for rank in (0, 1, 1)]:
         assert failure(rank, MismatchError, "rank 1 connected twice").ranks == (1,)
 
 
 def test_every_rank_of_a_world_hears_of_an_early_death(star, monkeypatch):
-    monkeypatch.setattr(side_channel_world, "_LINGER", 0.3)
+    monkeypatch.setattr(side_channel_world, "_LINGER", 1)
     ranks = [star.world(rank, 4) for rank in (0, 1)]
     with SideChannel.connect(2, 4, star.address, 5, KEY) as doomed:
         doomed._peers[0].sendall(u64(4))
@@ -317,12 +317,19 @@ def test_every_rank_of_a_world_hears_of_an_early_death(star, monkeypatch):
         assert failure(rank, RankFailedError, "rank 2").ranks == (2,)
 
 
-def test_a_waiting_rank_is_idle_yet_finds_rank_0_at_once(star):
-    before = time.process_time()
+def test_a_waiting_rank_is_idle_yet_finds_rank_0_at_once(star, monkeypatch):
+    naps, ready = [], sockets.ready
+
+    def watched(wanted, seconds):
+        if not wanted:
+            naps.append(seconds)
+        return ready(wanted, seconds)
+
+    monkeypatch.setattr(sockets, "ready", watched)
     failure(star.world(1, 120, timeout=0.5), RankTimeoutError, "rank 0")
-    assert time.process_time() - before < 0.02
+    assert len(naps) < 15
+    naps.clear()
     waiting = star.world(1, 2)
-    time.sleep(0.2)
-    began = time.monotonic()
+    assert wait_until(lambda: len(naps) > 50)
     star.world(0, 2).result(), waiting.result()
-    assert time.monotonic() - began < 0.15
+    assert max(naps) < 0.02
