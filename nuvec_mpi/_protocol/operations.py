@@ -132,12 +132,11 @@ class AllOf(Operation):
 
     @property
     def done(self) -> bool:  # type: ignore[override]
-        while self._first_open < len(self.operations):
-            operation = self.operations[self._first_open]
-            if not operation.done:
-                return self.error is not None
-            self._first_open += 1
-        return True
+        # Threads read this without the lock, so each counts for itself. A stale note is harmless.
+        at, operations = self._first_open, self.operations
+        while at < len(operations) and operations[at].done:
+            self._first_open = at = at + 1
+        return at == len(operations) or self.error is not None
 
     def leaves(self) -> Iterator[Operation]:
         for operation in self.operations:

@@ -11,7 +11,7 @@ from nuvec_mpi._base.constants import ANY_TAG
 from nuvec_mpi._base.errors import MPIError
 from nuvec_mpi._protocol import frames
 from nuvec_mpi._protocol.frames import EAGER_LIMIT, ENVELOPE_COST, HEADER, WINDOW, ProtocolError
-from nuvec_mpi._protocol.operations import Receive
+from nuvec_mpi._protocol.operations import AllOf, Operation, Receive
 
 SIZES = [0, 1, 100, 9000, EAGER_LIMIT, EAGER_LIMIT + 1, 150_000]
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -165,3 +165,18 @@ def test_random_frames_raise_only_the_protocols_error(parts, seed):
 def test_an_absurd_length_is_refused_before_anything_is_allocated(kind):
     with pytest.raises(ProtocolError, match=f"{1 << 60} bytes"):
         parse(frame(kind, b"", length=1 << 60), 0)
+
+
+def test_a_second_reader_cannot_make_a_batch_look_done():
+    class Watched(Operation):
+        looks = 0
+
+        @property
+        def done(self):
+            self.looks += 1
+            if self.looks == 1:
+                assert not batch.done  # as another thread may look at this moment
+            return True
+
+    batch = AllOf([Watched(), Operation()])
+    assert not batch.done
