@@ -13,8 +13,6 @@ from contextlib import ExitStack, contextmanager
 _SIGNAL = signal.SIGVTALRM
 #: The most seconds that a timer takes.
 _LONGEST = 1e9
-#: Seconds by which faulthandler's own timer lets the signal go first.
-_LEAD = 1.0
 
 
 @contextmanager
@@ -26,9 +24,9 @@ def fuse(seconds: float) -> Iterator[None]:
     """
     seconds = min(seconds, _LONGEST)
     with ExitStack() as stack:
-        lead = _LEAD if _signal_after(seconds, stack) else 0
-        faulthandler.dump_traceback_later(seconds + lead, exit=True, file=2)
-        stack.callback(faulthandler.cancel_dump_traceback_later)
+        if not _signal_after(seconds, stack):
+            faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+            stack.callback(faulthandler.cancel_dump_traceback_later)
         yield
 
 
@@ -42,8 +40,7 @@ def _signal_after(seconds: float, stack: ExitStack) -> bool:
     taken = signal.getsignal(_SIGNAL) != signal.SIG_DFL
     if taken or libc.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer)):
         return False
-    faulthandler.register(_SIGNAL, file=2, chain=True)
-    stack.callback(faulthandler.unregister, _SIGNAL)
+    faulthandler.register(_SIGNAL, file=2, chain=True)  # for good: threads' fuses may overlap
     stack.callback(libc.timer_delete, timer)
     once = (ctypes.c_long * 4)(0, 0, int(seconds), int(seconds % 1 * 1e9))  # struct itimerspec
     return not libc.timer_settime(timer, 0, once, None)
