@@ -175,9 +175,11 @@ def receive_matched(state: CommState, envelope: Envelope, region: Region | None)
     into = None if region is None else region.view
     receive = Receive(state.id, envelope.peer, envelope.header[TAG], into, region)
     with state.engine.lock:
-        state.engine.deliver(envelope, receive)
-        state.engine.wake()
-    return receive
+        if not (revoked := state.revoked):
+            state.engine.deliver(envelope, receive)
+            state.engine.wake()
+            return receive
+    raise state.raising(revoked.again())
 
 
 def describe(state: CommState, receive: Operation, status: Status) -> None:

@@ -61,8 +61,10 @@ class Plan:
         context, and so a count of starts, of its own.
         """
         parent = self.context
-        own = Context(parent.engine, claim_id(parent), parent.members, parent.split)
-        own.name, own.owner = parent.name, parent
+        context_id = claim_id(parent)
+        with parent.engine.lock:
+            own = Context(parent.engine, context_id, parent.members, parent.split)
+            own.name, own.owner, own.revoked = parent.name, parent, parent.revoked
         return own, lambda: self.start(own)
 
 
@@ -110,7 +112,9 @@ def _in_background(call: Call, rounds: Rounds[Any]) -> Steps:
                 if call.scrambled:
                     warn_of_order()
                 return stop.value
-    except Exception as error:
+    except GeneratorExit:
+        raise
+    except BaseException as error:
         _give_up(call, error)
         raise
     finally:

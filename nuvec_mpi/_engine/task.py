@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
+from .._base.constants import ERR_OTHER
+from .._base.errors import MPIError
 from .._protocol.operations import Operation
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ class Task(Operation):
 
     def _resume(self) -> None:
         engine = self._engine
+        interruption: BaseException | None = None
         try:
             while True:
                 operation = next(self._steps)
@@ -57,10 +60,14 @@ class Task(Operation):
                         return
         except StopIteration as stop:
             self.result = stop.value
-        except BaseException as error:
+        except Exception as error:
             self.error = error
+        except BaseException as error:
+            # Ctrl-C is raised once, here. A later wait learns what it did to this task.
+            interruption = error
+            self.error = MPIError(ERR_OTHER, f"the operation was cut short by {error!r}")
         with engine.lock:
             self.finish()
             engine.wake()
-        if self.error is not None and not isinstance(self.error, Exception):
-            raise self.error
+        if interruption is not None:
+            raise interruption

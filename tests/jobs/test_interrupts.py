@@ -149,6 +149,33 @@ def test_a_request_whose_error_gave_way_to_ctrl_c_still_fails_afterwards():
     job.raised("again", [0], "RankFailedError", [1])
 
 
+def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_others_hear():
+    source = program("""
+        def fold(*_):
+            if rank == 0:
+                raise KeyboardInterrupt
+
+        request = comm.Allreduce_init(MPI.IN_PLACE, bytearray(1 << 20), MPI.Op.Create(fold))
+        if rank == 0:
+            with comm._state.engine.lock:  # keeps the step in this thread
+                request.Start()
+                reach("started")
+                attempt("first", lambda: any(iter(request.Test, True)))
+        else:
+            until("started")
+            request.Start()
+        attempt("again", request.Wait)
+        attempt("done with", request.Test)
+        comm.Barrier()
+    """)
+    job = run(source, 3)
+    job.raised("first", [0], "KeyboardInterrupt")
+    own, *others = job.of("again", range(3))
+    assert "cut short by KeyboardInterrupt" in own.value
+    assert [(each.kind, each.ranks) for each in others] == [("RankFailedError", [0])] * 2
+    job.returned("done with", range(3), True)
+
+
 def interrupted_all_the_time(handler):
     source = program(f"""
         import random

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nuvec_mpi import MPI
+from nuvec_mpi._collectives import driver
 
 pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.star]
 
@@ -59,6 +60,17 @@ def test_news_of_a_revoke_that_comes_as_a_call_begins(name):
     with pytest.raises(MPI.Exception) as caught:
         BLOCKING[name](comm)
     assert caught.value.error_class == MPI.ERR_REVOKED
+
+
+def test_revoke_reaches_a_matched_message_and_a_persistent_collective_in_the_making(monkeypatch):
+    comm, claim_id = MPI.COMM_SELF.Dup(), driver.claim_id
+    comm.send("matched", 0)
+    message = comm.mprobe()
+    monkeypatch.setattr(driver, "claim_id", lambda state: (claim_id(state), comm.Revoke())[0])
+    request = comm.Barrier_init()
+    for call in (message.recv, lambda: (request.Start(), request.Wait())):
+        with pytest.raises(MPI.Exception, match="revoked"):
+            call()
 
 
 def test_revoke_ends_a_persistent_collective(world):
