@@ -48,13 +48,13 @@ class Console:
     def hear(self, host: Host, line: int, message: Message) -> None:
         """Act on a message from a debugger."""
         caller, event = (host, line), message["event"]
+        if text := message.get("text"):
+            self._sink.interject(self._source, text.encode(errors="backslashreplace"))
         if event == "stopped":
             self._stopped[caller] = None
             if caller == self._turn:
                 self._loop.cancel(self._step)
                 host.tell({"event": "turn"}, line)
-        elif event == "print":
-            self._sink.interject(self._source, message["text"].encode(errors="backslashreplace"))
         elif event == "read":
             self._command = bytearray()
         elif event in ("stepping", "continuing", "detached"):

@@ -14,6 +14,9 @@ from typing import Any
 
 from .._transport.supervisor import VARIABLE, Message, Supervisor
 
+#: A prompt travels with the request for its answer, so that Ctrl-C after it finds a reader.
+_PROMPTS = ("(Pdb) ", ">>> ")
+
 
 class _Terminal(io.TextIOBase):
     """The launcher's standard input and output, as a file."""
@@ -24,7 +27,8 @@ class _Terminal(io.TextIOBase):
 
     def ask(self, event: str) -> Message:
         """Send a request, and wait for its answer for as long as the person takes."""
-        self.line.send({"event": event})
+        text, self._unsent = self._unsent, ""
+        self.line.send({"event": event, "text": text})
         poller = select.poll()
         poller.register(self.line, select.POLLIN)
         while (answers := self.line.receive()) == []:
@@ -38,7 +42,7 @@ class _Terminal(io.TextIOBase):
         return len(text)
 
     def flush(self) -> None:
-        if self._unsent:
+        if self._unsent and not self._unsent.endswith(_PROMPTS):
             self.line.send({"event": "print", "text": self._unsent})
             self._unsent = ""
 

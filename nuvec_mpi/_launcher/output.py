@@ -162,13 +162,19 @@ class Sink:
         if len(self.backlog) == 1:
             self._write()
 
+    def _cut(self, data: memoryview) -> memoryview:
+        """Return one write's worth, in whole lines: a spawning parent shares the descriptor."""
+        if len(data) <= self._portion:
+            return data
+        return data[: bytes(data[: self._portion]).rfind(b"\n") + 1 or self._portion]
+
     def _write(self) -> None:
         for _ in range(256):  # then the loop gets a turn
             if not self.backlog or not (self._broken or select.select([], [self._fd], [], 0)[1]):
                 break
             data, source, size = self.backlog.popleft()
             try:
-                written = len(data) if self._broken else os.write(self._fd, data[: self._portion])
+                written = len(data) if self._broken else os.write(self._fd, self._cut(data))
             except BlockingIOError:
                 written = 0
             except OSError as error:

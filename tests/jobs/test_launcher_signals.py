@@ -101,10 +101,12 @@ def test_rank_0_reads_the_terminal():
 
 
 def test_a_second_ctrl_c_kills_ranks_that_ignore_the_first():
-    with start_job(shell("trap '' INT; echo ready; sleep 60"), 2, flags=["--keep-going"]) as job:
+    script = "trap 'echo heard' INT; echo ready; while :; do sleep 0.1; done"
+    with start_job(shell(script), 2, flags=["--keep-going"]) as job:
         job.read_lines(2)
         job.signal(signal.SIGINT)
-        time.sleep(0.4)
+        assert job.read_lines(2) == ["heard"] * 2
+        time.sleep(0.3)  # a sooner one is taken for an echo of the first
         assert job.process.poll() is None
         job.signal(signal.SIGINT)
         result = job.wait(5)
@@ -172,7 +174,6 @@ def test_breakpoint_at_a_terminal():
     """
     with on_a_terminal(source, 2) as (job, keyboard):
         job.expect("[rank 1] (Pdb) ")
-        time.sleep(0.1)
         os.write(keyboard, b"\x03")
         job.expect("KeyboardInterrupt")
         os.write(keyboard, b"value *= 7\ncontinue\n")
@@ -182,13 +183,13 @@ def test_breakpoint_at_a_terminal():
 
 def test_ranks_take_turns_at_breakpoints():
     source = """
-        import os
+        import os, sys
         rank = int(os.environ["PMI_RANK"])
         breakpoint()
         mine = 100 + rank
-        print("done")  # where `until` stops: since Python 3.13, pdb starts a line earlier
+        print("done", file=sys.stderr)  # `until` stops here: since 3.13, pdb starts a line earlier
     """
     result = run_job(source, stdin="until 6\np mine\ncontinue\n" * 3)
     assert result.code == 0
     assert all(f"[rank {rank}] (Pdb) {100 + rank}\n" in result.out for rank in range(3))
-    assert result.out.count("done\n") == 3
+    assert result.err.count("done\n") == 3

@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 
@@ -36,6 +37,19 @@ def test_lines_stay_whole_when_they_are_huge_or_slow():
     )
     lines = run_job(source).out.splitlines()
     assert sorted(lines) == ["0!", "1!", "2!", *(letter * 5_000_000 for letter in "abc")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs datagrams of 4 KiB")
+def test_no_write_ends_in_the_middle_of_a_line():
+    ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)  # keeps the writes apart
+    source = "import os; os.write(1, b'a line\\n' * 3000)"
+    with ours, theirs, start_job(source, 1, stdout=theirs) as job:
+        ours.settimeout(20)
+        writes = []
+        while sum(map(len, writes)) < 21_000:
+            writes.append(ours.recv(1 << 16))
+        assert job.wait().code == 0
+    assert len(writes) > 1 and all(each.endswith(b"\n") for each in writes)
 
 
 def test_last_lines_without_a_newline_are_kept_apart():
