@@ -34,11 +34,12 @@ _OUTER = (
     "PYTHONBREAKPOINT",
 )
 
-# A shell starts background commands with these ignored, and the jobs would inherit that.
+# A shell's & and nohup start commands with these ignored, and the jobs would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
-if signal.getsignal(signal.SIGQUIT) == signal.SIG_IGN:
-    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+for _number in (signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)  # a handler is not inherited
 
 Program = str | Path | list[str]
 Env = Mapping[str, str | None] | None

@@ -112,9 +112,9 @@ def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
         assert "program.py:9" in waiting
         assert busy.startswith("rank 2 holds the GIL at program.py:3")
         assert stopped.startswith("rank 3 stopped by a signal")
-        job.write("\n")
         for pid in pids:
             os.kill(int(pid), signal.SIGCONT)
+        job.write("\n")
         assert job.wait().code == 0
 
 

@@ -310,7 +310,9 @@ def test_pdb_prompts_on_the_rank_that_failed(tmp_path):
             comm.barrier()
     """
     result = run(tmp_path, source, "--pdb", n=2, stdin="p mine\ncontinue\n")
-    assert "[rank 1] (Pdb) 101" in result.out and "[rank 0] (Pdb)" not in result.out
+    # Rank 0's line of progress may come between the prompt and the answer.
+    assert re.search(r"\[rank 1\] \(Pdb\) (\n.*\n)?101\n", result.out), result.out
+    assert "[rank 0] (Pdb)" not in result.out
     assert "1 failed, 1 passed" in result.out
 
 
