@@ -78,7 +78,7 @@ LATE = program("""
 """)
 
 
-def assert_late_ranks_are_named(result, path):
+def assert_late_ranks_are_named(result, path, skew):
     delays = re.findall(r"([\d.]+) s +rank (\d) kept (.*) in (\w+) at \S*py:(\d+)", result.err)
     seconds = {delay[1:]: float(delay[0]) for delay in delays}
     # A busy machine stretches any sleep, so the table is compared with the file.
@@ -97,12 +97,13 @@ def assert_late_ranks_are_named(result, path):
     waited = [sum(event["dur"] for event in each) / 1e6 for each in events]
     assert [float(row[1]) for row in rows] == pytest.approx(waited, abs=0.002)
     assert float(rows[2][0]) > 0.55
-    assert all(-1e5 < each["ts"] + each["dur"] - reductions[2]["ts"] < 5e6 for each in reductions)
+    for meeting in ([each[0] for each in events], reductions):  # nobody leaves before all came
+        assert max(e["ts"] for e in meeting) - min(e["ts"] + e["dur"] for e in meeting) < skew * 1e6
 
 
 def test_the_table_says_who_kept_whom_waiting(tmp_path):
     result = run_job(LATE, flags=["--trace", tmp_path / "t.json"])
-    assert_late_ranks_are_named(result, tmp_path / "t.json")
+    assert_late_ranks_are_named(result, tmp_path / "t.json", skew=1e-6)
 
 
 def test_waits_of_other_kinds_are_blamed_on_the_late_rank(tmp_path):
@@ -155,7 +156,7 @@ def test_hosts_with_other_clocks_share_one_timeline(tmp_path):
     shell.write_text(f'#!/bin/sh\nshift\nexec {unshare} "$@"\n')
     shell.chmod(0o755)
     flags = ["--trace", tmp_path / "t.json", "--rsh", shell, "-hosts", "localhost:2,127.0.0.2"]
-    assert_late_ranks_are_named(run_job(LATE, flags=flags), tmp_path / "t.json")
+    assert_late_ranks_are_named(run_job(LATE, flags=flags), tmp_path / "t.json", skew=0.1)
 
 
 def test_a_killed_rank_loses_no_call_and_reports_keep_their_lines(tmp_path):
