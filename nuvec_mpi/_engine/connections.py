@@ -37,6 +37,7 @@ PENDING_HANDSHAKES = 128
 _HELLO_LIMIT = 1 << 16
 #: Seconds before the next address is tried as well, and before a host counts as unreachable.
 _STAGGER, _CONNECT_TIME = 0.25, 14.0
+_WATCH_POLL = 1.0
 #: A peer that hangs up in the handshake may only have been crowded; so many times, it is gone.
 _REDIALS, _REDIAL_PAUSE = 40, 0.02
 _REFUSE, _ON_SOCKET, _ON_RINGS = b"-", b"s", b"r"
@@ -133,6 +134,8 @@ class Connections:
         engine.attach(peer, link)
         if engine.fates.own is not None:
             engine.control.tell(peer, "goodbye", engine.fates.own)
+        if peer.card.host != engine.me.card.host:
+            self._await_watch(peer)
 
     # Dialling
 
@@ -361,6 +364,16 @@ class Connections:
             self._establish(peer, link)
 
     # Vanished hosts
+
+    def _await_watch(self, peer: Peer) -> None:
+        """Look after a link until it has a watch. Its host may vanish before that is made."""
+        link = self._engine.links.get(peer)
+        if link is None or peer in self._watches:
+            return
+        if sockets.unanswered_for(link.sock) > _CONNECT_TIME:
+            self.vanished(peer, TimeoutError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)))
+        else:
+            self._engine.after(_WATCH_POLL, partial(self._await_watch, peer))
 
     def _keep_watch(self, peer: Peer, sock: socket.socket) -> None:
         self._end_watch(peer)

@@ -7,6 +7,8 @@ import os
 import resource
 import select
 import socket
+import struct
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
@@ -27,6 +29,8 @@ _KEEPALIVE = [
     )
     if hasattr(socket, name)
 ]
+#: tcpi_retransmits and tcpi_last_ack_recv.
+_TCP_INFO = struct.Struct("2xB53xI")
 #: Descriptors left for the interpreter and the program, beyond those for peers.
 SPARE_DESCRIPTORS = 32
 
@@ -40,6 +44,16 @@ def tune(sock: socket.socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in _KEEPALIVE:
             sock.setsockopt(socket.IPPROTO_TCP, option, value)
+
+
+def unanswered_for(sock: socket.socket) -> float:
+    """Return the seconds for which data has been sent again and again in vain. Only Linux tells."""
+    if sys.platform == "linux":
+        with suppress(OSError, struct.error):
+            info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            retransmits, since_last_ack = _TCP_INFO.unpack(info)
+            return float(since_last_ack / 1000 if retransmits >= 3 else 0)
+    return 0.0
 
 
 def ready(wanted: Iterable[tuple[socket.socket, int]], seconds: float) -> list[socket.socket]:

@@ -17,6 +17,11 @@ from nuvec_mpi._transport import sockets
 sockets._KEEPALIVE += [(socket.TCP_KEEPIDLE, 1), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, 2)]
 connections._CONNECT_TIME = 3
 """
+#: As when a host vanishes between a link's first connection and its second.
+UNWATCHED = """\
+dial = connections.Connections.dial
+connections.Connections.dial = lambda *args, watch=False, **more: watch or dial(*args, **more)
+"""
 SOURCE = program("""
     def transfer():
         mine, result = bytes(4 << 20), bytearray(size * (4 << 20))
@@ -67,16 +72,18 @@ def ranks_on(layout, source, **env):
 
 
 @pytest.mark.parametrize(
-    ("case", "layout", "unplugged", "hasty"),
+    ("case", "layout", "unplugged", "prefix"),
     [
-        ("transfer", "aabb", "a", False),
-        ("transfer", "abc", "c", True),
-        ("idle", "aabb", "b", True),
-        ("idle", "abc", "c", True),
+        ("transfer", "aabb", "a", ""),
+        ("transfer", "abc", "c", HASTY),
+        ("idle", "aabb", "b", HASTY),
+        ("idle", "abc", "c", HASTY),
+        ("transfer", "ab", "b", HASTY + UNWATCHED),
     ],
+    ids=["transfer, rank 0 too", "transfer", "idle, a split", "idle", "no watch yet"],
 )
-def test_an_error_within_20_seconds(case, layout, unplugged, hasty):
-    with ranks_on(layout, HASTY * hasty + SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
+def test_an_error_within_20_seconds(case, layout, unplugged, prefix):
+    with ranks_on(layout, prefix + SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
         for job in jobs:
             job.expect("ready")
         time.sleep(0.1)
@@ -84,7 +91,7 @@ def test_an_error_within_20_seconds(case, layout, unplugged, hasty):
         cluster.unplug(cluster.hosts[unplugged])
         for job in jobs:
             job.expect('"neighbours"', timeout=30)
-        result = Run(*(job.wait(5) for job in jobs))
+        result = Run(*(job.wait(10) for job in jobs))
     for each in result.of("cut", range(len(layout))):
         beyond = {
             r
@@ -94,7 +101,7 @@ def test_an_error_within_20_seconds(case, layout, unplugged, hasty):
         assert each.kind == "RankFailedError", each
         assert set(each.ranks) <= beyond, each
         assert "stopped answering" in each.value or "cannot be reached" in each.value
-        assert each.ended - cut_at < 20 - 11 * hasty
+        assert each.ended - cut_at < (9 if prefix else 20)
     for each in result.of("neighbours", range(len(layout))):
         assert each.value == layout.count(layout[each.rank])
 
