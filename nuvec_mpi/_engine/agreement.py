@@ -136,6 +136,9 @@ class Agreement(Operation):
     def hear(self, sender: Peer, kind: str, body: Any) -> None:
         """Take a message from another member."""
         if kind == "commit":
+            # Those that have made us their chair may have missed the last one's word.
+            for peer in self._votes.keys() - {sender}:
+                self._tell(peer, "commit", body)
             self._decide(body)
             return
         if kind == "receipt":

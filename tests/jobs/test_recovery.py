@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from faults import program, run
 from harness import run_job, run_plain
 
 EXAMPLE = Path(__file__).parents[2] / "examples/survive.py"
@@ -71,6 +72,39 @@ def test_survivors_decide_alike_whenever_others_die(first, second):
     one, other = result.out.splitlines()
     assert one == other and one.endswith("2, 3]")
     assert "Traceback" not in result.err
+
+
+def test_a_vote_for_the_next_chair_that_overtakes_the_dead_chairs_commit():
+    source = program("""
+        from nuvec_mpi._engine import agreement
+
+        hear, tell, held = agreement.Agreement.hear, agreement._tell, []
+
+        def die_after_one_commit(engine, peer, *message):
+            tell(engine, peer, *message)
+            if "commit" in message:
+                os._exit(9)
+
+        def hear_the_vote_first(self, sender, kind, body):
+            if kind == "commit":
+                held.append((sender, kind, body))
+                self._advance = lambda: None  # as it has yet to read of the death
+            elif kind == "vote" and held:
+                hear(self, *held.pop())
+            else:
+                hear(self, sender, kind, body)
+
+        comm.alltoall([0] * size)
+        if rank == 0:
+            agreement._tell = die_after_one_commit
+        if rank == 1:
+            agreement.Agreement.hear = hear_the_vote_first
+        with nuvec_mpi.timeout(5):
+            attempt("agreed", comm.Agree, 3)
+        reach(rank)
+        until(1, 2)
+    """)
+    run(source).returned("agreed", [1, 2], 3)
 
 
 def test_an_agreement_that_a_rank_never_joins_is_a_deadlock():
