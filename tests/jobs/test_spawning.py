@@ -117,16 +117,20 @@ def test_a_parent_that_polls_learns_why_its_child_died(deed, cause):
 
 def test_children_finish_their_work_after_the_parent_and_write_whole_lines():
     program = """
-        (parent or spawn(2)).Disconnect()
+        both = parent or spawn(2)
         for _ in range(300):
-            print(*"abcdefgh")
+            # A child's line that stalls half-way is shown as a prompt, and only children give way.
+            print("a b c d e f g h\\n", end="") if parent else print(*"abcdefgh")
+        both.Disconnect()
         if world.size == 2:
+            for _ in range(300):
+                print(*"abcdefgh")
             time.sleep(0.5)
             print("done")
     """
     result = family(program, env={"PYTHONUNBUFFERED": "1"}).wait()
     assert result.code == 0
-    assert sorted(result.out.splitlines()) == ["a b c d e f g h"] * 900 + ["done"] * 2
+    assert sorted(result.out.splitlines()) == ["a b c d e f g h"] * 1500 + ["done"] * 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
