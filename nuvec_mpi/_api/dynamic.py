@@ -25,6 +25,7 @@ from .._base.constants import (
 from .._base.deadline import Deadline, block_timeout, timeout
 from .._base.errors import MPIError, RankFailedError, RankTimeoutError, SettingError
 from .._base.settings import COLLECTIVE_TIMEOUT
+from .._collectives.driver import before
 from .._collectives.objects import share
 from .._engine import sites
 from .._engine.signature import DISCONNECT, INTERCOMM
@@ -118,11 +119,12 @@ class _Meeting:
         """Return what `work` gives on each rank. If it raises on one, raise that on all."""
         state = self.state
         outcome: T | Exception | None
-        try:
-            with self._explained():
-                outcome = work() if work else None
-        except (MPIError, TypeError, ValueError) as error:
-            outcome = error
+        with before(state, INTERCOMM):
+            try:
+                with self._explained():
+                    outcome = work() if work else None
+            except (MPIError, TypeError, ValueError) as error:
+                outcome = error
         outcomes = share(state, INTERCOMM, outcome)
         for each in outcomes:
             if isinstance(each, Exception):

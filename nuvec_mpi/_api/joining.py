@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from .._base.arguments import integer
 from .._base.constants import ERR_GROUP, ERR_OTHER, ERR_RANK
 from .._base.errors import MPIError
+from .._collectives.driver import before
 from .._collectives.objects import share
 from .._engine.context import Context, derive_id
 from .._engine.engine import Engine
@@ -120,11 +121,12 @@ def bridge(
     if local.rank == leader:
         keys = engine.connections.keys
         jobs = {peer.card.job for peer in local.members}
-        try:
-            offer = swap((seed, [peer.card for peer in local.members], {j: keys[j] for j in jobs}))
-            outcome = _sealed(engine, engine.me, offer)
-        except (MPIError, OSError, TypeError, ValueError) as error:
-            outcome = error  # the others must not be left waiting
+        offer = seed, [peer.card for peer in local.members], {job: keys[job] for job in jobs}
+        with before(local, INTERCOMM):
+            try:
+                outcome = _sealed(engine, engine.me, swap(offer))
+            except (MPIError, OSError, TypeError, ValueError) as error:
+                outcome = error  # the others must not be left waiting
     outcome = share(local, INTERCOMM, outcome)[leader]
     if isinstance(outcome, Exception):
         raise local.raising(outcome) if isinstance(outcome, MPIError) else outcome
@@ -144,6 +146,7 @@ def bridge(
 def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer) -> Offer:
     """Trade offers with another leader, in a space of messages that the program can't touch."""
     engine = context.engine
+    context.claim_spaces(space)
     receive = context.post(Receive(space, peer, tag))
     with engine.lock:
         send = engine.send(peer, space, tag, _sealed(engine, peer, offer))

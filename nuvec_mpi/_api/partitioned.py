@@ -47,7 +47,7 @@ class Partitioned(Pending):
         #: Where the sides are matched, and where partitions travel.
         self.matching = derive_id(state.id, "partitioned")
         self.traffic = self.matching + 1
-        state.side_spaces = (self.matching, self.traffic)
+        state.claim_spaces(self.matching, self.traffic)
         state.check_revoked()
 
     def _start(self) -> Operation:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from _thread import get_ident
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from .._base.errors import Fault, MPIError, RankFailedError
 from .._engine import sites
 from .._engine.call import Call
 from .._engine.context import Context, derive_id
+from .._engine.interrupts import sheltered
 from .._engine.signature import DUP
 from .._engine.task import Steps, Task
 
@@ -100,6 +102,7 @@ def drive(call: Call, rounds: Rounds[T]) -> T:
         call.end()
 
 
+@sheltered
 def _in_background(call: Call, rounds: Rounds[Any]) -> Steps:
     try:
         while True:
@@ -133,6 +136,18 @@ def _give_up(call: Call, error: BaseException) -> None:
                     [engine.me.card.rank],
                 )
             call.fail(error, announce=not engine.closed)
+
+
+@contextmanager
+def before(context: Context, kind: int) -> Iterator[None]:
+    """Do work that leads up to a collective. If it raises, fail that call: others wait in it."""
+    try:
+        yield
+    except BaseException as error:
+        call = Call(context, kind)
+        _give_up(call, error)
+        call.end()
+        raise
 
 
 def warn_of_order() -> None:

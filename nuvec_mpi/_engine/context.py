@@ -37,7 +37,7 @@ class Context:
     #: The context that this one serves, and is revoked with.
     owner: Context | None = None
     #: Further ids under which its messages travel.
-    side_spaces: tuple[int, ...] = ()
+    side_spaces: frozenset[int] = frozenset()
     #: Members that have failed, in the order that the program has been told, and those
     #: whose failure it has acknowledged.
     losses: tuple[Peer, ...] = ()
@@ -122,6 +122,11 @@ class Context:
         """Raise if the context has been revoked."""
         if self.revoked:
             raise self.raising(self.revoked.again())
+
+    def claim_spaces(self, *spaces: int) -> None:
+        """Add to the `side_spaces`."""
+        with self.engine.lock:
+            self.side_spaces |= set(spaces)
 
     def note_losses(self, peers: Iterable[Peer]) -> None:
         """Add to the members that have failed. Hold the lock."""

@@ -6,19 +6,23 @@ import _thread
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from math import inf
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from .._base.errors import MPIError, RankFailedError
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _RETRY = 0.001
 #: Seconds by which one Ctrl-C may reach this rank later than it reached another.
 _LAG = 0.3
 
 _locks: WeakSet[Any] = WeakSet()
+_sheltered: set[CodeType] = set()
 _main_thread: int | None = None
 #: A Ctrl-C has been put off, and is yet to be raised.
 _owed = False
@@ -39,6 +43,15 @@ def defer_under(lock: _thread.RLock) -> None:
         with suppress(ValueError):  # only the main thread may, and only it is ever interrupted
             signal.signal(signal.SIGINT, _on_interrupt)
             _main_thread = _thread.get_ident()
+
+
+def sheltered(function: F) -> F:
+    """Keep Ctrl-C out of a function's own lines, though not out of what it calls.
+
+    This is for bookkeeping outside the lock. Those lines must never block.
+    """
+    _sheltered.add(function.__code__)
+    return function
 
 
 def give_way(error: MPIError) -> None:
@@ -72,7 +85,7 @@ def _is_locked() -> bool:
 
 def _on_interrupt(number: int, frame: FrameType | None) -> None:
     global _owed, _spared, _raised_at
-    if _is_locked():
+    if _is_locked() or (frame is not None and frame.f_code in _sheltered):
         # Trying again costs the usual path nothing, unlike a flag that every release checks.
         with suppress(RuntimeError):  # no thread can start while Python exits
             _thread.start_new_thread(_interrupt_again, (_thread.get_ident(),))

@@ -25,6 +25,7 @@ from .._protocol.operations import Operation
 from .._protocol.peer import Peer
 from .._transport.link import SocketLink
 from .._transport.shm import RingLink
+from .interrupts import sheltered
 
 if TYPE_CHECKING:
     from .waiting import Wait
@@ -59,6 +60,11 @@ class _Bed:
     def close(self) -> None:
         self._ear.close()
         self._mouth.close()
+
+
+def _wait_at(gate: _thread.LockType, seconds: float) -> None:
+    """Block in a frame that Ctrl-C may enter."""
+    gate.acquire(timeout=seconds)
 
 
 class Progress(Endpoint):
@@ -202,6 +208,7 @@ class Progress(Endpoint):
 
     # Making progress. The caller does not hold the lock.
 
+    @sheltered
     def sweep(self, thorough: bool = True) -> bool:
         """Do what can be done without waiting. Return whether there was anything.
 
@@ -259,6 +266,7 @@ class Progress(Endpoint):
             if not moved:
                 sched_yield()
 
+    @sheltered
     def sleep(self, operation: Operation, seconds: float) -> None:
         """Sleep until something may have happened. One thread polls for all sleepers."""
         with self.lock:
@@ -275,20 +283,12 @@ class Progress(Endpoint):
         if gate is None:
             self._sleep_in(bed, seconds)
         else:
-            gate.acquire(timeout=seconds)
+            _wait_at(gate, seconds)
 
+    @sheltered
     def _sleep_in(self, bed: _Bed, seconds: float) -> None:
         try:
-            with self.lock:
-                if self._timers:
-                    seconds = min(seconds, max(self._timers[0][0] - monotonic(), 0.0))
-                rings = [(link, peer in self._stalled) for peer, link in self._rings]
-            # A peer can miss that we doze, but only for a moment: see RingLink.doze.
-            for milliseconds in (1, ceil(seconds * 1000))[not rings :]:
-                if not all([link.doze(writing) for link, writing in rings]):
-                    break
-                if bed.poller.poll(milliseconds):
-                    break
+            self._doze(bed, seconds)
         finally:
             with self.lock:
                 bed.taken = False
@@ -299,6 +299,18 @@ class Progress(Endpoint):
                 for _, link in self._rings:
                     link.rouse()
                 self.wake()  # another sleeper takes over the polling
+
+    def _doze(self, bed: _Bed, seconds: float) -> None:
+        with self.lock:
+            if self._timers:
+                seconds = min(seconds, max(self._timers[0][0] - monotonic(), 0.0))
+            rings = [(link, peer in self._stalled) for peer, link in self._rings]
+        # A peer can miss that we doze, but only for a moment: see RingLink.doze.
+        for milliseconds in (1, ceil(seconds * 1000))[not rings :]:
+            if not all([link.doze(writing) for link, writing in rings]):
+                break
+            if bed.poller.poll(milliseconds):
+                break
 
     # The standby thread
 

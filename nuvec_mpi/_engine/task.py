@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.constants import ERR_OTHER
 from .._base.errors import MPIError
 from .._protocol.operations import Operation
+from .interrupts import sheltered
 
 if TYPE_CHECKING:
     from .progress import Progress
@@ -48,6 +49,7 @@ class Task(Operation):
         elif not self.done:
             yield self
 
+    @sheltered
     def _resume(self) -> None:
         engine = self._engine
         interruption: BaseException | None = None

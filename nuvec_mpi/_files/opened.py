@@ -18,7 +18,7 @@ from .._base.deadline import block_timeout
 from .._base.errors import Fault, MismatchError, MPIError, RankTimeoutError
 from .._base.settings import COLLECTIVE_TIMEOUT
 from .._collectives import star
-from .._collectives.driver import Plan, Rounds
+from .._collectives.driver import Plan, Rounds, before
 from .._collectives.objects import share
 from .._data import specs
 from .._data.predefined import BYTE, TypeState
@@ -136,10 +136,11 @@ class OpenFile(Channel):
     def _together(self, kind: int, action: Callable[[], Any], acts: bool = True) -> Any:
         """Have some ranks act. Return rank 0's result, or raise on all ranks if any failed."""
         result = error = None
-        try:
-            result = action() if acts else None
-        except MPIError as failure:
-            error = failure
+        with before(self, kind):
+            try:
+                result = action() if acts else None
+            except MPIError as failure:
+                error = failure
         parts = star.exchange_now(self, kind, _outcome(error, result))
         if error := error or self._first_failure(parts):
             raise self.raising(error)

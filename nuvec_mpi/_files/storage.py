@@ -149,8 +149,8 @@ class Storage:
     @contextmanager
     def _locked(self, start: int, end: int, kind: int) -> Iterator[None]:
         with _turn:
-            self._lock(start, end - start, kind)
             try:
+                self._lock(start, end - start, kind)  # Ctrl-C may come just as it is granted
                 yield
             finally:
                 if self._lockable:

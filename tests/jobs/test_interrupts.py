@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from faults import program, run
-from harness import start_job
+from harness import start, start_job
 
 
 def test_ctrl_c_shows_the_programs_line_once():
@@ -176,6 +176,35 @@ def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_oth
     job.returned("done with", range(3), True)
 
 
+@pytest.mark.parametrize(
+    ("call", "wait"),
+    [("Accept(MPI.Open_port())", "ports.doze"), ("Create_intercomm(0, comm, 2)", "Wait.run")],
+)
+def test_collectives_work_after_ctrl_c_in_a_call_that_the_root_works_on(call, wait, tmp_path):
+    source = program(f"""
+        from nuvec_mpi._engine.waiting import Wait
+        from nuvec_mpi._runtime import ports
+
+        def interrupt(*_, usual={wait}):
+            {wait} = usual
+            raise KeyboardInterrupt
+
+        half = comm.Split(rank < 2)
+        if rank == 0:
+            {wait} = interrupt
+        if rank < 2:
+            attempt("call", lambda: half.{call})
+            with nuvec_mpi.timeout(5):
+                attempt("after", half.allreduce, 1)
+            reach(rank)
+        until(0, 1)
+    """)
+    job = run(source, 3, HOME=tmp_path)
+    kinds = [each.kind for each in job.of("call", [0, 1])]
+    assert kinds == ["KeyboardInterrupt", "RankFailedError"]
+    job.returned("after", [0, 1], 2)
+
+
 def interrupted_all_the_time(handler):
     source = program(f"""
         import random
@@ -228,3 +257,42 @@ def test_another_handler_that_raises_amid_a_transfer_gives_an_error_and_no_wrong
     assert job.code
     assert "was raised in the middle of a transfer" in job.err
     assert "AssertionError" not in job.err
+
+
+def test_ctrl_c_at_any_line_of_the_hand_over_loses_no_step_of_a_task():
+    source = """
+        import itertools, signal, sys, time
+        from nuvec_mpi import MPI
+        from nuvec_mpi._engine.task import Task
+
+        engine = MPI.COMM_WORLD._state.engine
+
+        def steps():
+            yield from ()
+
+        def is_lost(count):
+            def trace(frame, event, _, lines=itertools.count()):
+                if frame.f_code.co_name in ("sweep", "_resume"):
+                    if next(lines) == count:
+                        sent.append(frame.f_code.co_name)
+                        signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+                    return trace
+
+            with engine.lock:
+                sent, task = [], Task(engine, steps()).schedule()
+            try:
+                sys.settrace(trace)
+                engine.sweep()
+                sys.settrace(None)
+                while sent:  # until it is raised
+                    time.sleep(0.001)
+            except KeyboardInterrupt:
+                sys.settrace(None)
+            engine.sweep()
+            return sent, not task.done
+
+        outcomes = [is_lost(count) for count in range(60)]
+        assert (["_resume"], False) in outcomes and not any(lost for _, lost in outcomes), outcomes
+    """
+    result = start([], source).wait()
+    assert (result.code, result.err) == (0, "")

@@ -26,6 +26,7 @@ BLOCKING = {
     "barrier": lambda comm: comm.Barrier(),
     "nonblocking": lambda comm: comm.Ibcast(np.zeros(4)).Wait(),
     "partitioned": partitioned,
+    "leaders": lambda comm: MPI.COMM_SELF.Create_intercomm(0, comm, int(comm.rank == 0)),
 }
 
 
