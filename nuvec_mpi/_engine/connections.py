@@ -366,9 +366,9 @@ class Connections:
     # Vanished hosts
 
     def _await_watch(self, peer: Peer) -> None:
-        """Look after a link until it has a watch. Its host may vanish before that is made."""
-        link = self._engine.links.get(peer)
-        if link is None or peer in self._watches:
+        """Look after a link until it has an idle watch. Its host may vanish before that."""
+        link, watch = self._engine.links.get(peer), self._watches.get(peer)
+        if link is None or (watch is not None and not SocketLink(watch).unsent()):
             return
         if sockets.unanswered_for(link.sock) > _CONNECT_TIME:
             self.vanished(peer, TimeoutError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)))

@@ -22,6 +22,15 @@ UNWATCHED = """\
 dial = connections.Connections.dial
 connections.Connections.dial = lambda *args, watch=False, **more: watch or dial(*args, **more)
 """
+#: Or before the last byte of the second one's handshake is acknowledged: keepalive stays off.
+UNACKNOWLEDGED = """\
+keep_watch = connections.Connections._keep_watch
+def keep_busy_watch(self, peer, sock):
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
+    keep_watch(self, peer, sock)
+connections.Connections._keep_watch = keep_busy_watch
+connections.SocketLink.unsent = lambda link: True
+"""
 SOURCE = program("""
     def transfer():
         mine, result = bytes(4 << 20), bytearray(size * (4 << 20))
@@ -79,8 +88,9 @@ def ranks_on(layout, source, **env):
         ("idle", "aabb", "b", HASTY),
         ("idle", "abc", "c", HASTY),
         ("transfer", "ab", "b", HASTY + UNWATCHED),
+        ("transfer", "ab", "b", HASTY + UNACKNOWLEDGED),
     ],
-    ids=["transfer, rank 0 too", "transfer", "idle, a split", "idle", "no watch yet"],
+    ids=["transfer, rank 0 too", "transfer", "idle, a split", "idle", "no watch", "a busy watch"],
 )
 def test_an_error_within_20_seconds(case, layout, unplugged, prefix):
     with ranks_on(layout, prefix + SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
