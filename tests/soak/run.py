@@ -80,7 +80,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=500, help="how many jobs")
     parser.add_argument("--seed", type=int, default=0, help="the first job's; it counts up")
-    parser.add_argument("--parallel", type=int, default=3, help="jobs at a time")
+    parser.add_argument("--parallel", type=int, default=1, help="jobs at a time")
     options = parser.parse_args()
     counts, before = Counter(), set(os.listdir("/dev/shm"))
     with ThreadPoolExecutor(options.parallel) as pool:
