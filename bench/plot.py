@@ -59,7 +59,8 @@ def write(path, results, cases):
     curves = [curve for panel in panels.values() for curve in panel.values()]
     powers = [log10(seconds) for curve in curves for _, seconds in curve]
     if not powers:
-        raise SystemExit("the plot needs at least one Allgather case")
+        print("No plot: it needs at least one Allgather case.")
+        return
     low, high = floor(min(powers)), ceil(max(powers))
     shapes = []
     for column, (ranks, panel) in enumerate(panels.items()):
