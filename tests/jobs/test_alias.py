@@ -150,6 +150,9 @@ def test_pytest_mpi(tmp_path):
         "    from mpi4py import MPI\n"
         "    assert MPI.COMM_WORLD.allgather(mpi_tmp_path) == [mpi_tmp_path] * 2\n"
     )
-    result = run_job([Path(sys.executable).with_name("pytest"), "--with-mpi"], 2, cwd=tmp_path)
+    # Ranks that tidy up earlier runs' folders together can get a warning from pytest.
+    env = {"PYTEST_DEBUG_TEMPROOT": str(tmp_path)}
+    command = [Path(sys.executable).with_name("pytest"), "--with-mpi"]
+    result = run_job(command, 2, env=env, cwd=tmp_path)
     assert result.code == 0 and "1 passed in" in result.out
     assert "MPI vendor: nuvec-mpi" in result.out
