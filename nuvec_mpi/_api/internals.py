@@ -47,7 +47,7 @@ def _private(state: CommState) -> tuple[list[CommState], int]:
                 state.child(derive_id(state.id, "private", local[0].id), local),
             ]
             for private in state.private:
-                private.name, private.owner, private.revoked = state.name, state, state.revoked
+                private.belong_to(state)
         state.private_tag = (state.private_tag + 1) % TAG_UB
         return state.private, state.private_tag
 

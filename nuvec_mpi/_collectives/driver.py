@@ -66,7 +66,7 @@ class Plan:
         context_id = claim_id(parent)
         with parent.engine.lock:
             own = Context(parent.engine, context_id, parent.members, parent.split)
-            own.name, own.owner, own.revoked = parent.name, parent, parent.revoked
+            own.belong_to(parent)
         return own, lambda: self.start(own)
 
 

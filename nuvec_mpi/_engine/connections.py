@@ -37,6 +37,7 @@ PENDING_HANDSHAKES = 128
 _HELLO_LIMIT = 1 << 16
 #: Seconds before the next address is tried as well, and before a host counts as unreachable.
 _STAGGER, _CONNECT_TIME = 0.25, 14.0
+#: Seconds between looks at a link between hosts that has no idle watch yet.
 _WATCH_POLL = 1.0
 #: A peer that hangs up in the handshake may only have been crowded; so many times, it is gone.
 _REDIALS, _REDIAL_PAUSE = 40, 0.02

@@ -123,6 +123,10 @@ class Context:
         if self.revoked:
             raise self.raising(self.revoked.again())
 
+    def belong_to(self, owner: Context) -> None:
+        """Take another context's name, and be revoked with it. Hold the lock."""
+        self.name, self.owner, self.revoked = owner.name, owner, owner.revoked
+
     def claim_spaces(self, *spaces: int) -> None:
         """Add to the `side_spaces`."""
         with self.engine.lock:
