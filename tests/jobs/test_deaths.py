@@ -191,7 +191,7 @@ def test_a_busy_rank_0_does_not_delay_the_news(launcher, cause):
     source = program("""
         comm.Barrier()
         if rank == 0:
-            hold_the_gil(1.3)
+            hold_the_gil(2)
         elif rank == 2:
             raise RuntimeError("boom")
         else:

@@ -81,7 +81,9 @@ def test_a_low_soft_limit_on_descriptors_is_raised_and_a_hard_one_explained():
     for hard, expected in ((128, "30\n"), (16, "rank 0 ran out of file descriptors: it needs")):
         port = free_port()
         with start([], program, (0, port, hard)) as hub, start([], program, (1, port, 0)) as rest:
-            for result in (hub.wait(), rest.wait()):
+            results = hub.wait(), rest.wait()
+            assert results[0].out.startswith(expected), results
+            for result in results:
                 assert result.out == expected if hard == 128 else expected in result.out, result
                 assert "did not answer" not in result.out
 

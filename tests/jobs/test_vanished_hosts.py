@@ -101,7 +101,7 @@ def test_an_error_within_20_seconds(case, layout, unplugged, prefix):
         cluster.unplug(cluster.hosts[unplugged])
         for job in jobs:
             job.expect('"neighbours"', timeout=30)
-        result = Run(*(job.wait(10) for job in jobs))
+        result = Run(*(job.wait(5) for job in jobs))
     for each in result.of("cut", range(len(layout))):
         beyond = {
             r

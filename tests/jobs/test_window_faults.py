@@ -61,8 +61,10 @@ def test_a_dead_target_or_holder_fails_the_wait(call):
         if rank == 2:
             {call}
             world.send(None, 0)
-        while rank == 0 and not world.iprobe(2):  # to block would be a deadlock with Fence
-            time.sleep(0.01)
+        if rank == 0:
+            while {"Fence" in call} and not world.iprobe(2):  # to block would be a deadlock
+                time.sleep(0.01)
+            world.recv(source=2)
     """)
     assert (code != 0, lines) == (True, ["2 RankFailedError (1,)"])
 
