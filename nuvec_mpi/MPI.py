@@ -11,29 +11,29 @@ if not _TYPE_CHECKING and _transport() == "mpi":
     _populate(globals())
 else:
     from ._api.buffer import *
-    from ._api.comm import *
-    from ._api.communicators import *
-    from ._api.datatype import *
-    from ._api.datatype_constants import *
+    from ._api.comm.comm import *
+    from ._api.comm.neighborhood import *
+    from ._api.comm.predefined import *
+    from ._api.comm.topology import *
+    from ._api.datatype.datatype import *
+    from ._api.datatype.predefined import *
     from ._api.environment import *
     from ._api.errhandler import *
     from ._api.errorcodes import *
     from ._api.file import *
-    from ._api.generalized import *
     from ._api.group import *
     from ._api.handle_memory import *
     from ._api.info import *
     from ._api.internals import *
     from ._api.message import *
-    from ._api.neighborhood import *
     from ._api.op import *
-    from ._api.persistent import *
     from ._api.pickle import *
     from ._api.ports import *
-    from ._api.request import *
+    from ._api.request.generalized import *
+    from ._api.request.persistent import *
+    from ._api.request.request import *
     from ._api.session import *
     from ._api.status import *
-    from ._api.topology import *
     from ._api.win import *
     from ._base.constants import *
     from ._base.errors import MPIError as Exception  # noqa: F401

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from ._base.deadline import timeout
     from ._base.errors import DeadlockError, MismatchError, RankFailedError, RankTimeoutError
     from ._base.version import VERSION as __version__  # noqa: F401
+    from ._bootstrap.side_channel.channel import SideChannel
     from ._compat.alias import install
     from ._compat.choice import transport
     from ._tools.run import run
-    from ._transport.side_channel import SideChannel
 del TYPE_CHECKING
 
 __all__ = [
@@ -38,7 +38,7 @@ _HOMES = {
     "MismatchError": "._base.errors",
     "RankFailedError": "._base.errors",
     "RankTimeoutError": "._base.errors",
-    "SideChannel": "._transport.side_channel",
+    "SideChannel": "._bootstrap.side_channel.channel",
     "connect": "._api.standalone",
     "install": "._compat.alias",
     "reset": "._api.standalone",

@@ -25,24 +25,26 @@ from .._base.constants import (
 from .._base.deadline import Deadline, block_timeout, timeout
 from .._base.errors import MPIError, RankFailedError, RankTimeoutError, SettingError
 from .._base.settings import COLLECTIVE_TIMEOUT
+from .._bootstrap import addresses
+from .._bootstrap import job_auth as parley
+from .._bootstrap.handshake import HandshakeError, KeyMismatchError
 from .._collectives.driver import before
 from .._collectives.objects import share
+from .._dynamic import ports
+from .._dynamic.ports import Line, Port
 from .._engine import sites
 from .._engine.signature import DISCONNECT, INTERCOMM
 from .._protocol.peer import Card
-from .._runtime import keys, ports
-from .._runtime.ports import Line, Port
+from .._runtime import keys
 from .._runtime.world import PROCESS
-from .._transport import addresses, parley
-from .._transport.handshake import HandshakeError, KeyMismatchError
 from . import dynamic_programs
-from .comm_base import CommState
-from .communicators import COMM_SELF, COMM_WORLD, PARENT
+from .comm.base import CommState
+from .comm.intercomm import Intercomm
+from .comm.predefined import COMM_SELF, COMM_WORLD, PARENT
 from .environment import PARENT_VARIABLE
 from .errhandler import ERRORS_RETURN
 from .handle import as_text
 from .info import Info, hints_of
-from .intercomm import Intercomm
 from .joining import Offer, bridge
 
 T = TypeVar("T")
@@ -302,7 +304,7 @@ def _spawn(
     report: Callable[[list[list[int]]], None],
 ) -> Intercomm:
     """Start the job that the root describes. `report` gets each program's error codes."""
-    from .._runtime.offspring import Offspring
+    from .._dynamic.spawned_job import Offspring
 
     meeting = _Meeting(state, root, ERR_SPAWN, "the spawned job")
     job: Offspring | None = None

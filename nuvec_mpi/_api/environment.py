@@ -15,15 +15,15 @@ from .._base.errors import MPIError, unsupported
 from .._base.version import VERSION
 from .._engine.context import derive_id
 from .._runtime.world import PROCESS
-from .comm_base import CommState
-from .communicators import COMM_SELF, COMM_WORLD
+from .comm.base import CommState
+from .comm.predefined import COMM_SELF, COMM_WORLD
 from .errhandler import ERRORS_RETURN, Errhandler
 from .handle import predefine
 from .info import INFO_ENV, Info
 from .send_buffer import PROCESS_BUFFER
 
 if TYPE_CHECKING:
-    from .request import Request
+    from .request.request import Request
     from .typing import Buffer
 
 __all__ = [

@@ -13,15 +13,15 @@ from .._base.errors import MPIError
 from .._runtime.world import PROCESS
 from . import errhandler as errhandlers
 from .buffer import buffer
-from .datatype import Datatype, _share
-from .datatype_constants import BYTE
+from .comm.intracomm import Intracomm
+from .datatype.datatype import Datatype, _share
+from .datatype.predefined import BYTE
 from .environment import START
 from .errhandler import ERRORS_RETURN, Errhandler
 from .group import Group
 from .handle import Handle, as_text, callback_error, expect, predefine
 from .info import INFO_NULL, Info, hints_of
-from .intracomm import Intracomm
-from .request import DONE, Pending, Request
+from .request.request import DONE, Pending, Request
 from .status import Status
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from .._data.predefined import TypeState
-    from .._files.opened import Access, OpenFile
-    from .._files.representations import Converter
+    from .._io.opened import Access, OpenFile
+    from .._io.representations import Converter
     from .typing import Buffer, BufSpec
 
 __all__ = ["FILE_NULL", "File", "Register_datarep"]
@@ -113,7 +113,7 @@ class File(Handle[FileState]):
         info: Info = INFO_NULL,
     ) -> Self:
         """Open a file. Collective."""
-        from .._files.opened import OpenFile
+        from .._io.opened import OpenFile
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
         opened = OpenFile(parent, filename, integer(amode), _NO_FILE.handle)
@@ -130,7 +130,7 @@ class File(Handle[FileState]):
     @classmethod
     def Delete(cls, filename: PathLike[AnyStr] | str | bytes, info: Info = INFO_NULL) -> None:
         """Remove a file."""
-        from .._files import storage
+        from .._io import storage
 
         hints_of(info)
         try:
@@ -467,7 +467,7 @@ def Register_datarep(
     `read_fn` and `write_fn` are called with (memory, datatype, count, file's bytes, 0), for
     elements of one predefined type. `extent_fn` returns the size of one in the file.
     """
-    from .._files.representations import Registered, register
+    from .._io.representations import Registered, register
 
     def call(function: Callable[..., Any], *args: Any) -> Any:
         try:

@@ -8,10 +8,10 @@ from typing import Any
 
 from .._engine.context import derive_id
 from .._runtime.world import PROCESS
-from .comm import Comm
-from .comm_base import TAG_UB, CommState
-from .intercomm import Intercomm
-from .intracomm import Intracomm
+from .comm.base import TAG_UB, CommState
+from .comm.comm import Comm
+from .comm.intercomm import Intercomm
+from .comm.intracomm import Intracomm
 
 __all__ = [
     "_comm_lock",

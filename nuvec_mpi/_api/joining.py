@@ -11,6 +11,8 @@ from weakref import WeakKeyDictionary
 from .._base.arguments import integer
 from .._base.constants import ERR_GROUP, ERR_OTHER, ERR_RANK
 from .._base.errors import MPIError
+from .._bootstrap.addresses import ANY_HOST, reach
+from .._bootstrap.sealing import seal, unseal
 from .._collectives.driver import before
 from .._collectives.objects import share
 from .._engine.context import Context, derive_id
@@ -20,16 +22,14 @@ from .._engine.signature import CREATE, INTERCOMM
 from .._protocol.operations import Receive
 from .._protocol.peer import Card, Peer
 from .._runtime.world import PROCESS
-from .._transport.addresses import ANY_HOST, reach
-from .._transport.sealing import seal, unseal
-from .comm import next_id
-from .comm_base import CommBase, CommState
-from .communicators import COMM_SELF, COMM_WORLD
+from .comm.base import CommBase, CommState
+from .comm.comm import next_id
+from .comm.intercomm import Intercomm
+from .comm.predefined import COMM_SELF, COMM_WORLD
 from .errhandler import Errhandler, accept
 from .group import Group
 from .handle import as_text, expect
 from .info import Info, hints_of
-from .intercomm import Intercomm
 from .messaging import destination
 
 #: What one group's leader tells the other's: a seed for the id, its ranks, and keys to their jobs.

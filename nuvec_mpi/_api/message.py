@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, PROC_NULL
 from .._data.specs import single
 from . import messaging
-from .comm_base import CommBase, CommState
+from .comm.base import CommBase, CommState
 from .handle import Handle, expect, predefine
 from .messaging import PendingReceive
-from .request import DONE, Request
+from .request.request import DONE, Request
 from .status import Status
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
     from .._protocol.operations import Envelope
-    from .comm import Comm
+    from .comm.comm import Comm
     from .typing import BufSpec
 
 __all__ = ["MESSAGE_NO_PROC", "MESSAGE_NULL", "Message"]
@@ -59,7 +59,7 @@ class Message(Handle[Matched]):
     def _start(self, buf: BufSpec | None, as_object: bool) -> Request:
         found = self._live().found
         if found is None:
-            from .communicators import COMM_SELF
+            from .comm.predefined import COMM_SELF
 
             pending = PendingReceive(COMM_SELF._live(), DONE)
         else:

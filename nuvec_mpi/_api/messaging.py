@@ -18,9 +18,9 @@ from .._engine import sites
 from .._engine.signature import amount
 from .._protocol.frames import ELEMENT, FLAGS, ORDER, TAG
 from .._protocol.operations import AllOf, Operation, Probe, Receive
-from .comm_base import TAG_UB, CommState
+from .comm.base import TAG_UB, CommState
 from .handle import expect
-from .request import DONE, Pending
+from .request.request import DONE, Pending
 from .send_buffer import PROCESS_BUFFER
 from .status import Status
 

@@ -13,7 +13,7 @@ from .._data.predefined import OCTET, UNSIGNED_CHAR, TypeState
 from .._data.reduce import NAMES, USER_DEFINED, Reduction
 from .._data.sentinels import IN_PLACE
 from .buffer import buffer
-from .datatype import Datatype
+from .datatype.datatype import Datatype
 from .handle import Handle, predefine
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from .._base.errors import MPIError
 from .._data.sentinels import BUFFER_AUTOMATIC
 from .._protocol.operations import AllOf, Operation
 from .buffer import buffer
-from .request import Pending, Request
+from .request.request import Pending, Request
 
 if TYPE_CHECKING:
     from .._engine.context import Context

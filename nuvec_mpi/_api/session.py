@@ -11,8 +11,8 @@ from .._base.constants import ERR_ARG, ERR_SESSION
 from .._base.errors import MPIError
 from .._runtime.world import PROCESS
 from . import errhandler as handlers
-from .comm_base import CommState
-from .communicators import COMM_SELF, COMM_WORLD
+from .comm.base import CommState
+from .comm.predefined import COMM_SELF, COMM_WORLD
 from .environment import START, join_world
 from .errhandler import Errhandler
 from .group import Group
@@ -23,7 +23,7 @@ from .send_buffer import PROCESS_BUFFER, SendBuffer
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .request import Request
+    from .request.request import Request
     from .typing import Buffer
 
 __all__ = ["SESSION_NULL", "Session"]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from .._base.deadline import checked_seconds
 from .._base.settings import Settings
+from .._bootstrap.handshake import checked_secret
+from .._bootstrap.side_channel.channel import SideChannel
 from .._collectives.objects import share
 from .._engine.context import derive_id
 from .._engine.signature import RESET
 from .._runtime import assembly, keys
 from .._runtime.placement import join_star
 from .._runtime.world import PROCESS
-from .._transport.handshake import checked_secret
-from .._transport.side_channel import SideChannel
-from .comm import Comm
-from .comm_base import CommState
+from .comm.base import CommState
+from .comm.comm import Comm
+from .comm.intracomm import Intracomm
 from .handle import expect
-from .intracomm import Intracomm
 
 
 def connect(

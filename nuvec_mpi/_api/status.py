@@ -18,8 +18,8 @@ from .._base.constants import (
     UNDEFINED,
 )
 from .._base.errors import MPIError
-from .datatype import Datatype, layout_of
-from .datatype_constants import BYTE
+from .datatype.datatype import Datatype, layout_of
+from .datatype.predefined import BYTE
 from .handle import PUBLIC_MODULE, expect
 
 if TYPE_CHECKING:

@@ -20,6 +20,8 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from .._base.deadline import Deadline
+from .._bootstrap import supervisor
+from .._bootstrap.trace_records import BEGIN, END, END_TAKING_PART, END_WAITING, RECORD, SITE, TEXT
 from .._collectives import objects
 from .._collectives.driver import Plan
 from .._data import pickling
@@ -30,13 +32,11 @@ from .._engine.agreement import Agreement
 from .._engine.call import Call
 from .._engine.context import Context
 from .._engine.engine import Engine
-from .._onesided.locks import Claim
 from .._protocol.operations import Operation, Receive
 from .._protocol.peer import Peer
+from .._rma.locks import Claim
 from .._runtime.placement import discover
 from .._runtime.world import PROCESS
-from .._transport import supervisor
-from .._transport.trace_records import BEGIN, END, END_TAKING_PART, END_WAITING, RECORD, SITE, TEXT
 from . import messaging
 from .handle import Handle
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 from .._data.sentinels import BottomType, InPlaceType
-from .datatype import Datatype
+from .datatype.datatype import Datatype
 
 
 class SupportsBuffer(Protocol):

@@ -18,21 +18,21 @@ from .._runtime.world import PROCESS
 from . import attributes
 from . import errhandler as errhandlers
 from .buffer import buffer
-from .communicators import COMM_SELF
+from .comm.intracomm import Intracomm
+from .comm.predefined import COMM_SELF
 from .environment import START
 from .errhandler import Errhandler
 from .group import Group
 from .handle import Handle, as_text, expect, predefine
 from .info import INFO_NULL, Info, hints_of
-from .intracomm import Intracomm
 from .op import SUM, Op
-from .request import DONE, Pending, Request
+from .request.request import DONE, Pending, Request
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .._onesided.window import Window
     from .._protocol.operations import Operation
+    from .._rma.window import Window
     from .typing import Bottom, Buffer, BufSpec, TargetSpec
 
 __all__ = ["WIN_NULL", "Win"]
@@ -89,7 +89,7 @@ class Win(Handle[WinState]):
         comm: Intracomm,
         swapped: bool = False,
     ) -> Self:
-        from .._onesided.window import Window
+        from .._rma.window import Window
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
         return cls._of(WinState(Window(parent, flavor, memory, integer(unit), swapped), hints))
@@ -103,7 +103,7 @@ class Win(Handle[WinState]):
         comm: Intracomm = COMM_SELF,
     ) -> Self:
         """Return a window over existing memory. Collective."""
-        from .._onesided.verbatim import is_swapped
+        from .._rma.verbatim import is_swapped
 
         view = 0 if memory is None or memory is BOTTOM else contiguous(memory, writable=True)
         return cls._create(c.WIN_FLAVOR_CREATE, view, disp_unit, info, comm, is_swapped(memory))

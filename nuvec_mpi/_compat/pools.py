@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any
 from weakref import WeakSet
 
-from .._api import recovery
+from .._api.comm import recovery
 from .._base.errors import Fault, MPIError
 
 

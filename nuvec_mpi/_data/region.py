@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from . import moving
+from . import packing as moving
 from .atoms import element_name
 from .layout import Layout
 from .memory import allocate

@@ -12,9 +12,8 @@ from functools import partial
 from select import POLLIN, POLLOUT
 from typing import TYPE_CHECKING, Any
 
-from .._protocol.peer import Card, Peer
-from .._transport import addresses, shm, sockets
-from .._transport.handshake import (
+from .._bootstrap import addresses, shm, sockets
+from .._bootstrap.handshake import (
     Exchange,
     HandshakeError,
     HungUpError,
@@ -22,7 +21,8 @@ from .._transport.handshake import (
     as_acceptor,
     as_connector,
 )
-from .._transport.link import SocketLink
+from .._bootstrap.link import SocketLink
+from .._protocol.peer import Card, Peer
 from .control import frame_of
 from .fates import Fate
 from .task import Steps as TaskSteps

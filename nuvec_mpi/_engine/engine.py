@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Protocol
 from .._base.constants import ERR_INTERN, ERR_OTHER
 from .._base.errors import Fault, MPIError
 from .._base.settings import Settings
+from .._bootstrap.addresses import reach
 from .._protocol.frames import CONTEXT, ProtocolError
 from .._protocol.operations import Envelope, Operation, Receive, Send
 from .._protocol.peer import Card, Peer, PeerId
-from .._transport.addresses import reach
 from . import diagnosis, interrupts, mismatch
 from .call import Call
 from .connections import Connections
@@ -31,7 +31,7 @@ from .report import Record, name_peers, report_of
 from .waiting import Wait
 
 if TYPE_CHECKING:
-    from .._transport.supervisor import Message, Supervisor
+    from .._bootstrap.supervisor import Message, Supervisor
     from .agreement import Ledger
     from .context import Context
     from .task import Task

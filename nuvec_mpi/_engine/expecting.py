@@ -12,10 +12,10 @@ from struct import Struct
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from .._bootstrap.link import READ_SIZE, SOON
 from .._protocol import frames
 from .._protocol.frames import EAGER, HEADER, LENGTH, OFFER_HEAD, SPAN, Header
 from .._protocol.peer import Peer
-from .._transport.link import READ_SIZE, SOON
 
 if TYPE_CHECKING:
     from .._data.region import Region

@@ -7,9 +7,9 @@ from math import inf
 
 from .._base.deadline import Deadline, block_timeout
 from .._base.errors import MismatchError, RankFailedError
+from .._bootstrap.link import SocketLink
+from .._bootstrap.shm import RingLink
 from .._protocol.operations import Operation
-from .._transport.link import SocketLink
-from .._transport.shm import RingLink
 from . import mismatch
 from .engine import Engine
 from .fates import Fate

@@ -19,12 +19,12 @@ from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from .._base.deadline import NAP
+from .._bootstrap.link import SocketLink
+from .._bootstrap.shm import RingLink
 from .._protocol.endpoint import Endpoint
 from .._protocol.frames import ProtocolError
 from .._protocol.operations import Operation
 from .._protocol.peer import Peer
-from .._transport.link import SocketLink
-from .._transport.shm import RingLink
 from .interrupts import sheltered
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from .._base.deadline import Deadline
 from .._base.errors import MPIError
-from .._transport.supervisor import VARIABLE, Message
+from .._bootstrap.supervisor import VARIABLE, Message
 from . import processes
 from .loop import Channel, Loop, read_some
 from .plan import LaunchError

@@ -5,7 +5,7 @@ The notes go around MPI, so they arrive whatever a test has done to it.
 
 from __future__ import annotations
 
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from .census import Rank
 from .loop import Loop
 from .plan import Plan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from .._base.deadline import Deadline
 from .._base.wording import name_ranks, table
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from .hosts import Host
 from .loop import Loop
 

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 
 from .._base.deadline import Deadline
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from .hosts import Host
 from .loop import Loop, read_some
 from .output import Sink, Source

@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from .._transport.supervisor import VARIABLE, Message, Supervisor
+from .._bootstrap.supervisor import VARIABLE, Message, Supervisor
 
 #: A prompt travels with the request for its answer, so that Ctrl-C after it finds a reader.
 _PROMPTS = ("(Pdb) ", ">>> ")

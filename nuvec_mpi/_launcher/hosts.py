@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from .._base.deadline import Deadline
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from . import agent, processes
 from .environment import without_outer_job
 from .loop import Channel, Loop, read_some

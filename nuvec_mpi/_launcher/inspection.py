@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 
 from .._base.deadline import Deadline
-from .._transport.supervisor import STACK_SIGNAL
+from .._bootstrap.supervisor import STACK_SIGNAL
 from . import processes
 from .loop import Loop
 from .switchboard import Switchboard

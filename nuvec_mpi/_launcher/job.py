@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Protocol
 
 from .._base.deadline import Deadline
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from . import environment, processes
 from .bulletin import Bulletin
 from .census import Census, Rank

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from selectors import EVENT_READ, EVENT_WRITE
 
 from .._base.deadline import Deadline
-from .._transport.supervisor import Message, decode, encode
+from .._bootstrap.supervisor import Message, decode, encode
 
 Callback = Callable[[], object]
 CHUNK = 1 << 16

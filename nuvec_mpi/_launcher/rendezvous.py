@@ -16,7 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .._base.settings import Settings
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from .loop import Loop, read_some
 
 if TYPE_CHECKING:
@@ -40,13 +40,13 @@ class Rendezvous:
 
     def identify(self, order: Message) -> None:
         """Say which network stack this is: two names may lead to the same one."""
-        from .._transport.addresses import host_id
+        from .._bootstrap.addresses import host_id
 
         self._reply({"event": "identified", "id": host_id()})
 
     def beacon(self, order: Message) -> None:
         """Listen where rank 0 will, and answer every caller with a mark."""
-        from .._transport import addresses
+        from .._bootstrap import addresses
 
         settings = Settings(order["env"])
         beacon = self._beacon = addresses.listen(False, settings)

@@ -10,7 +10,7 @@ import os
 import signal
 from typing import NoReturn
 
-from .._transport.supervisor import Message, decode
+from .._bootstrap.supervisor import Message, decode
 from .hosts import Host
 from .job import Job
 from .loop import CHUNK, Channel

@@ -7,7 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 
-from .._transport.supervisor import PASSWORD_BYTES, Message
+from .._bootstrap.supervisor import PASSWORD_BYTES, Message
 from .loop import Channel, Loop, read_some
 
 #: Callers beyond the ranks' own that may be waiting to give the password. The oldest goes first.

@@ -8,8 +8,8 @@ import stat
 from contextlib import suppress
 from time import monotonic_ns
 
-from .._transport.supervisor import Message
-from .._transport.trace_records import BEGIN, END, END_TAKING_PART, RECORD, SITE, TEXT
+from .._bootstrap.supervisor import Message
+from .._bootstrap.trace_records import BEGIN, END, END_TAKING_PART, RECORD, SITE, TEXT
 from .census import Rank
 from .plan import LaunchError
 from .trace_summary import Summary

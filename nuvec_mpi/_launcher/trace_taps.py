@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from .._transport.supervisor import Message
+from .._bootstrap.supervisor import Message
 from .loop import Channel, Loop, read_some
 
 #: Seconds between reads of a pipe that fills slowly. Waking for each record would slow its rank.

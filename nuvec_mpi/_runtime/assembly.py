@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from .._base.errors import RankFailedError, RankTimeoutError, SettingError
 from .._base.settings import Settings
 from .._base.wording import name_ranks
+from .._bootstrap import addresses, sockets
 from .._engine.engine import Engine
 from .._engine.leaving import linger
 from .._protocol.peer import Card
-from .._transport import addresses, sockets
 
 if TYPE_CHECKING:
-    from .._transport.side_channel import SideChannel
-    from .._transport.supervisor import Supervisor
+    from .._bootstrap.side_channel.channel import SideChannel
+    from .._bootstrap.supervisor import Supervisor
 
 #: Goes up when ranks of different releases could no longer understand each other.
 _PROTOCOL = "nuvec-mpi 1"

@@ -6,7 +6,7 @@ import socket
 
 from .._base.errors import SettingError
 from .._base.settings import Settings
-from .._transport import addresses, shm
+from .._bootstrap import addresses, shm
 from .placement import discover
 
 _LANES = {"shm": "shared memory within a host", "direct": "TCP links between ranks"}
@@ -43,7 +43,7 @@ def describe() -> list[tuple[str, str]]:
 
 def _outside(settings: Settings) -> str:
     """Say where this rank would listen for peers on other hosts."""
-    from .._transport.addresses_interfaces import chosen, interfaces
+    from .._bootstrap.interfaces import chosen, interfaces
 
     try:
         names = {address: name for name, address in interfaces()}

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from .._base.errors import SettingError
-from .._transport.handshake import checked_secret
+from .._bootstrap.handshake import checked_secret
 
 _VARIABLES = ("NUVEC_MPI_KEY", "NUVEC_DISTRIBUTED_KEY")
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from importlib import import_module
 
 from .._base.deadline import Deadline, checked_seconds
-from .._transport import addresses
-from .._transport.handshake import checked_secret
-from .._transport.side_channel import SideChannel, checked_place
-from .._transport.side_channel_world import meet_at
+from .._bootstrap import addresses
+from .._bootstrap.handshake import checked_secret
+from .._bootstrap.side_channel.channel import SideChannel, checked_place
+from .._bootstrap.side_channel.world import meet_at
 from .launchers import lineage
 from .launchers.base import Placement
 

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
 from .._base.settings import Settings
+from .._bootstrap.supervisor import Supervisor, attach
 from .._engine import sites
 from .._engine.engine import Engine
 from .._engine.fates import Fate
 from .._engine.leaving import leave, linger, say_goodbye
 from .._engine.progress import standby_threads
 from .._engine.report import blocked_in
-from .._transport.supervisor import Supervisor, attach
 from . import assembly, exits, keys
 from .placement import Placement, discover
 
 if TYPE_CHECKING:
-    from .offspring import Offspring
+    from .._dynamic.spawned_job import Offspring
 
 #: Seconds that survivors get under another launcher, before a failed rank ends the job.
 _GRACE = 3.0

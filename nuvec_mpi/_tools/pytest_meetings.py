@@ -19,14 +19,14 @@ from typing import Any, NamedTuple
 
 from .._base.deadline import NAP
 from .._base.errors import Fault, RankFailedError
+from .._bootstrap.supervisor import Message, Supervisor
+from .._dynamic.ports import Stranger
 from .._engine import sites
 from .._engine.context import Context, derive_id
 from .._engine.engine import Engine
 from .._protocol.operations import AnyOf, Operation
 from .._protocol.peer import Peer
-from .._runtime.ports import Stranger
 from .._runtime.world import PROCESS
-from .._transport.supervisor import Message, Supervisor
 
 #: Seconds without a word from a rank before we conclude that none is on its way: if it has
 #: failed, if it waits to tear down, and if it has finished or we are a background thread.

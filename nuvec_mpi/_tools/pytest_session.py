@@ -17,10 +17,10 @@ import pytest
 from _pytest.junitxml import xml_key
 from _pytest.runner import call_and_report
 
+from .._bootstrap.supervisor import VARIABLE, Supervisor
 from .._compat.choice import transport
 from .._runtime.placement import discover
 from .._runtime.world import without_our_frames
-from .._transport.supervisor import VARIABLE, Supervisor
 from . import pytest_verdicts as verdicts
 from .pytest_meetings import FINISH, Arrival, Meetings
 from .pytest_verdicts import Account, Blame, Report, trouble_in

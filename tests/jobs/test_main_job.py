@@ -12,7 +12,7 @@ import pytest
 from harness import free_port, run_job
 
 import nuvec_mpi
-from nuvec_mpi._transport import shm
+from nuvec_mpi._bootstrap import shm
 
 KEY = b"a secret for the tests"
 LANES = ["shm,direct", "direct", "none"]

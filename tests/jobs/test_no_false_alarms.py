@@ -8,7 +8,7 @@ import pytest
 from faults import LANES, Run, program, run
 from harness import start_job
 
-from nuvec_mpi._transport import shm
+from nuvec_mpi._bootstrap import shm
 
 
 def healthy(source, n=3, **options):
@@ -189,7 +189,7 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
 @pytest.mark.parametrize("lane", ["None", "memory"])
 def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane):
     source = f"""
-        from nuvec_mpi._transport import shm
+        from nuvec_mpi._bootstrap import shm
         engine, redeem = comm._state.engine, shm.redeem
 
         def redeem_slowly(ticket):

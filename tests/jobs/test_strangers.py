@@ -12,9 +12,9 @@ import pytest
 from faults import Run, program, run
 from harness import start_job
 
+from nuvec_mpi._bootstrap.handshake import Exchange, HandshakeError, as_connector
 from nuvec_mpi._engine.connections import PENDING_HANDSHAKES
 from nuvec_mpi._protocol import frames
-from nuvec_mpi._transport.handshake import Exchange, HandshakeError, as_connector
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -13,7 +13,7 @@ from hosts import Cluster
 HASTY = """\
 import socket
 from nuvec_mpi._engine import connections
-from nuvec_mpi._transport import sockets
+from nuvec_mpi._bootstrap import sockets
 sockets._KEEPALIVE += [(socket.TCP_KEEPIDLE, 1), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, 2)]
 connections._CONNECT_TIME = 3
 """

@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from nuvec_mpi._api import datatype_constants as T
 from nuvec_mpi._api.buffer import Alloc_mem, Free_mem, Get_address, buffer
+from nuvec_mpi._api.datatype import predefined as T
 from nuvec_mpi._base.errors import MPIError
 from nuvec_mpi._data import specs
 from nuvec_mpi._data.region import element_name

@@ -10,13 +10,14 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from nuvec_mpi._api import datatype_constants as T
 from nuvec_mpi._api.buffer import BOTTOM, Get_address
-from nuvec_mpi._api.datatype import Datatype, _datatype_create, layout_of
+from nuvec_mpi._api.datatype import predefined as T
+from nuvec_mpi._api.datatype.datatype import Datatype, _datatype_create, layout_of
 from nuvec_mpi._api.status import Status
 from nuvec_mpi._base import constants as c
 from nuvec_mpi._base.errors import MPIError
-from nuvec_mpi._data import moving, specs
+from nuvec_mpi._data import packing as moving
+from nuvec_mpi._data import specs
 from nuvec_mpi._data.predefined import anonymous
 from nuvec_mpi._data.region import over
 

@@ -4,9 +4,9 @@ import copy
 
 import pytest
 
-from nuvec_mpi._api import datatype_constants as T
 from nuvec_mpi._api import errhandler, errorcodes
-from nuvec_mpi._api.datatype import Datatype
+from nuvec_mpi._api.datatype import predefined as T
+from nuvec_mpi._api.datatype.datatype import Datatype
 from nuvec_mpi._api.group import GROUP_EMPTY, GROUP_NULL, Group
 from nuvec_mpi._api.info import INFO_NULL, Info
 from nuvec_mpi._api.status import Status

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nuvec_mpi._transport import handshake
-from nuvec_mpi._transport.handshake import Exchange, HandshakeError, as_acceptor, as_connector
+from nuvec_mpi._bootstrap import handshake
+from nuvec_mpi._bootstrap.handshake import Exchange, HandshakeError, as_acceptor, as_connector
 
 SECRET = b"0123456789abcdef"
 ACCEPTOR_PROOF = bytes.fromhex("b4880c821aabd29f33efa0d1c39f768add8582a5434d5aea0a77e25c10a66cd4")

@@ -4,10 +4,10 @@ import socket
 
 import pytest
 
-from nuvec_mpi._transport import parley
-from nuvec_mpi._transport.handshake import Exchange, HandshakeError, KeyMismatchError
-from nuvec_mpi._transport.parley import Parley
-from nuvec_mpi._transport.sealing import seal, unseal
+from nuvec_mpi._bootstrap import job_auth as parley
+from nuvec_mpi._bootstrap.handshake import Exchange, HandshakeError, KeyMismatchError
+from nuvec_mpi._bootstrap.job_auth import Parley
+from nuvec_mpi._bootstrap.sealing import seal, unseal
 
 
 def run(*sides):

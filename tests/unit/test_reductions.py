@@ -5,8 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
-from nuvec_mpi._api import datatype_constants as T
 from nuvec_mpi._api import op
+from nuvec_mpi._api.datatype import predefined as T
 from nuvec_mpi._base.constants import ERR_OP
 from nuvec_mpi._base.errors import MPIError
 from nuvec_mpi._data import specs

@@ -18,9 +18,11 @@ from nuvec_mpi._base.errors import (
     RankTimeoutError,
     SettingError,
 )
+from nuvec_mpi._bootstrap import sockets
+from nuvec_mpi._bootstrap.side_channel import join as side_channel_join
+from nuvec_mpi._bootstrap.side_channel import world as side_channel_world
+from nuvec_mpi._bootstrap.side_channel.channel import SideChannel
 from nuvec_mpi._runtime.placement import join_star
-from nuvec_mpi._transport import side_channel_join, side_channel_world, sockets
-from nuvec_mpi._transport.side_channel import SideChannel
 
 KEY = b"a secret of some length"
 OTHER_KEY = b"another secret, as long"

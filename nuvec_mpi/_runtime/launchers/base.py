@@ -7,8 +7,8 @@ import os
 from ..._base.deadline import Deadline
 from ..._base.errors import SettingError
 from ..._base.settings import Settings
-from ..._transport import sockets
-from ..._transport.side_channel import SideChannel
+from ..._bootstrap import sockets
+from ..._bootstrap.side_channel.channel import SideChannel
 from . import lineage
 
 

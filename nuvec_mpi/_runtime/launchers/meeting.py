@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from ..._base.deadline import Deadline
 from ..._base.errors import RankTimeoutError, SettingError
 from ..._base.settings import Settings
-from ..._transport import addresses
-from ..._transport.side_channel import SideChannel
-from ..._transport.side_channel_world import ADVICE, host_world, join_world
+from ..._bootstrap import addresses
+from ..._bootstrap.side_channel.channel import SideChannel
+from ..._bootstrap.side_channel.world import ADVICE, host_world, join_world
 from .. import keys
 from .base import Placement
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._base.errors import SettingError
-from ..._transport import addresses
+from ..._bootstrap import addresses
 from .base import Placement, number, text
 from .meeting import Searching
 

@@ -12,9 +12,9 @@ from select import POLLIN
 from ..._base.deadline import Deadline
 from ..._base.errors import RankTimeoutError, SettingError
 from ..._base.settings import Settings
-from ..._transport import addresses, sockets
-from ..._transport.side_channel import SideChannel
-from ..._transport.side_channel_join import name_each
+from ..._bootstrap import addresses, sockets
+from ..._bootstrap.side_channel.channel import SideChannel
+from ..._bootstrap.side_channel.join import name_each
 from . import slurm
 from .base import Placement, number, place, text
 from .meeting import host_by_card, join_by_card, never_came

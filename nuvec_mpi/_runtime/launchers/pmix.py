@@ -10,7 +10,7 @@ from contextlib import suppress
 from ..._base.deadline import Deadline
 from ..._base.errors import SettingError
 from ..._base.settings import Settings
-from ..._transport.side_channel import SideChannel
+from ..._bootstrap.side_channel.channel import SideChannel
 from .. import keys
 from . import slurm
 from .base import Placement, number, place, text

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..._base.deadline import Deadline
-from ..._transport.sockets import within
+from ..._bootstrap.sockets import within
 from . import lineage
 from .base import text
 

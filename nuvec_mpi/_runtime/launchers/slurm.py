@@ -6,7 +6,7 @@ import itertools
 
 from ..._base.deadline import Deadline
 from ..._base.errors import SettingError
-from ..._transport import addresses
+from ..._bootstrap import addresses
 from .base import Placement, number, place, text
 from .meeting import Searching
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..._base.deadline import Deadline
 from ..._base.errors import SettingError
 from ..._base.settings import Settings
-from ..._transport import addresses
-from ..._transport.side_channel import SideChannel
-from ..._transport.side_channel_world import meet_at
+from ..._bootstrap import addresses
+from ..._bootstrap.side_channel.channel import SideChannel
+from ..._bootstrap.side_channel.world import meet_at
 from .. import keys
 from .base import Placement, place, text
 

@@ -1,0 +1,1 @@
+"""Communicators: one file for each group of calls, joined in `comm.py`."""

@@ -1,0 +1,287 @@
+"""What a communicator is and has: its state, ranks, name, attributes and error handler."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..._base import constants, errorcodes
+from ..._base.arguments import integer
+from ..._base.errors import MPIError
+from ..._engine.context import Context
+from ..._runtime.world import PROCESS
+from .. import attributes, errhandler
+from ..attributes import Attributes
+from ..errhandler import ERRORS_RETURN, Errhandler
+from ..group import Group
+from ..handle import Handle, as_text, expect
+from ..info import Info, hints_of
+from ..send_buffer import SendBuffer
+
+if TYPE_CHECKING:
+    from _thread import LockType
+
+    from typing_extensions import Self
+
+    from ..._engine.engine import Engine
+    from ..._protocol.peer import Peer
+    from .comm import Comm
+    from .neighborhood import Topology
+
+#: The largest tag.
+TAG_UB = 2**31 - 1
+
+
+class CommState(Context):
+    """A context, and what a program keeps on its communicator."""
+
+    def __init__(
+        self, engine: Engine, context_id: int, members: tuple[Peer, ...], split: int = 0
+    ) -> None:
+        super().__init__(engine, context_id, members, split)
+        self.attributes = Attributes("Comm")
+        self.errhandler = ERRORS_RETURN
+        self.hints: dict[str, str] = {}
+        self.topology: Topology | None = None
+        self.send_buffer = SendBuffer()
+        #: For mpi4py.util: its locks, and its private duplicates of this communicator.
+        self.locks: dict[Hashable, LockType] = {}
+        self.private: list[CommState] = []
+        self.private_tag = 0
+
+    def raising(self, error: MPIError) -> MPIError:
+        super().raising(error)
+        if self.errhandler != ERRORS_RETURN:
+
+            def abort(code: int) -> None:
+                print(f"nuvec-mpi: fatal error on {self.label}: {error}", file=sys.stderr)
+                PROCESS.abort(code)
+
+            errhandler.invoke(self.errhandler, CommBase._of(self), error.error_code, abort)
+        return error
+
+    def refuse(self, code: int, detail: str) -> MPIError:
+        """Return the error for a wrong argument, after running the error handler."""
+        return self.raising(MPIError(code, detail))
+
+    def child(self, context_id: int, members: tuple[Peer, ...], split: int = 0) -> CommState:
+        """Return the state of a communicator that is made from this one."""
+        state = CommState(self.engine, context_id, members, split)
+        state.errhandler = self.errhandler
+        return state
+
+    def group_of(self, indices: range) -> Group:
+        """Return the group of the local or the remote members."""
+        return Group._make(self.members[indices.start : indices.stop], self.engine.me)
+
+    def free(self) -> None:
+        for state in self.private:
+            state.free()
+        super().free()
+
+
+def _built_in(state: CommState, keyval: int) -> int | None:
+    """Return one of the attributes that MPI itself defines."""
+    if keyval == constants.APPNUM:
+        return int(os.environ.get("NUVEC_MPI_APPNUM") or 0)
+    if keyval == constants.UNIVERSE_SIZE:
+        text = os.environ.get("MPIEXEC_UNIVERSE_SIZE", "")
+        return int(text) if text.isdecimal() else None
+    if keyval == constants.WTIME_IS_GLOBAL:
+        return int(len({peer.card.host for peer in state.members}) == 1)
+    if keyval == constants.LASTUSEDCODE:
+        return errorcodes.last_used()
+    return TAG_UB if keyval == constants.TAG_UB else constants.ANY_SOURCE
+
+
+_BUILT_IN = {
+    constants.TAG_UB,
+    constants.IO,
+    constants.WTIME_IS_GLOBAL,
+    constants.UNIVERSE_SIZE,
+    constants.APPNUM,
+    constants.LASTUSEDCODE,
+}
+
+
+class CommBase(Handle[CommState]):
+    """The calls on a communicator that involve no other rank."""
+
+    __slots__ = ()
+    _null_error = constants.ERR_COMM
+
+    def _live(self) -> CommState:
+        state = self._state
+        if state is None:
+            if PROCESS.world is None and self._is_constant():
+                raise MPIError(constants.ERR_OTHER, "MPI is not initialized: call MPI.Init()")
+            raise MPIError(constants.ERR_COMM, "this communicator is null or was freed")
+        return state
+
+    @classmethod
+    def _revive(cls, state: CommState | None) -> Self:
+        from .predefined import class_for
+
+        return class_for(state)._of(state)  # type: ignore[return-value]
+
+    def Get_group(self) -> Group:
+        """Return the group of ranks; the local one, in an intercommunicator."""
+        state = self._live()
+        return state.group_of(state.local)
+
+    def Get_size(self) -> int:
+        """Return the number of ranks."""
+        return self._live().size
+
+    def Get_rank(self) -> int:
+        """Return the rank of this process."""
+        return self._live().rank
+
+    def Compare(self, comm: Comm) -> int:
+        """Return IDENT, CONGRUENT, SIMILAR or UNEQUAL."""
+        ours, theirs = self._live(), expect(comm, CommBase)._live()
+        if ours is theirs:
+            return constants.IDENT
+        if bool(ours.split) != bool(theirs.split):
+            return constants.UNEQUAL
+        local = ours.group_of(ours.local).Compare(theirs.group_of(theirs.local))
+        remote = ours.group_of(ours.remote).Compare(theirs.group_of(theirs.remote))
+        return max(local, remote, constants.CONGRUENT)
+
+    def Is_inter(self) -> bool:
+        """Return whether this is an intercommunicator."""
+        return bool(self._live().split)
+
+    def Is_intra(self) -> bool:
+        """Return whether this is an intracommunicator."""
+        return not self.Is_inter()
+
+    def Get_topology(self) -> int:
+        """Return CART, GRAPH, DIST_GRAPH or UNDEFINED."""
+        topology = self._live().topology
+        return constants.UNDEFINED if topology is None else topology.kind
+
+    def Set_info(self, info: Info) -> None:
+        """Add hints. They are kept, and change nothing."""
+        self._live().hints.update(hints_of(info))
+
+    def Get_info(self) -> Info:
+        """Return the hints."""
+        return Info.Create(self._live().hints)
+
+    def Get_name(self) -> str:
+        """Return the name."""
+        if self._state is None and PROCESS.world is not None:
+            return "MPI_COMM_NULL"
+        return self._live().name
+
+    def Set_name(self, name: str) -> None:
+        """Set the name, which error reports use too."""
+        self._live().name = as_text(name)[: constants.MAX_OBJECT_NAME - 1]
+
+    def Get_attr(self, keyval: int) -> int | Any | None:
+        """Return an attribute, or None if it is not set."""
+        state = self._live()
+        return _built_in(state, keyval) if keyval in _BUILT_IN else state.attributes.get(keyval)
+
+    def Set_attr(self, keyval: int, attrval: Any) -> None:
+        """Set an attribute."""
+        self._live().attributes.set(self, keyval, attrval)
+
+    def Delete_attr(self, keyval: int) -> None:
+        """Delete an attribute."""
+        self._live().attributes.delete(self, keyval)
+
+    @classmethod
+    def Create_keyval(
+        cls,
+        copy_fn: Callable[[Comm, int, Any], Any] | None = None,
+        delete_fn: Callable[[Comm, int, Any], None] | None = None,
+        nopython: bool = False,
+    ) -> int:
+        """Return a new key for attributes of communicators."""
+        return attributes.create_keyval("Comm", copy_fn, delete_fn, nopython)
+
+    @classmethod
+    def Free_keyval(cls, keyval: int) -> int:
+        """Retire a key, and return KEYVAL_INVALID."""
+        return attributes.free_keyval("Comm", keyval)
+
+    @classmethod
+    def Create_errhandler(cls, errhandler_fn: Callable[[Comm, int], None]) -> Errhandler:
+        """Return an error handler that calls a function."""
+        return errhandler.create("Comm", errhandler_fn)
+
+    def Get_errhandler(self) -> Errhandler:
+        """Return the error handler."""
+        return Errhandler(self._live().errhandler)
+
+    def Set_errhandler(self, errhandler: Errhandler) -> None:
+        """Set the error handler."""
+        self._live().errhandler = _accept("Comm", errhandler)
+
+    def Call_errhandler(self, errorcode: int) -> None:
+        """Run the error handler."""
+        self._live().raising(MPIError(integer(errorcode)))
+
+    def Abort(self, errorcode: int = 0) -> NoReturn:
+        """End the whole job, with `errorcode` as its exit code."""
+        PROCESS.abort(integer(errorcode))
+
+    @property
+    def group(self) -> Group:
+        """The group of ranks."""
+        return self.Get_group()
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self.Get_size()
+
+    @property
+    def rank(self) -> int:
+        """The rank of this process."""
+        return self.Get_rank()
+
+    @property
+    def info(self) -> Info:
+        """The hints."""
+        return self.Get_info()
+
+    @info.setter
+    def info(self, value: Info) -> None:
+        self.Set_info(value)
+
+    @property
+    def is_inter(self) -> bool:
+        """Whether this is an intercommunicator."""
+        return self.Is_inter()
+
+    @property
+    def is_intra(self) -> bool:
+        """Whether this is an intracommunicator."""
+        return self.Is_intra()
+
+    @property
+    def topology(self) -> int:
+        """CART, GRAPH, DIST_GRAPH or UNDEFINED."""
+        return self.Get_topology()
+
+    @property
+    def is_topo(self) -> bool:
+        """Whether there is a topology."""
+        return self.Get_topology() != constants.UNDEFINED
+
+    @property
+    def name(self) -> str:
+        """The name."""
+        return self.Get_name()
+
+    @name.setter
+    def name(self, value: str) -> None:
+        self.Set_name(value)
+
+
+_accept = errhandler.accept  # Set_errhandler's argument hides the module

@@ -1,0 +1,1 @@
+"""Requests: plain, persistent, partitioned and generalized."""

@@ -1,0 +1,1 @@
+"""Dynamic processes: spawning jobs, ports, and the intercommunicators that join them."""
