@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from . import packing as moving
+from . import packing
 from .atoms import element_name
 from .layout import Layout
 from .memory import allocate
@@ -37,6 +37,10 @@ class Region:
     def pack(self) -> memoryview:
         """Return the packed bytes, in native byte order. They may be the memory itself."""
         return self.view  # type: ignore[return-value]
+
+    def pack_into(self, packed: memoryview) -> None:
+        """Copy the packed bytes to memory of just their size."""
+        packed[:] = self.pack()
 
     def unpack(self, data: memoryview | bytes) -> None:
         """Store packed bytes, which may be fewer than the region holds."""
@@ -79,8 +83,14 @@ class _Scattered(Region):
             if _is_one_run(layout, self.count):
                 return memory
         packed = allocate(self.nbytes)
-        moving.gather(layout, self.count, memory, offset, packed)
+        packing.gather(layout, self.count, memory, offset, packed)
         return packed
+
+    def pack_into(self, packed: memoryview) -> None:
+        if isinstance(self._memory, memoryview):
+            packing.gather(self.datatype.layout, self.count, self._memory, self._offset, packed)
+        else:
+            packed[:] = self.pack()
 
     def unpack(self, data: memoryview | bytes) -> None:
         data = memoryview(data)
@@ -96,12 +106,12 @@ class _Scattered(Region):
     def _store(self, count: int, data: memoryview) -> None:
         layout, memory, offset = self.datatype.layout, self._memory, self._offset
         if isinstance(memory, memoryview):
-            moving.scatter(layout, count, memory, offset, data)
+            packing.scatter(layout, count, memory, offset, data)
             return
         low, high = layout.span(count)
         if not _is_one_run(layout, count):
             packed, data = data, memory.read(offset + low, offset + high)
-            moving.scatter(layout, count, data, -low, packed)
+            packing.scatter(layout, count, data, -low, packed)
         memory.write(offset + low, data)
 
     def part(self, first: int, count: int) -> Region:
