@@ -50,6 +50,9 @@ class Owner(Protocol):
         requests that are still not done, with that error.
         """
 
+    def abandon(self, request: Request, error: BaseException) -> None:
+        """Tell the other ranks that a collective is being left with an exception."""
+
     def poll_failed(self, probe: Request) -> None:
         """Raise if a probe that has found nothing never will. Only for a watchful endpoint."""
 
@@ -229,7 +232,7 @@ class Request(Protocol):
     def listen(self, listener: object) -> bool:
         """Have an ON_DONE event made when it is done. Return False, and don't, if it is already.
 
-        A request with a staging that is not blocking makes one anyway, whose listener is None.
+        One that doesn't block and has a staging to store makes one anyway, with None.
         """
 
     def retire(self) -> None:

@@ -8,6 +8,10 @@ from .._base.constants import COMBINER_NAMED
 from .atoms import LONG, LONG_DOUBLE, POINTER, X87, atom
 from .layout import Layout, struct
 
+_LARGEST_UNIT = 1 << 24
+_SCALAR_NAMES = "i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16 b1 V1"  # in the order of `c/reduce.c`
+_SCALARS = {name: code for code, name in enumerate(_SCALAR_NAMES.split(), 1)}
+
 
 class TypeState:
     """A layout, with how it was made and what the program has called it."""
@@ -24,6 +28,7 @@ class TypeState:
         "name",
         "parameters",
         "references",
+        "traits",
     )
 
     def __init__(
@@ -41,6 +46,7 @@ class TypeState:
         self.code: str | None = None  # what `Datatype.tocode` returns
         self.committed = False
         self.flat_size = 0  # the size, once committed, if items need no packing
+        self.traits = 0  # for such a type: its size, `scalar` code and element type, as one number
         self.references = 1  # handles that the program has yet to free
         self.attributes: Any = None
 
@@ -48,7 +54,15 @@ class TypeState:
         """Make the type usable in messages, and return it."""
         self.committed = True
         self.flat_size = self.layout.size if self.layout.contiguous else 0
+        if 0 < self.flat_size < _LARGEST_UNIT:
+            self.traits = self.flat_size << 37 | self.scalar << 32 | self.layout.element
         return self
+
+    @property
+    def scalar(self) -> int:
+        """The code of the numbers that it is made of, if the compiled core can reduce them."""
+        atom = self.layout.atom
+        return _SCALARS.get(f"{atom.kind}{atom.size}", 0) if atom else 0
 
 
 class TypeHandle:

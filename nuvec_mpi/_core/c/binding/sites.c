@@ -1,0 +1,119 @@
+/* The program's line at a call, for a collective that may return before a mismatch shows. */
+#include "binding.h"
+
+#ifndef Py_LIMITED_API
+#include <frameobject.h>
+#endif
+
+/* Each frame costs as much as the rest of a small call. So a line that has made this many calls
+ * is recorded without the lines that led to it. */
+enum { FULL_TRAILS = 64 };
+enum { KNOWN_CODES = 128, COUNTED_SITES = 256 };
+
+/* Each owns its code. */
+static struct {
+    PyObject *code;
+    bool is_ours;
+} known_codes[KNOWN_CODES];
+
+static struct {
+    uint32_t hash;
+    uint32_t calls;
+} counted_sites[COUNTED_SITES];
+
+/* Return 1 for the code of this package, 0 for any other, or -1. */
+static int is_ours(PyObject *code) {
+    size_t place = hash_of(0, (uintptr_t)code, 0) % KNOWN_CODES;
+    LOCK_CACHES();
+    int answer = known_codes[place].code == code ? known_codes[place].is_ours : -1;
+    UNLOCK_CACHES();
+    if (answer >= 0) {
+        return answer;
+    }
+    PyObject *result = PyObject_CallFunctionObjArgs(shared.is_ours, code, NULL);
+    answer = result == Py_True;
+    if (discard_result(result) < 0) {
+        return -1;
+    }
+    LOCK_CACHES();
+    PyObject *evicted = known_codes[place].code;
+    known_codes[place].code = Py_NewRef(code);
+    known_codes[place].is_ours = answer;
+    UNLOCK_CACHES();
+    Py_XDECREF(evicted);
+    return answer;
+}
+
+static bool is_frequent(PyObject *code, int offset) {
+    uint64_t hash = hash_of(0, (uintptr_t)code, (uint64_t)offset);
+    LOCK_CACHES();
+    uint32_t *calls = &counted_sites[hash % COUNTED_SITES].calls;
+    if (counted_sites[hash % COUNTED_SITES].hash != hash >> 32) {
+        counted_sites[hash % COUNTED_SITES].hash = (uint32_t)(hash >> 32);
+        *calls = 0;
+    }
+    bool frequent = *calls >= FULL_TRAILS;
+    *calls += !frequent;
+    UNLOCK_CACHES();
+    return frequent;
+}
+
+/* Add a frame to a trail, unless it is one of ours before the first. Return whether to go on. */
+static int add_frame(Trail *trail, PyObject *frame, int *depth) {
+    PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+    int skipped = *depth == 0 ? is_ours(code) : 0;
+    if (skipped != 0) {
+        Py_DECREF(code);
+        return skipped;
+    }
+    trail->codes[*depth] = code;
+    PyObject *offset = PyObject_GetAttr(frame, shared.name_f_lasti);
+    if (offset == NULL) {
+        return -1;
+    }
+    trail->offsets[(*depth)++] = (int)PyLong_AsLong(offset);
+    Py_DECREF(offset);
+    return *depth == 1 ? !is_frequent(code, trail->offsets[0]) : *depth < TRAIL_DEPTH;
+}
+
+int trail_take(Trail *trail) {
+    PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
+    int depth = 0;
+    int outcome = 0;
+    while (frame != NULL && frame != Py_None && (outcome = add_frame(trail, frame, &depth)) > 0) {
+        PyObject *outer = PyObject_GetAttr(frame, shared.name_f_back);
+        outcome = outer ? 0 : -1;
+        Py_DECREF(frame);
+        frame = outer;
+    }
+    Py_XDECREF(frame);
+    return outcome;
+}
+
+void trail_copy(Trail *copy, const Trail *trail) {
+    *copy = *trail;
+    for (int depth = 0; depth < TRAIL_DEPTH; depth++) {
+        Py_XINCREF(copy->codes[depth]);
+    }
+}
+
+void trail_release(Trail *trail) {
+    for (int depth = 0; depth < TRAIL_DEPTH; depth++) {
+        Py_CLEAR(trail->codes[depth]);
+    }
+}
+
+PyObject *trail_to_tuple(const Trail *trail) {
+    int count = 0;
+    while (count < TRAIL_DEPTH && trail->codes[count] != NULL) {
+        count++;
+    }
+    PyObject *tuple = PyTuple_New(count);
+    for (int depth = 0; tuple != NULL && depth < count; depth++) {
+        PyObject *step = Py_BuildValue("Oi", trail->codes[depth], trail->offsets[depth]);
+        if (step == NULL || PyTuple_SetItem(tuple, depth, step) < 0) {
+            Py_CLEAR(tuple);
+        }
+    }
+    return tuple;
+}

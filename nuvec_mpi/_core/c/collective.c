@@ -1,0 +1,609 @@
+#include "collective.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "match.h"
+#include "receive.h"
+#include "send.h"
+
+enum { SCRATCH_ALIGNMENT = 64, LONG_COLLECTIVE = 128 * 1024, SPARE_TRANSFERS = 64 };
+
+static bool is_within(const Schedule *schedule, const Blocks *blocks) {
+    return blocks->area < AREAS && blocks->part < blocks->parts &&
+           (blocks->parts == 1 || blocks->count == 1) &&
+           (size_t)blocks->first + blocks->count <= schedule->block_counts[blocks->area];
+}
+
+static bool is_valid(const Schedule *schedule, const Step *step) {
+    const Blocks *first = &step->operands[0];
+    bool is_local = step->kind == STEP_COPY || step->kind == STEP_COMBINE;
+    bool writes = is_local || step->kind == STEP_RECEIVE;
+    return step->kind <= STEP_WAIT && is_within(schedule, first) &&
+           is_within(schedule, &step->operands[1]) && is_within(schedule, &step->operands[2]) &&
+           !(writes && first->area == SOURCE && first->count > 0) &&
+           !(is_local && first->count != 1) &&
+           !(step->kind == STEP_COPY && step->operands[1].count != 1);
+}
+
+bool schedule_check(Schedule *schedule) {
+    for (size_t at = 0; at < schedule->block_counts[SCRATCH]; at++) {
+        const Blocks *like = &schedule->scratch[at];
+        if (!is_within(schedule, like) || like->count > 1 || like->area == SCRATCH) {
+            return false;
+        }
+    }
+    for (size_t at = 0; at < schedule->step_count; at++) {
+        const Step *step = &schedule->steps[at];
+        if (!is_valid(schedule, step)) {
+            return false;
+        }
+        if (step->member >= schedule->members) {
+            schedule->members = (size_t)step->member + 1;
+        }
+    }
+    return true;
+}
+
+static size_t count_blocks(const Schedule *schedule) {
+    const size_t *counts = schedule->block_counts;
+    return counts[SOURCE] + counts[TARGET] + counts[SCRATCH];
+}
+
+Collective *collective_create(Request *request, const Schedule *schedule) {
+    size_t count = count_blocks(schedule);
+    Collective *collective = malloc(sizeof(Collective) + count * sizeof(Block));
+    if (collective == NULL) {
+        return NULL;
+    }
+    collective->request = request;
+    collective->schedule = schedule;
+    collective->unit = 1;
+    collective->kernel = NULL;
+    collective->scratch = NULL;
+    collective->running = false;
+    collective->halted = false;
+    collective->paused = false;
+    collective->problem.kind = NO_PROBLEM;
+    list_init(&collective->transfers);
+    Block *next = collective->storage;
+    for (int area = 0; area < AREAS; area++) {
+        collective->blocks[area] = next;
+        for (size_t at = 0; at < schedule->block_counts[area]; at++) {
+            *next++ = (Block){0};
+        }
+    }
+    return collective;
+}
+
+void collective_destroy(Collective *collective) {
+    if (collective == NULL) {
+        return;
+    }
+    for (size_t at = 0; at < count_blocks(collective->schedule); at++) {
+        if (collective->storage[at].data.owned) {
+            data_clear(&collective->storage[at].data);
+        }
+    }
+    free(collective->scratch);
+    free(collective);
+}
+
+static Endpoint *endpoint_of(const Collective *collective) {
+    return collective->request->context->endpoint;
+}
+
+static Block *block_at(const Collective *collective, const Blocks *blocks, size_t index) {
+    return &collective->blocks[blocks->area][blocks->first + index];
+}
+
+/* Return a view of one of some blocks, or of its share. */
+static Block view_of(const Collective *collective, const Blocks *blocks, size_t index) {
+    if (blocks->count == 0) {
+        return (Block){0};
+    }
+    Block view = *block_at(collective, blocks, index);
+    view.data.owned = false;
+    if (blocks->parts > 1 && view.data.base != NULL) {
+        size_t items = view.data.size / collective->unit;
+        size_t each = items / blocks->parts;
+        size_t extra = items % blocks->parts;
+        size_t low = each * blocks->part + extra * blocks->part / blocks->parts;
+        size_t high = each * (blocks->part + 1) + extra * (blocks->part + 1) / blocks->parts;
+        size_t unit = collective->unit;
+        view.data = data_at(view.data.base + low * unit, (high - low) * unit);
+    }
+    return view;
+}
+
+static void flag(Collective *collective) {
+    Endpoint *endpoint = endpoint_of(collective);
+    list_remove(&collective->request->node);
+    list_append(&endpoint->flagged, &collective->request->node);
+    note_change(endpoint);
+}
+
+bool collective_halt(Collective *collective) {
+    if (collective->halted || collective->request->done) {
+        return false;
+    }
+    collective->halted = true;
+    collective->paused = false;
+    list_remove(&collective->request->node);
+    return true;
+}
+
+static void halt_for(Collective *collective, Problem problem) {
+    if (collective_halt(collective)) {
+        collective->problem = problem;
+        flag(collective);
+    }
+}
+
+static void halt_for_memory(Collective *collective, int peer) {
+    halt_for(collective, (Problem){.kind = OUT_OF_MEMORY, .sender = peer, .origin = peer});
+}
+
+static bool has_signature(const Collective *collective, const FrameHeader *header) {
+    return header->call == collective->request->call && header->total == collective->request->total;
+}
+
+static void check_signature(Collective *collective, const Peer *peer, const FrameHeader *header) {
+    if (!has_signature(collective, header)) {
+        halt_for(collective, (Problem){OTHER_SIGNATURE, peer->number, peer->number, *header, 0, 0});
+    }
+}
+
+/* Who sent some data, whose it is, and its element type, order and size. */
+typedef struct {
+    int sender;
+    int origin;
+    FrameHeader header;
+} Arrival;
+
+/* Halt unless the data suits a block that is not open. */
+static bool check_fit(Collective *collective, const Arrival *arrival, const Block *view) {
+    const FrameHeader *header = &arrival->header;
+    uint8_t order = header->flags & FLAG_ORDER;
+    if (order != view->order && order != 0 && view->order != 0) {
+        collective->request->scrambled = true;
+    }
+    if (header->length == view->data.size &&
+        (header->length == 0 || !clash(endpoint_of(collective), header->element, view->element))) {
+        return true;
+    }
+    halt_for(collective, (Problem){MISFIT, arrival->sender, arrival->origin, *header,
+                                   view->data.size, view->element});
+    return false;
+}
+
+/* Put data into a block. If it is NULL, it is there already. Owned data may be moved. */
+static void store(Collective *collective, const Blocks *blocks, size_t index,
+                  const Arrival *arrival, Data *data) {
+    Block view = view_of(collective, blocks, index);
+    if (!view.open && !check_fit(collective, arrival, &view)) {
+        return;
+    }
+    if (blocks->count == 0) {
+        return;
+    }
+    Block *block = block_at(collective, blocks, index);
+    if (view.open && data != NULL) {
+        if (data->owned) {
+            block->data = data_move(data);
+        } else if (!data_duplicate(&block->data, data)) {
+            halt_for_memory(collective, 0);
+        }
+        block->open = false;
+    } else if (data != NULL) {
+        data_copy(&view.data, data);
+    }
+    if (arrival->header.element != 0) {
+        block->element = arrival->header.element;
+    }
+    if (arrival->header.flags & FLAG_ORDER) {
+        block->order = arrival->header.flags & FLAG_ORDER;
+    }
+}
+
+static Arrival own_arrival(const Collective *collective, const Block *from) {
+    const Request *request = collective->request;
+    return (Arrival){.header = {.flags = from->order,
+                                .element = from->element,
+                                .call = request->call,
+                                .total = request->total,
+                                .length = from->data.size}};
+}
+
+static int number_of_member(const Collective *collective, size_t member, int otherwise) {
+    const Context *context = collective->request->context;
+    return member < context->member_count ? context->members[member]->number : otherwise;
+}
+
+static bool make_bundle(const Collective *collective, const Blocks *blocks, Data *bundle) {
+    size_t offset = blocks->count * sizeof(uint64_t);
+    size_t size = offset;
+    for (size_t index = 0; index < blocks->count; index++) {
+        size += block_at(collective, blocks, index)->data.size;
+    }
+    if (!data_allocate(bundle, size)) {
+        return false;
+    }
+    for (size_t index = 0; index < blocks->count; index++) {
+        const Data *data = &block_at(collective, blocks, index)->data;
+        uint64_t length = data->size;
+        memcpy(bundle->base + index * sizeof length, &length, sizeof length);
+        Data place = data_at(bundle->base + offset, length);
+        data_copy(&place, data);
+        offset += length;
+    }
+    return true;
+}
+
+static bool is_bundle(const Data *bundle, size_t count) {
+    if (bundle->parts != NULL || bundle->size < count * sizeof(uint64_t)) {
+        return false;
+    }
+    size_t left = bundle->size - count * sizeof(uint64_t);
+    for (size_t index = 0; index < count; index++) {
+        uint64_t length;
+        memcpy(&length, bundle->base + index * sizeof length, sizeof length);
+        if (length > left) {
+            return false;
+        }
+        left -= length;
+    }
+    return left == 0;
+}
+
+static void open_bundle(Collective *collective, const Step *step, Arrival arrival,
+                        const Data *bundle) {
+    const Blocks *blocks = &step->operands[0];
+    if (!is_bundle(bundle, blocks->count)) {
+        halt_for(collective, (Problem){MISFIT, arrival.sender, arrival.sender, arrival.header, 0, 0});
+        return;
+    }
+    char *next = bundle->base + blocks->count * sizeof(uint64_t);
+    for (size_t index = 0; index < blocks->count && !collective->halted; index++) {
+        memcpy(&arrival.header.length, bundle->base + index * sizeof(uint64_t), sizeof(uint64_t));
+        arrival.origin = number_of_member(collective, step->origin + index, arrival.sender);
+        Data data = data_at(next, arrival.header.length);
+        store(collective, blocks, index, &arrival, &data);
+        next += arrival.header.length;
+    }
+}
+
+static void on_received(Collective *collective, Request *transfer) {
+    const Step *step = transfer->step;
+    int sender = transfer->source->number;
+    Arrival arrival = {sender, number_of_member(collective, step->origin, sender), transfer->header};
+    check_signature(collective, transfer->source, &transfer->header);
+    if (collective->halted) {
+        return;
+    }
+    if (step->operands[0].count > 1) {
+        open_bundle(collective, step, arrival, &transfer->payload);
+    } else {
+        Data *data = transfer->open ? &transfer->payload : NULL;
+        store(collective, &step->operands[0], 0, &arrival, data);
+    }
+}
+
+/* The request counts among the transfers, and lacks only its data and their type. */
+static Request *transfer_create(Collective *collective, RequestKind kind, const Step *step) {
+    const Request *call = collective->request;
+    Endpoint *endpoint = endpoint_of(collective);
+    Request *transfer;
+    if (endpoint->spare_transfer_count > 0) {
+        endpoint->spare_transfer_count--;
+        transfer = ITEM(endpoint->spare_transfers.previous, Request, sibling);
+        list_remove(&transfer->sibling);
+    } else if ((transfer = malloc(sizeof(Request))) == NULL) {
+        halt_for_memory(collective, 0);
+        return NULL;
+    }
+    request_init(transfer, kind, call->context);
+    transfer->peer = call->context->members[step->member];
+    transfer->context_id = call->context_id;
+    transfer->tag = call->tag;
+    transfer->call = call->call;
+    transfer->total = call->total;
+    transfer->parent = collective;
+    transfer->step = step;
+    list_append(&collective->transfers, &transfer->sibling);
+    return transfer;
+}
+
+static void transfer_free(Request *transfer) {
+    Endpoint *endpoint = transfer->context->endpoint;
+    list_remove(&transfer->sibling);
+    data_clear(&transfer->data);
+    data_clear(&transfer->payload);
+    if (endpoint->spare_transfer_count < SPARE_TRANSFERS) {
+        endpoint->spare_transfer_count++;
+        list_append(&endpoint->spare_transfers, &transfer->sibling);
+    } else {
+        free(transfer);
+    }
+}
+
+static void make_runnable(Collective *collective) {
+    Request *request = collective->request;
+    if (!collective->running && !collective->halted && !collective->paused &&
+        !is_listed(&request->node)) {
+        list_append(&endpoint_of(collective)->runnable, &request->node);
+    }
+}
+
+void collective_transfer_done(Request *transfer) {
+    Collective *collective = transfer->parent;
+    if (transfer->fault != NO_FAULT) {
+        halt_for_memory(collective, transfer->fault == PEER_NO_MEMORY ? transfer->peer->number : 0);
+    } else if (transfer->kind == RECEIVE && !collective->halted) {
+        on_received(collective, transfer);
+    }
+    transfer_free(transfer);
+    if (list_is_empty(&collective->transfers)) {
+        make_runnable(collective);
+    }
+}
+
+static void take_send(Collective *collective, const Step *step) {
+    const Request *call = collective->request;
+    const Blocks *blocks = &step->operands[0];
+    Block block = {.element = call->element, .order = call->flags & FLAG_ORDER};
+    if (blocks->count <= 1) {
+        block = view_of(collective, blocks, 0);
+    } else if (!make_bundle(collective, blocks, &block.data)) {
+        halt_for_memory(collective, 0);
+        return;
+    }
+    FrameHeader header = {
+        .flags = block.order | (collective->schedule->synchronizing ? FLAG_NO_CREDIT : 0),
+        .element = block.element,
+        .context = call->context_id,
+        .tag = call->tag,
+        .call = call->call,
+        .total = call->total,
+    };
+    Request *send = NULL;
+    if (!send_at_once(call->context->members[step->member], &header, &block.data)) {
+        send = transfer_create(collective, SEND, step);
+    }
+    if (send == NULL) {
+        data_clear(&block.data);
+        return;
+    }
+    send->flags = header.flags;
+    send->element = header.element;
+    send->data = block.data;
+    send_start(send);
+}
+
+static void take_receive(Collective *collective, const Step *step) {
+    Request *receive = transfer_create(collective, RECEIVE, step);
+    if (receive != NULL) {
+        Block view = view_of(collective, &step->operands[0], 0);
+        receive->open = view.open || step->operands[0].count > 1;
+        if (!receive->open) {
+            receive->data = view.data;
+        }
+        receive_start(receive);
+    }
+}
+
+static void take_copy(Collective *collective, const Step *step) {
+    Block from = view_of(collective, &step->operands[1], 0);
+    Arrival arrival = own_arrival(collective, &from);
+    store(collective, &step->operands[0], 0, &arrival, &from.data);
+}
+
+static bool is_operand(const Collective *collective, const Blocks *blocks, const Block *out) {
+    Block view = view_of(collective, blocks, 0);
+    return blocks->count == 1 && !view.open && view.data.parts == NULL &&
+           view.data.size == out->data.size;
+}
+
+static void take_combine(Collective *collective, const Step *step) {
+    const Blocks *operands = step->operands;
+    Block out = view_of(collective, &operands[0], 0);
+    if (collective->kernel != NULL && is_operand(collective, &operands[0], &out) &&
+        is_operand(collective, &operands[1], &out) && is_operand(collective, &operands[2], &out)) {
+        collective->kernel(out.data.base, view_of(collective, &operands[1], 0).data.base,
+                           view_of(collective, &operands[2], 0).data.base, out.data.size);
+        return;
+    }
+    collective->paused = true;
+    collective->operands_taken = false;
+    if (collective->request->blocking) {
+        note_change(endpoint_of(collective));
+    } else {
+        flag(collective);
+    }
+}
+
+static void report_stray(const Envelope *envelope) {
+    Event *event = add_event(envelope->peer->endpoint, ON_STRAY, envelope->peer->number);
+    if (event != NULL) {
+        event->header = envelope->header;
+    }
+}
+
+static void conclude(Collective *collective) {
+    Request *request = collective->request;
+    Endpoint *endpoint = endpoint_of(collective);
+    table_remove(&endpoint->calls_open, &request->entry);
+    Envelope *envelope;
+    while ((envelope = match_find(endpoint, request->context_id, NULL, request->tag)) != NULL) {
+        report_stray(envelope);
+        envelope_drop(envelope);
+    }
+    request_finish(request);
+}
+
+static void advance(Collective *collective) {
+    const Schedule *schedule = collective->schedule;
+    collective->running = true;
+    while (!collective->halted && !collective->paused) {
+        bool at_end = collective->next_step == schedule->step_count;
+        const Step *step = &schedule->steps[collective->next_step];
+        if ((at_end || step->kind == STEP_WAIT) && !list_is_empty(&collective->transfers)) {
+            break;
+        }
+        if (at_end) {
+            conclude(collective);
+            break;
+        }
+        collective->next_step++;
+        if (step->kind == STEP_SEND) {
+            take_send(collective, step);
+        } else if (step->kind == STEP_RECEIVE) {
+            take_receive(collective, step);
+        } else if (step->kind == STEP_COPY) {
+            take_copy(collective, step);
+        } else if (step->kind == STEP_COMBINE) {
+            take_combine(collective, step);
+        }
+    }
+    collective->running = false;
+}
+
+bool run_collectives(Endpoint *endpoint, bool may_take_long) {
+    bool moved = false;
+    while (!list_is_empty(&endpoint->runnable)) {
+        Request *request = ITEM(endpoint->runnable.next, Request, node);
+        if (request->collective->is_long && !may_take_long) {
+            break;
+        }
+        list_remove(&request->node);
+        advance(request->collective);
+        moved = true;
+    }
+    return moved;
+}
+
+static size_t aligned(size_t size) {
+    return (size + SCRATCH_ALIGNMENT - 1) / SCRATCH_ALIGNMENT * SCRATCH_ALIGNMENT;
+}
+
+static bool prepare_scratch(Collective *collective) {
+    const Schedule *schedule = collective->schedule;
+    size_t total = 0;
+    for (size_t at = 0; at < schedule->block_counts[SCRATCH]; at++) {
+        Block *block = &collective->blocks[SCRATCH][at];
+        data_clear(&block->data);
+        *block = view_of(collective, &schedule->scratch[at], 0);
+        block->open |= schedule->scratch[at].count == 0;
+        block->data = data_at(NULL, block->data.size);
+        total += aligned(block->data.size);
+    }
+    if (total > 0 && collective->scratch == NULL &&
+        (collective->scratch = allocate(total)) == NULL) {
+        return false;
+    }
+    for (size_t at = 0, offset = 0; total > 0 && at < schedule->block_counts[SCRATCH]; at++) {
+        Data *data = &collective->blocks[SCRATCH][at].data;
+        data->base = collective->scratch + offset;
+        offset += aligned(data->size);
+    }
+    return true;
+}
+
+static uint64_t key_of_call(uint64_t context_id, int64_t seq) {
+    return hash_of(context_id, (uint64_t)seq, 0);
+}
+
+void collective_begin(Collective *collective) {
+    Request *request = collective->request;
+    request_begin(request);
+    request->context_id++;
+    request->tag = request->context->next_seq++;
+    collective->next_step = 0;
+    collective->halted = false;
+    collective->paused = false;
+    collective->problem.kind = NO_PROBLEM;
+    uint64_t key = key_of_call(request->context_id, request->tag);
+    table_insert(&endpoint_of(collective)->calls_open, &request->entry, key);
+}
+
+void collective_launch(Collective *collective) {
+    Request *request = collective->request;
+    Endpoint *endpoint = endpoint_of(collective);
+    if (request->done || collective->halted) {
+        return;
+    }
+    const size_t *counts = collective->schedule->block_counts;
+    size_t size = 0;
+    for (size_t at = 0; at < counts[SOURCE] + counts[TARGET]; at++) {
+        size += collective->storage[at].data.size;
+    }
+    collective->is_long = size > LONG_COLLECTIVE;
+    if (counts[SCRATCH] > 0 && !prepare_scratch(collective)) {
+        halt_for_memory(collective, 0);
+    }
+    Envelope *envelope = match_find(endpoint, request->context_id, NULL, request->tag);
+    for (; envelope != NULL; envelope = match_find_next(envelope, NULL, request->tag)) {
+        check_signature(collective, envelope->peer, &envelope->header);
+    }
+    make_runnable(collective);
+}
+
+void collective_abandon(Collective *collective) {
+    Request *request = collective->request;
+    Endpoint *endpoint = endpoint_of(collective);
+    collective_halt(collective);
+    while (!list_is_empty(&collective->transfers)) {
+        Request *transfer = ITEM(collective->transfers.next, Request, sibling);
+        request_abandon(transfer);
+        transfer_free(transfer);
+    }
+    table_remove(&endpoint->calls_open, &request->entry);
+    Envelope *envelope;
+    while ((envelope = match_find(endpoint, request->context_id, NULL, request->tag)) != NULL) {
+        envelope_drop(envelope);
+    }
+}
+
+bool collective_expects(const Envelope *envelope) {
+    Endpoint *endpoint = envelope->peer->endpoint;
+    const FrameHeader *header = &envelope->header;
+    FOR_EACH_ENTRY(entry, &endpoint->calls_open, key_of_call(header->context, header->tag)) {
+        Request *request = ITEM(entry, Request, entry);
+        if (request->context_id == header->context && request->tag == header->tag) {
+            check_signature(request->collective, envelope->peer, header);
+            return true;
+        }
+    }
+    const Context *context = context_find(endpoint, header->context - 1);
+    if (context ? header->tag >= context->next_seq
+                : !context_was_closed(endpoint, header->context - 1)) {
+        return true;
+    }
+    report_stray(envelope);
+    return false;
+}
+
+static const Step *paused_step(const Collective *collective) {
+    return &collective->schedule->steps[collective->next_step - 1];
+}
+
+size_t collective_operand_count(const Collective *collective) {
+    const Blocks *operands = paused_step(collective)->operands;
+    return (size_t)operands[1].count + operands[2].count;
+}
+
+Data collective_operand(const Collective *collective, size_t index) {
+    const Blocks *operands = paused_step(collective)->operands;
+    size_t first = operands[1].count;
+    return view_of(collective, &operands[index < first ? 1 : 2], index < first ? index : index - first)
+        .data;
+}
+
+void collective_resume(Collective *collective, const Data *result) {
+    Block from = {.data = data_borrow(result)};
+    Arrival arrival = own_arrival(collective, &from);
+    collective->paused = false;
+    list_remove(&collective->request->node);
+    store(collective, &paused_step(collective)->operands[0], 0, &arrival, &from.data);
+    make_runnable(collective);
+}

@@ -1,0 +1,262 @@
+#include "link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "parse.h"
+#include "receive.h"
+
+/* A program may have restored SIGPIPE's default action, which would kill us. */
+#ifndef MSG_NOSIGNAL
+#define MSG_NOSIGNAL 0
+#endif
+
+enum {
+    INPUT_SIZE = 16 * 1024,
+    /* From here on, a body is read straight to where it belongs. */
+    LONG_BODY = 4096,
+    /* Up to here, a frame is joined first: `send` is quicker than `sendmsg`. */
+    SHORT_FRAME = 1024,
+    PIECES_PER_WRITE = 32,
+    /* The mutex is given up after so many bytes. */
+    BYTES_PER_CALL = 4 * 1024 * 1024,
+    /* Below this, copying through the ring is cheaper than a system call. */
+    PULL_MINIMUM = 16 * 1024,
+};
+
+bool reserve_polled(Endpoint *endpoint) {
+    size_t count = endpoint->link_count + endpoint->watch_count + 1;
+    struct pollfd *polled = realloc(endpoint->polled, count * sizeof(struct pollfd));
+    if (polled != NULL) {
+        endpoint->polled = polled;
+    }
+    return polled != NULL;
+}
+
+bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side, int pid) {
+    Endpoint *endpoint = peer->endpoint;
+    Peer **linked = realloc(endpoint->linked, (endpoint->link_count + 1) * sizeof(Peer *));
+    if (linked == NULL) {
+        return false;
+    }
+    endpoint->linked = linked;
+    Link link = {.descriptor = descriptor, .has_ring = rings != NULL, .pid = pid};
+    if (!reserve_polled(endpoint) || (rings ? !ring_open(&link.ring, rings, size, side)
+                                            : (link.input = malloc(INPUT_SIZE)) == NULL)) {
+        return false;
+    }
+#ifdef __linux__
+    link.can_pull = link.has_ring;
+#endif
+    peer->link = link;
+    linked[endpoint->link_count++] = peer;
+    endpoint->socket_count += !link.has_ring;
+    note_change(endpoint);
+    return true;
+}
+
+void link_detach(Peer *peer) {
+    Endpoint *endpoint = peer->endpoint;
+    if (!is_linked(peer)) {
+        return;
+    }
+    link_withdraw(peer); /* the memory that we have offered may now be reused */
+    size_t at = 0;
+    while (endpoint->linked[at] != peer) {
+        at++;
+    }
+    endpoint->linked[at] = endpoint->linked[--endpoint->link_count];
+    endpoint->socket_count -= !peer->link.has_ring;
+    ring_close(&peer->link.ring);
+    free(peer->link.input);
+    peer->link = (Link){.descriptor = -1};
+    data_clear(&peer->incoming.body);
+    peer->incoming = (Incoming){0};
+    receive_on_detach(peer);
+    note_change(endpoint);
+}
+
+void link_end(Peer *peer, const char *fault) {
+    peer->link.ended = true;
+    Event *event = add_event(peer->endpoint, ON_LINK_END, peer->number);
+    if (event == NULL) {
+        return;
+    }
+    event->code = peer->link.error;
+    if (data_allocate(&event->body, strlen(fault))) {
+        data_write(&event->body, 0, fault, strlen(fault));
+    }
+}
+
+/* Return whether the call that has just failed did so for good. */
+static bool note_error(Link *link) {
+    if (errno == EAGAIN || errno == EINTR || errno == ENOBUFS) {
+        return false;
+    }
+    if (link->error == 0) {
+        link->error = errno;
+    }
+    return true;
+}
+
+static void wake_peer(Link *link, RingWish least) {
+    if (ring_take_wish(&link->ring, least)) {
+        (void)!send(link->descriptor, "!", 1, MSG_NOSIGNAL);
+    }
+}
+
+static size_t write_socket(Link *link, struct iovec *pieces, size_t count, size_t size) {
+    ssize_t written;
+    if (size <= SHORT_FRAME) {
+        char joined[SHORT_FRAME];
+        for (size_t at = 0, offset = 0; at < count; offset += pieces[at++].iov_len) {
+            memcpy(joined + offset, pieces[at].iov_base, pieces[at].iov_len);
+        }
+        written = send(link->descriptor, joined, size, MSG_NOSIGNAL);
+    } else {
+        struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+        written = sendmsg(link->descriptor, &message, MSG_NOSIGNAL);
+    }
+    if (written < 0) {
+        link->unwritable = note_error(link); /* the next read finds the end */
+        return 0;
+    }
+    return (size_t)written;
+}
+
+size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_t skipped) {
+    Link *link = &peer->link;
+    if (link->unwritable || peer->endpoint->forked) {
+        return 0;
+    }
+    struct iovec pieces[PIECES_PER_WRITE];
+    size_t count = 0;
+    size_t size = 0;
+    if (skipped < sizeof *header) {
+        size = sizeof *header - skipped;
+        pieces[count++] = (struct iovec){(char *)header + skipped, size};
+    }
+    size_t offset = skipped + size - sizeof *header;
+    while (offset < body->size && count < PIECES_PER_WRITE && size < BYTES_PER_CALL) {
+        Part run = data_run(body, offset);
+        run.size = smaller(run.size, BYTES_PER_CALL);
+        pieces[count++] = (struct iovec){run.base, run.size};
+        offset += run.size;
+        size += run.size;
+    }
+    if (size == 0) {
+        return 0;
+    }
+    if (!link->has_ring) {
+        return write_socket(link, pieces, count, size);
+    }
+    size_t written = ring_write(&link->ring, pieces, size);
+    if (written > 0) {
+        wake_peer(link, RING_WANTS_DATA);
+    }
+    return written;
+}
+
+static size_t receive_bytes(Link *link, char *target, size_t size) {
+    ssize_t count = recv(link->descriptor, target, size, 0);
+    if (count == 0 || (count < 0 && note_error(link))) {
+        link->hung_up = true;
+    }
+    return count < 0 ? 0 : (size_t)count;
+}
+
+void link_drain_wakeups(Peer *peer) {
+    char ignored[256];
+    while (receive_bytes(&peer->link, ignored, sizeof ignored) == sizeof ignored) {
+    }
+}
+
+static size_t read_ring(Peer *peer) {
+    Link *link = &peer->link;
+    const char *bytes;
+    size_t size = ring_peek(&link->ring, &bytes);
+    if (size == 0) {
+        if (link->hung_up || link->ring.corrupt) {
+            link_end(peer, link->ring.corrupt ? "a malformed record in shared memory" : "");
+        }
+        return 0;
+    }
+    size = parse(peer, bytes, size);
+    ring_consume(&link->ring, size);
+    wake_peer(link, RING_WANTS_ROOM);
+    return size;
+}
+
+static size_t read_socket(Peer *peer, bool *may_receive) {
+    Link *link = &peer->link;
+    if (link->input_start == link->input_end) {
+        if (!*may_receive) {
+            return 0;
+        }
+        Part place = parse_destination(peer);
+        bool direct = place.size >= LONG_BODY;
+        size_t wanted = direct ? smaller(place.size, BYTES_PER_CALL) : INPUT_SIZE;
+        size_t count = receive_bytes(link, direct ? place.base : link->input, wanted);
+        *may_receive = count == wanted;
+        if (count == 0) {
+            if (link->hung_up) {
+                link_end(peer, "");
+            }
+            return 0;
+        }
+        if (direct) {
+            parse_stored(peer, count);
+            return count;
+        }
+        link->input_start = 0;
+        link->input_end = count;
+    }
+    size_t used = parse(peer, link->input + link->input_start, link->input_end - link->input_start);
+    link->input_start += used;
+    return used;
+}
+
+size_t link_read(Peer *peer, bool *may_receive) {
+    if (!is_readable(peer) || peer->endpoint->forked) {
+        return 0;
+    }
+    return peer->link.has_ring ? read_ring(peer) : read_socket(peer, may_receive);
+}
+
+uint64_t link_expose(const Peer *peer, size_t size) {
+    if (!peer->link.has_ring || size < PULL_MINIMUM) {
+        return 0;
+    }
+    return atomic_load(&peer->link.ring.ours->generation) + 1;
+}
+
+void link_withdraw(Peer *peer) {
+    if (peer->link.has_ring && !peer->endpoint->forked) {
+        atomic_fetch_add(&peer->link.ring.ours->generation, 1);
+    }
+}
+
+bool link_can_pull(const Peer *peer, uint64_t generation) {
+    if (!peer->link.can_pull || generation == 0) {
+        return false;
+    }
+    atomic_thread_fence(memory_order_acquire); /* a pull before this has read all that it will */
+    return generation == atomic_load(&peer->link.ring.theirs->generation) + 1;
+}
+
+bool link_pull(Peer *peer, char *target, uint64_t address, size_t size) {
+#ifdef __linux__
+    struct iovec local = {target, size};
+    struct iovec remote = {(void *)(uintptr_t)address, size};
+    ssize_t count = process_vm_readv(peer->link.pid, &local, 1, &remote, 1, 0);
+    if (count < 0 && errno != EFAULT) {
+        peer->link.can_pull = false;
+    }
+    return count == (ssize_t)size;
+#else
+    (void)peer, (void)target, (void)address, (void)size;
+    return false;
+#endif
+}
