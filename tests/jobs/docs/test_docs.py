@@ -17,7 +17,7 @@ from harness import LAUNCHER, free_port, start
 
 import nuvec_mpi
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"# ((?:nuvec-mpirun|python) (?:.* )?(\w+\.py))\n")

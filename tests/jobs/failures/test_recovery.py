@@ -6,7 +6,7 @@ import pytest
 from faults import program, run
 from harness import run_job, run_plain
 
-EXAMPLE = Path(__file__).parents[2] / "examples/survive.py"
+EXAMPLE = Path(__file__).parents[3] / "examples/survive.py"
 
 
 @pytest.mark.parametrize("victims", [[0], [2, 0]])

@@ -174,7 +174,7 @@ def test_exit_handlers_may_use_mpi_and_rc_is_honoured():
 @pytest.mark.parametrize("lanes", ["shm,direct", "none"])
 def test_rings_and_trees_on_many_ranks(lanes):
     """Past eight ranks other algorithms are chosen."""
-    tests = Path(__file__).parent.parent / "ranks"
+    tests = Path(__file__).parents[2] / "ranks"
     command = [sys.executable, "-m", "pytest", "-q", "--with-mpi", "-p", "no:cacheprovider"]
     files = [f"{tests}/test_random_programs.py", f"{tests}/test_collectives.py"]
     chosen = "program and (0 or 1) or unequal and reversed"
