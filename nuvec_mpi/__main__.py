@@ -55,7 +55,7 @@ def _run_path(path: str) -> None:
 
 
 def _run_module(name: str) -> None:
-    from importlib.util import find_spec
+    from importlib.util import find_spec  # here, to keep start-up short
 
     top = name.partition(".")[0]
     if not top or (top not in sys.modules and find_spec(top) is None):
@@ -96,7 +96,7 @@ def main(arguments: list[str]) -> None:
     elif first in ("-V", "--version"):
         print("nuvec-mpi", VERSION)
     elif first == "--info":
-        from ._compat.report import print_info
+        from ._tools.info import print_info  # here, to keep start-up short
 
         sys.exit(print_info())
     else:

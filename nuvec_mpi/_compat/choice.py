@@ -12,7 +12,7 @@ def transport() -> str:
     """Return "star" or "mpi". The answer is settled by the first call."""
     wanted = Settings().transport
     if wanted == "auto":
-        from .vote import all_can_delegate
+        from .delegation.vote import all_can_delegate  # here, to keep start-up short
 
         return "mpi" if all_can_delegate() else "star"
     return wanted

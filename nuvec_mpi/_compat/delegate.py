@@ -16,7 +16,7 @@ from typing import Any
 from .._base.errors import Fault, MPIError
 from .._base.settings import COLLECTIVE_TIMEOUT, Settings
 from .._runtime.exits import Exit
-from . import library
+from .delegation import library
 from .watchdog import Watchdog
 
 #: The blocking calls that every rank of a group makes, by the class that defines them.

@@ -42,7 +42,7 @@ def option(name: str) -> Any:
     elif name == "finalize" and value is None:
         return option("initialize")
 
-    import warnings
+    import warnings  # here, to keep start-up short
 
     warnings.warn(f"mpi4py.rc.{name}: unexpected value {value!r}", RuntimeWarning, stacklevel=2)
     return True if name == "finalize" else DEFAULTS[name]

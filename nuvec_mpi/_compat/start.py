@@ -18,9 +18,9 @@ def start(namespace: dict[str, Any]) -> None:
     if Is_initialized():
         return  # the module is being reloaded
     if os.environ.get("NUVEC_MPI_TRACE"):
-        from .._api import tracing
+        from .._trace import recorder  # here, to keep start-up short
 
-        tracing.start(namespace)
+        recorder.start(namespace)
     START.errhandler = _HANDLERS.get(option("errors"), ERRORS_ARE_FATAL)
     if option("initialize"):
         Init_thread(_LEVELS.index(option("thread_level")) if option("threads") else 0)

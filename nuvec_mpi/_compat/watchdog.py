@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 from .._base.deadline import Deadline, block_timeout
 from .._runtime import exits
 from .._runtime.launchers import pmi
-from .fuse import fuse
+from .delegation.kill_timer import kill_after
 
 #: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
 _TICK = 0.05
@@ -30,7 +30,7 @@ _TICK = 0.05
 _GRACE = 3.0
 #: Seconds for the launcher to pass on a report, which it may drop once it is told to abort.
 _FORWARDING = 0.2
-#: Seconds past a deadline in which our thread may act, before the fuse does.
+#: Seconds past a deadline in which our thread may act, before the kill timer does.
 _HEAD_START = 0.5
 
 #: A call in progress: its name, arguments and seconds.
@@ -48,7 +48,7 @@ class Watchdog:
         self._main_thread = _thread.get_ident()
         self._failing_exit: exits.Exit | None = None
         #: Set once this rank waits in MPI_Finalize after such an exit.
-        self._last_words = ""
+        self._exit_report = ""
 
     def start(self) -> None:
         """Begin to watch."""
@@ -147,17 +147,17 @@ class Watchdog:
 
     def _finalize_in_time(self, call: exits.Exit) -> None:
         """Give the other ranks some time to end too, as they do if all exit with an error."""
-        self._last_words = f"nuvec_mpi: rank {self._mpi.COMM_WORLD.Get_rank()} {call.text}"
+        self._exit_report = f"nuvec_mpi: rank {self._mpi.COMM_WORLD.Get_rank()} {call.text}"
         self._exit = Deadline(_GRACE), call.code
         # mpi4py would make this call with the GIL held, or when our thread has stopped.
         ctypes.CDLL(self._mpi.__file__).MPI_Finalize()
         self._exit = None
 
     def _end_job(self, code: int) -> NoReturn:
-        if not self._last_words:
+        if not self._exit_report:
             self._abort(code)
         # It is too late for MPI_Abort, but a launcher ends a job whose rank has not finalized.
-        _report(f"{self._last_words}; ending the job")
+        _report(f"{self._exit_report}; ending the job")
         pmi.abort_for_library(code)
         os._exit(code)
 
@@ -172,7 +172,7 @@ class Watchdog:
 
     def _abort(self, code: int, overdue: tuple[int, _Wait] | None = None) -> NoReturn:
         try:
-            with fuse(_GRACE):  # the library may hold a lock that these steps need
+            with kill_after(_GRACE):  # the library may hold a lock that these steps need
                 if overdue is not None:
                     _report(self._describe(*overdue))
                 if self._running():
@@ -200,12 +200,12 @@ class Watchdog:
 def _call_or_exit(call: Callable[[], Any], seconds: float, report: str) -> Any:
     """Make a call that may keep the GIL, and end the process if it takes too long.
 
-    Only a fuse works without the GIL. All it prints is the stack, so the call
+    Only a kill timer works without the GIL. All it prints is the stack, so the call
     is made from a function that has the report for its name.
     """
     code = (lambda function: function()).__code__.replace(co_name=" ".join(report.split()))
     exits.flush_output()
-    with fuse(seconds + _HEAD_START):
+    with kill_after(seconds + _HEAD_START):
         return FunctionType(code, globals())(call)
 
 
@@ -231,7 +231,7 @@ def _call_site(call: str, frame: FrameType | None) -> tuple[str, str]:
 
 
 def _report(text: str) -> None:
-    """Write a rank's last words, after whatever it has printed so far."""
+    """Write a rank's final report, after whatever it has printed so far."""
     exits.flush_output()
     with suppress(OSError):
         os.write(2, f"{text}\n".encode(errors="backslashreplace"))

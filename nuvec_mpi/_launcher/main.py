@@ -10,8 +10,8 @@ from typing import NoReturn
 from .._base.errors import SettingError
 from .._base.settings import Settings
 from .._base.version import VERSION
+from .cli.options import HELP, Options
 from .job import Job
-from .options import HELP, Options
 from .plan import LaunchError
 
 
@@ -44,7 +44,7 @@ def _run(words: Sequence[str]) -> int:
             raise LaunchError("--trace works on the star only; add --transport star")
         plan.exported["NUVEC_MPI_TRANSPORT"] = "star"
     elif transport != "star":
-        from .handover import hand_over
+        from .cli.real_mpiexec import hand_over  # here, to keep start-up short
 
         hand_over(options, insist=transport == "mpi")
         plan.exported["NUVEC_MPI_TRANSPORT"] = "star"

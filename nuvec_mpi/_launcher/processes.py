@@ -47,7 +47,8 @@ def spawn(
 def _start_session(
     path: str, argv: Sequence[str], env: Mapping[str, str], stdio: Sequence[int]
 ) -> int:
-    import subprocess  # in some builds of Python, conda's among them, posix_spawn has no setsid
+    # In some builds of Python, conda's among them, posix_spawn has no setsid.
+    import subprocess  # here, to keep start-up short
 
     stdin, stdout, stderr = stdio
     child = subprocess.Popen(
@@ -87,7 +88,7 @@ def adopt_orphans() -> None:
     """On Linux, become the parent of every descendant whose own parent dies."""
     if sys.platform == "linux":
         with suppress(ImportError, OSError, AttributeError):
-            import ctypes
+            import ctypes  # here, to keep start-up short
 
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

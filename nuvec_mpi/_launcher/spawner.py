@@ -11,8 +11,8 @@ import signal
 from typing import NoReturn
 
 from .._bootstrap.supervisor import Message, decode
-from .hosts import Host
 from .job import Job
+from .job.host import Host
 from .loop import CHUNK, Channel
 from .plan import Plan, Program
 

@@ -1,1 +1,1 @@
-"""What is built on the launcher: `nuvec_mpi.run`, and the pytest plugin."""
+"""What is built on the rest: `nuvec_mpi.run`, the pytest plugin, and `--info`."""

@@ -16,7 +16,7 @@ def pytest_configure(config: pytest.Config) -> None:
     """Under `nuvec-mpirun` with several ranks, make their test runs one."""
     if "NUVEC_MPI_SUPERVISOR" not in os.environ or _TAKEN in os.environ:
         return
-    from .pytest_session import join
+    from .pytest.hooks import join  # here, to keep start-up short
 
     os.environ[_TAKEN] = "1"
     config.add_cleanup(_release)

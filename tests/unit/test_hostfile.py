@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nuvec_mpi._launcher import hostfile
+from nuvec_mpi._launcher.cli import hostfile
 from nuvec_mpi._launcher.plan import LaunchError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from nuvec_mpi._launcher import handover
-from nuvec_mpi._launcher.options import Options
+from nuvec_mpi._launcher.cli import real_mpiexec
+from nuvec_mpi._launcher.cli.options import Options
 from nuvec_mpi._launcher.plan import LaunchError
 
 
@@ -94,13 +94,13 @@ def test_refusals(line, report):
 def test_translation_for_a_real_mpiexec(monkeypatch):
     monkeypatch.setattr("os.geteuid", lambda: 1000)
     options = read("-H a:2,b:2 --mca k v -membind m --rsh /r -x G=1 -n 3 x y : -env E 2 -wd /w z")
-    hydra = handover.hydra_arguments(options.plan, options.tuning["hydra"])
+    hydra = real_mpiexec.hydra_arguments(options.plan, options.tuning["hydra"])
     assert shlex.join(hydra) == (
         "-membind m -hosts a:2,b:2 -launcher rsh -launcher-exec /r "
         "-n 3 x y : -n 1 -env E 2 -wdir /w z"
     )
     env = {"G": "1", "NUVEC_MPI_KEY": "secret", "OTHER": "o"}
-    open_mpi = handover.open_mpi_arguments(options.plan, options.tuning["openmpi"], env)
+    open_mpi = real_mpiexec.open_mpi_arguments(options.plan, options.tuning["openmpi"], env)
     assert shlex.join(open_mpi) == (
         "--oversubscribe --mca k v --mca plm_rsh_agent /r "
         "-n 3 --host a:2,b:1 -x G -x NUVEC_MPI_KEY x y : "

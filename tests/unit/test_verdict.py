@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from nuvec_mpi._launcher.inspection import describe_stacks
-from nuvec_mpi._launcher.verdict import Verdict
+from nuvec_mpi._launcher.agent.inspection import describe_stacks
+from nuvec_mpi._launcher.job.verdict import Verdict
 
 
 def judge(*events):

@@ -1,0 +1,303 @@
+"""The process that owns a job's ranks on one host, and does as the launcher says.
+
+It is apart from the launcher so that it outlives a SIGKILL of it, and can clean up.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ..._base.deadline import Deadline
+from ..._base.errors import MPIError
+from ..._bootstrap.supervisor import VARIABLE, Message
+from .. import processes
+from ..loop import Channel, Loop, read_some
+from ..output.merging import WINDOW
+from ..plan import LaunchError
+from .address_prober import Rendezvous
+from .rank_listener import STRANGERS, Line, Switchboard
+
+if TYPE_CHECKING:
+    from ..._trace.pipes import TracePipes
+
+#: The agent's first bytes. The number changes with the messages.
+OPENING = b"\0nuvec-mpi agent 2\0"
+#: Two pipes and two lines.
+_DESCRIPTORS_PER_RANK = 4
+#: Seconds for what the ranks leave running to end by itself: a `tee`, a resource tracker.
+_LINGER = 0.3
+#: Seconds between signs of life. Sending them is also how sshd finds the launcher's host gone.
+_PULSE = 1.0
+
+
+class _Pipe:
+    """A rank's standard output or error."""
+
+    def __init__(self, rank: int, stream: int, fd: int) -> None:
+        self.rank = rank
+        self.stream = stream
+        self.fd = fd
+        self.credit = WINDOW
+
+
+class Agent:
+    """Starts ranks, relays their output and their lines, and leaves no process behind."""
+
+    def __init__(self, reader: int, writer: int) -> None:
+        self._loop = Loop()
+        self._launcher = Channel(self._loop, reader, writer, self._obey, self._stop)
+        self._switchboard = Switchboard(self._loop, self._relay)
+        self._rendezvous = Rendezvous(self._loop, self._launcher.send)
+        self._trace_pipes: TracePipes | None = None
+        self._running: dict[int, int] = {}  # rank by process id
+        self._groups: dict[int, int] = {}  # process group by rank, while it may have members
+        self._pipes: dict[tuple[int, int], _Pipe] = {}
+        self._input_fd: int | None = None
+        self._input = bytearray()
+        self._childless = True
+        self._finishing = False
+        self._stopped = False
+        self._orders: dict[str, Callable[[Message], object]] = {
+            "identify": self._rendezvous.identify,
+            "reserve": self._rendezvous.reserve,
+            "beacon": self._rendezvous.beacon,
+            "probe": self._rendezvous.probe,
+            "start": self._start,
+            "signal": self._signal,
+            "tell": self._tell,
+            "credit": self._credit,
+            "input": self._take_input,
+            "inspect": self._inspect,
+            "open_trace": self._open_trace,
+            "finish": self._finish,
+        }
+
+    def run(self) -> None:
+        """Serve the launcher until it is done or gone."""
+        numbers = [signal.SIGCHLD, signal.SIGTERM, signal.SIGINT]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            numbers.append(signal.SIGHUP)
+        self._loop.on_signals(numbers, self._on_signal)
+        self._launcher.send_bytes(OPENING)
+        self._pulse()
+        processes.adopt_orphans()
+        try:
+            self._loop.run_until(lambda: self._stopped or (self._finishing and self._childless))
+        finally:
+            self._kill_all()
+        self._drain_trace()
+        for pipe in list(self._pipes.values()):
+            self._drain(pipe)
+        self._loop.run_until(lambda: not self._launcher.unsent)
+
+    def _obey(self, order: Message) -> None:
+        try:
+            self._orders[order["event"]](order)
+        except (LaunchError, MPIError, OSError) as error:
+            code = error.code if isinstance(error, LaunchError) else 1
+            self._launcher.send({"event": "refused", "text": str(error), "code": code})
+
+    def _pulse(self) -> None:
+        if not self._launcher.unsent:
+            self._launcher.send({"event": "alive"})
+        self._loop.later(_PULSE, self._pulse)
+
+    def _stop(self) -> None:
+        self._stopped = True
+
+    def _finish(self, order: Message) -> None:
+        self._finishing = True
+        self._loop.later(0 if self._running else _LINGER, self._stop)
+
+    # Processes
+
+    def _start(self, order: Message) -> None:
+        count = len(order["ranks"])
+        needed = _DESCRIPTORS_PER_RANK * count + STRANGERS + 24
+        processes.reserve_descriptors(needed, f"a job with {count} ranks on one host")
+        shared = (dict(os.environ) if order["remote"] else {}) | order["env"]
+        with suppress(OSError):  # another host may not have the launcher's directory
+            os.chdir(order["directory"])
+        home = os.open(os.curdir, getattr(os, "O_PATH", os.O_RDONLY))
+        for rank, command, directory, own in order["ranks"]:
+            env = shared | own | {VARIABLE: self._switchboard.contact}
+            os.chdir(home)
+            try:
+                os.chdir(directory or os.curdir)
+            except OSError as error:
+                raise LaunchError(f"can't work in {directory}: {error.strerror}", 1) from None
+            with suppress(OSError):
+                if directory or order["remote"]:
+                    env["PWD"] = os.getcwd()
+            self._spawn(rank, command, env, self._open_input(rank, order))
+        os.close(home)
+
+    def _open_input(self, rank: int, order: Message) -> int:
+        if rank != order["input_rank"]:
+            return os.open(os.devnull, os.O_RDONLY)
+        if order["input_fd"] is not None:
+            return os.dup(order["input_fd"])
+        reader, self._input_fd = os.pipe()
+        os.set_blocking(self._input_fd, False)
+        self._launcher.send({"event": "hungry"})
+        return reader
+
+    def _spawn(self, rank: int, command: list[str], env: dict[str, str], stdin: int) -> None:
+        stdio = [stdin]
+        try:
+            for stream in (1, 2):
+                reader, writer = os.pipe()
+                stdio.append(writer)
+                os.set_blocking(reader, False)
+                self._pipes[rank, stream] = pipe = _Pipe(rank, stream, reader)
+                self._watch(pipe)
+            pid = processes.spawn(command, env, stdio)
+        finally:
+            for fd in stdio:
+                os.close(fd)
+        self._running[pid] = rank
+        self._groups[rank] = pid
+        self._childless = False
+        self._launcher.send({"event": "started", "rank": rank, "pid": pid})
+
+    def _signal(self, order: Message) -> None:
+        number = signal.Signals[order["name"]]  # numbers differ between systems
+        for rank in order["ranks"]:
+            if rank in self._groups:
+                processes.signal_group(self._groups[rank], number)
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGCHLD:
+            self._reap()
+        else:  # a batch system signals every process of a job; the launcher decides what follows
+            self._launcher.send({"event": "signalled", "name": signal.Signals(number).name})
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._childless = True
+                break
+            if pid == 0:
+                break
+            if (rank := self._running.pop(pid, None)) is not None:
+                self._switchboard.drain(rank)
+                self._drain_trace(rank)
+                self._drain_rank(rank)
+                code = os.waitstatus_to_exitcode(status)
+                self._launcher.send({"event": "exited", "rank": rank, "code": code})
+        for rank, leader in list(self._groups.items()):
+            if leader not in self._running:
+                try:
+                    os.killpg(leader, 0)
+                except OSError:  # the group is empty, and its number may go to someone else
+                    del self._groups[rank]
+
+    def _kill_all(self) -> None:
+        self._reap()
+        for leader in self._groups.values():
+            processes.signal_group(leader, signal.SIGKILL)
+        # Those that left their rank's group become our children, a generation at a time.
+        deadline = Deadline(2.0)
+        while not self._childless and not deadline.expired():
+            for pid in [*self._running, *processes.children()]:
+                processes.signal_process(pid, signal.SIGKILL)
+            pause = self._loop.later(0.005, lambda: None)
+            self._loop.run_until(pause.expired)
+
+    # Lines
+
+    def _relay(self, line: Line, message: Message) -> None:
+        if message["event"] not in ("attached", "joined", "bye"):
+            self._drain_rank(line.rank)  # what it printed before comes out before
+        said = {"rank": line.rank, "line": line.number, "purpose": line.purpose}
+        self._launcher.send({"event": "said", "message": message, **said})
+
+    def _tell(self, order: Message) -> None:
+        for line in self._switchboard.lines.values():
+            if line.number == order["line"] or (order["line"] is None and line.purpose == "rank"):
+                line.channel.send(order["message"])
+
+    def _inspect(self, order: Message) -> None:
+        from .inspection import inspect  # here, to keep start-up short
+
+        def answer(found: dict[int, str]) -> None:
+            self._launcher.send({"event": "inspected", "id": order["id"], "ranks": found})
+
+        pids = {rank: pid for pid, rank in self._running.items() if rank in order["ranks"]}
+        inspect(self._loop, self._switchboard, pids, answer)
+
+    # Tracing
+
+    def _open_trace(self, order: Message) -> None:
+        from ..._trace.pipes import TracePipes  # here, to keep start-up short
+
+        self._trace_pipes = self._trace_pipes or TracePipes(self._loop, self._launcher)
+        self._trace_pipes.open(order)
+
+    def _drain_trace(self, rank: int | None = None) -> None:
+        if self._trace_pipes is not None:
+            self._trace_pipes.drain(rank)
+
+    # Standard streams
+
+    def _watch(self, pipe: _Pipe) -> None:
+        self._loop.on_readable(pipe.fd, (lambda: self._read(pipe)) if pipe.credit > 0 else None)
+
+    def _read(self, pipe: _Pipe) -> int:
+        data = read_some(pipe.fd)
+        if data is None:
+            return 0
+        self._launcher.send(
+            {"event": "output", "rank": pipe.rank, "stream": pipe.stream, "data": data}
+        )
+        pipe.credit -= len(data)
+        if not data:
+            self._loop.close_fd(self._pipes.pop((pipe.rank, pipe.stream)).fd)
+        elif pipe.credit <= 0:
+            self._watch(pipe)
+        return len(data)
+
+    def _drain(self, pipe: _Pipe) -> None:
+        budget = WINDOW  # no pipe holds more, and someone may still be writing to this one
+        while budget > 0 and (size := self._read(pipe)):
+            budget -= size
+
+    def _drain_rank(self, rank: int) -> None:
+        for stream in (1, 2):
+            if pipe := self._pipes.get((rank, stream)):
+                self._drain(pipe)
+
+    def _credit(self, order: Message) -> None:
+        if pipe := self._pipes.get((order["rank"], order["stream"])):
+            pipe.credit += order["bytes"]
+            self._watch(pipe)
+
+    def _take_input(self, order: Message) -> None:
+        self._input += order["data"]
+        self._write_input()
+
+    def _write_input(self) -> None:
+        """Feed the rank. Being called with nothing to write is the end of its input."""
+        if (fd := self._input_fd) is None:
+            return
+        try:
+            written = os.write(fd, self._input) if self._input else 0
+        except BlockingIOError:
+            self._loop.on_writable(fd, self._write_input)
+            return
+        except OSError:
+            written = 0
+        if not written:
+            self._loop.close_fd(fd)
+            self._input_fd = None
+            return
+        del self._input[:written]
+        self._loop.on_writable(fd, self._write_input if self._input else None)
+        if not self._input:
+            self._launcher.send({"event": "hungry"})

@@ -1,0 +1,1 @@
+"""From a command line to a job's plan, or to the arguments of a real mpiexec."""

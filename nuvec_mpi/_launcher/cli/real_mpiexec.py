@@ -1,0 +1,168 @@
+"""`--transport mpi`: becoming the mpiexec of the library that mpi4py loads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ..job import environment
+from ..plan import LaunchError, Plan
+from .options import Options
+
+#: Prints the library's vendor and, where the system tells, its path. It does not start MPI.
+_PROBE = """\
+import mpi4py, os
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+maps = open("/proc/self/maps").read().split("\\n") if os.path.exists("/proc/self/maps") else []
+paths = [line[line.index("/"):] for line in maps if "/libmpi" in line]
+print(MPI.get_vendor()[0], (paths or [MPI.__file__])[0], sep="\\n")
+"""
+_PATIENCE = 60.0
+#: For each family: its names for mpiexec, and what that says of itself.
+_FAMILIES = {
+    "hydra": (("mpiexec.hydra", "mpiexec.mpich", "mpiexec"), ("HYDRA", "Intel(R) MPI")),
+    "openmpi": (("mpiexec.openmpi", "mpiexec", "mpirun"), ("Open MPI", "OpenRTE")),
+}
+_ADVICE = "install mpi4py and a library with its mpiexec, for example: pip install mpi4py mpich"
+
+
+def hand_over(options: Options, insist: bool) -> None:
+    """Replace this process with the real mpiexec. If there is none, raise if we `insist`."""
+    plan = options.plan
+    env = environment.without_outer_job(plan.environ) | plan.exported
+    try:
+        family, mpiexec = _find_mpiexec(_interpreter(plan), env)
+        env = {"NUVEC_MPI_ALIAS": "1", **env, "NUVEC_MPI_TRANSPORT": "mpi"}
+        if family == "hydra":
+            arguments = hydra_arguments(plan, options.tuning[family])
+        else:
+            arguments = open_mpi_arguments(plan, options.tuning[family], env)
+    except LaunchError as error:
+        if insist:
+            raise LaunchError(f"can't hand the job to a real MPI: {error}", 1) from None
+        return
+    if plan.time_limit is not None and math.isfinite(plan.time_limit):
+        env["MPIEXEC_TIMEOUT"] = str(math.ceil(plan.time_limit))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(mpiexec, [mpiexec, *arguments], env)
+
+
+def _interpreter(plan: Plan) -> str:
+    """Return the Python that the ranks will use, as far as their command shows it."""
+    name = plan.programs[0].command[0]
+    return (os.path.basename(name).startswith("python") and shutil.which(name)) or sys.executable
+
+
+def _ask(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
+def _find_mpiexec(python: str, env: Mapping[str, str]) -> tuple[str, str]:
+    probe = _ask([python, "-c", _PROBE], {**env, "NUVEC_MPI_ALIAS": "0"})
+    if probe.returncode:
+        errors = [line for line in probe.stderr.splitlines() if "Error" in line]
+        why = errors[-1] if errors else probe.stderr.strip()
+        raise LaunchError(f"{python} can't load mpi4py ({why}); {_ADVICE}")
+    vendor, library = probe.stdout.splitlines()[-2:]
+    family = "openmpi" if vendor == "Open MPI" else "hydra"
+    names, signatures = _FAMILIES[family]
+    for folder, name in itertools.product(_folders(library, python, env), names):
+        path = os.path.join(folder, name)
+        if os.access(path, os.X_OK):
+            version = _ask([path, "--version"], env).stdout
+            if any(signature in version for signature in signatures):
+                return family, path
+    raise LaunchError(f"mpi4py loads {vendor} from {library}, but its mpiexec is not on PATH")
+
+
+def _folders(library: str, python: str, env: Mapping[str, str]) -> Iterator[str]:
+    """Yield where the library's mpiexec may be, nearest to the library first."""
+    yield from (str(folder / "bin") for folder in Path(library).parents)
+    yield os.path.dirname(python)
+    yield from os.get_exec_path(env)
+
+
+def hydra_arguments(plan: Plan, tuning: list[list[str]]) -> list[str]:
+    """Return the plan as Hydra's arguments. Hydra passes the whole environment on by itself."""
+    if plan.input_rank not in (0, None):
+        raise LaunchError("Hydra gives standard input only to rank 0")
+    places = plan.place()
+    words = [word for flag in tuning for word in flag]
+    if any(host for host, _ in places):
+        runs = itertools.groupby(host or os.uname().nodename for host, _ in places)
+        words += ["-hosts", ",".join(f"{host}:{len(list(run))}" for host, run in runs)]
+        if len(plan.rsh) > 1:
+            raise LaunchError("Hydra takes a remote shell without arguments; put them in a script")
+        if plan.rsh != ["ssh"]:
+            words += [
+                "-launcher",
+                "rsh",
+                "-launcher-exec",
+                shutil.which(plan.rsh[0]) or plan.rsh[0],
+            ]
+    if plan.label:
+        words += ["-prepend-pattern", plan.label.format(rank="%r", stream="output")]
+    if plan.keep_going:
+        words.append("-disable-auto-cleanup")
+    counts = Counter(index for _, index in places)
+    for index, program in enumerate(plan.programs):
+        words += [":"] * bool(index) + ["-n", str(counts[index])]
+        words += [word for variable in program.env.items() for word in ("-env", *variable)]
+        words += ["-wdir", program.directory] if program.directory else []
+        words += program.command
+    return words
+
+
+def open_mpi_arguments(plan: Plan, tuning: list[list[str]], env: Mapping[str, str]) -> list[str]:
+    """Return the plan as Open MPI's arguments."""
+    places = plan.place()
+    remote = any(host for host, _ in places)
+    # What nuvec-mpirun allows on the star, it allows here.
+    flags = [["--allow-run-as-root"]] if os.geteuid() == 0 else []
+    flags += [] if ["--nooversubscribe"] in tuning else [["--oversubscribe"]]
+    flags += [flag for flag in tuning if flag not in flags]
+    words = [word for flag in flags for word in flag]
+    if plan.cyclic:
+        words += ["--map-by", "node"]
+    if remote and plan.rsh != ["ssh"]:
+        words += ["--mca", "plm_rsh_agent", shlex.join(plan.rsh)]
+    if plan.label:
+        words.append("--tag-output")
+    if plan.keep_going:
+        words.append("--enable-recovery")
+    if plan.input_rank != 0:
+        words += ["--stdin", str(plan.input_rank).lower()]
+    # By name, so that no value shows in a command line.
+    shared = [n for n in env if n.startswith(("NUVEC_MPI_", "PYTHON")) or n in plan.exported]
+    for index, program in enumerate(plan.programs):
+        hosts = Counter(host or "localhost" for host, each in places if each == index)
+        words += [":"] * bool(index) + ["-n", str(hosts.total())]
+        if remote:
+            words += ["--host", ",".join(f"{host}:{count}" for host, count in hosts.items())]
+        variables = [name for name in shared if remote and name not in program.env]
+        variables += [f"{name}={value}" for name, value in program.env.items()]
+        words += [word for variable in variables for word in ("-x", variable)]
+        words += ["--wdir", program.directory] if program.directory else []
+        words += program.command
+    return words

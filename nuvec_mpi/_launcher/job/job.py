@@ -1,0 +1,463 @@
+"""Start the programs of a plan, and supervise them to the end."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from time import monotonic
+from typing import Protocol
+
+from ..._base.deadline import Deadline
+from ..._bootstrap.supervisor import Message
+from .. import processes
+from ..loop import Loop
+from ..output.console import Console
+from ..output.merging import Output, Source
+from ..plan import LaunchError, Plan
+from . import environment
+from .address_chooser import Matchmaker
+from .host import Host
+from .pytest_relay import Bulletin
+from .rank import Rank
+from .rank_status import Census
+from .verdict import Verdict
+
+#: Seconds that a report waits for the rank that may have caused it.
+_HINDSIGHT = 0.5
+#: So many times as long if that rank is exiting: taking a large interpreter apart is slow.
+_SLOW_EXIT = 5
+#: Seconds for an agent to do as it is told, once the job is over.
+_LAST_CALL = 3.0
+#: Seconds without an agent's pulse. ssh itself takes hours to notice a host that has vanished.
+_SILENCE, _SILENCE_AFTER_FAILURE = 60.0, 5.0
+#: A signal that comes twice within this time was sent once: to us, and to our process group.
+_ECHO = 0.25
+#: Open MPI's exit code for a job that ran out of time.
+_TIMED_OUT = 110
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
+_SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP)
+
+
+class Service(Protocol):
+    """Serves the lines that ranks open for one purpose."""
+
+    def hear(self, rank: Rank, line: int, message: Message) -> None: ...
+
+    def lose(self, rank: Rank) -> None: ...
+
+
+class Job:
+    """One run of a plan. `stdin`, `stdout` and `stderr` are descriptors, which stay open.
+
+    With `own_process`, the job is all that this process does: it takes over the signals
+    and may fork. Without, it leaves both alone and can run in any thread.
+    `on_failure` gets the reports of failures, which otherwise go to `stderr`.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        stdin: int | None = None,
+        stdout: int = 1,
+        stderr: int = 2,
+        own_process: bool = False,
+        on_failure: Callable[[str], object] | None = None,
+    ) -> None:
+        self.plan = plan
+        self.loop = Loop()
+        self.output = Output(self.loop, stdout, stderr, self._on_output_error)
+        #: What to do with each event that a rank sends. Callers may add their own.
+        self.listeners: dict[str, Callable[[Rank, Message], object]] = {
+            "attached": self._on_attached,
+            "joined": self._on_joined,
+            "bye": self._on_bye,
+            "detached": self._on_detached,
+            "exiting": lambda rank, m: self._verdict.leaving(rank.number, m["text"], m["code"]),
+            "bereaved": lambda rank, m: self._verdict.bereaved(rank.number, m["ranks"]),
+            "raised": self._on_raised,
+            "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
+            "notice": self._on_notice,
+            "inspect": self._on_inspect,
+            "here": lambda rank, m: self._census.answered(rank, m["text"]),
+        }
+        self.ranks: list[Rank] = []
+        self._hosts: dict[str, Host] = {}
+        for number, (name, program) in enumerate(plan.place()):
+            if name not in self._hosts:
+                self._hosts[name] = Host(self.loop, name, self._hear, self._on_host_closed)
+            self._hosts[name].ranks.append(number)
+            self.ranks.append(Rank(number, self._hosts[name], program))
+        self._stdin = stdin
+        self._own_process = own_process
+        self._live: list[Host] = []
+        self._running = set(range(len(self.ranks)))
+        self._sources: dict[tuple[int, int], Source] = {}
+        self._notices: set[object] = set()
+        self._signalled: dict[int, float] = {}
+        self._frozen: set[int] = set()
+        self._grace: Deadline | None = None
+        self._hindsight: Deadline | None = None
+        self._started = self._ending = self._impatient = False
+        self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
+        #: By purpose.
+        self._services: dict[str, Service] = {
+            "pytest": Bulletin(self.loop, plan, self.ranks, self._verdict)
+        }
+        self._trace = None
+        if plan.trace is not None:
+            from ..._trace.collector import Collector  # here, to keep start-up short
+
+            try:
+                self._services["trace"] = self._trace = Collector(plan.trace, self.ranks)
+            except OSError as error:
+                text = f"can't write the trace to {plan.trace}: {error.strerror}"
+                raise LaunchError(text) from None
+            plan.exported["NUVEC_MPI_TRACE"] = "1"
+        self._census = Census(self.loop, self.ranks, self.output.say)
+        self._console = Console(self.loop, stdin, self.output.out, self._on_pause)
+        self._matchmaker = Matchmaker(
+            self.loop, plan.environ | plan.exported, self._start_ranks, self._fail
+        )
+
+    def run(self) -> int:
+        """Run the job until none of its processes is left, and return its exit code."""
+        try:
+            self._start_agents()
+            self.loop.run_until(lambda: not self._live)
+        finally:
+            self._ending = True
+            for host in list(self._live):
+                host.channel.close()  # at which its agent kills the ranks
+            for host in self._hosts.values():
+                host.reap()
+        for source in self._sources.values():
+            source.feed(b"")
+        self.output.release()
+        code = self._verdict.close()
+        if self._trace is not None:
+            report, whole = self._trace.close()
+            self.output.say(report)
+            code = code or int(not whole)
+        self.loop.run_until(lambda: self.output.written() or self._impatient)
+        self.loop.run_due()
+        unwritten = 0 if self.output.written() else 128 + (self._verdict.interrupted_by or 0)
+        return code or self._verdict.code or unwritten
+
+    @property
+    def cause(self) -> int | None:
+        """The rank whose failure was the first cause, if it was a rank's."""
+        return self._verdict.cause
+
+    def interrupt(self, number: int) -> None:
+        """Pass a signal to every rank, and end the job. A second time, kill the ranks."""
+        if self._verdict.interrupted_by is not None or not self._started or self._ending:
+            self._verdict.interrupted_by = self._verdict.interrupted_by or number
+            self._kill(f"still running at a further {processes.signal_name(number)}")
+            self._lose_patience(0.5)
+            return
+        self._verdict.report(patient=False)
+        self._verdict.interrupted_by = number
+        self._signal(self._running, number)
+        self._signal(self._running, signal.SIGCONT)  # a stopped rank could not act on it
+        self._start_grace()
+        if not self.plan.keep_going:
+            self._lose_patience(self.plan.grace + 1)
+
+    def _lose_patience(self, seconds: float) -> None:
+        """After `seconds`, stop waiting for a reader of our output that doesn't read."""
+        self.loop.later(seconds, lambda: setattr(self, "_impatient", True))
+
+    # Starting
+
+    def _start_agents(self) -> None:
+        if self._own_process:  # held back until there are handlers, here and in a forked agent
+            signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            if here := self._hosts.get(""):
+                here.fork()
+                self._live.append(here)
+            nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            wanted = [number for number in _SIGNALS if not (nohup and number == signal.SIGHUP)]
+            self.loop.on_signals(wanted, self._on_signal)
+        try:
+            count = len(self._hosts)
+            processes.reserve_descriptors(3 * count + 16, f"a job on {count} hosts")
+            for host in self._hosts.values():
+                if not host.forked:
+                    host.spawn(self.plan)
+                    self._live.append(host)
+        except LaunchError as error:
+            self._fail(str(error), error.code)
+            return
+        for host in self._live:
+            host.watch(self._patience)
+        self._matchmaker.begin(list(self._hosts.values()))
+        if (limit := self.plan.time_limit) is not None:
+            text = f"the job has reached its time limit of {limit:g} s"
+            self.loop.later(limit, lambda: None if self._ending else self._fail(text, _TIMED_OUT))
+
+    def _start_ranks(self, coordinators: dict[Host, str]) -> None:
+        if self._ending:
+            return
+        self._started = True
+        job = {"NUVEC_MPI_KEY": os.urandom(32).hex(), "NUVEC_MPI_JOB": os.urandom(8).hex()}
+        directory = os.curdir
+        with suppress(OSError):
+            directory = os.getcwd()
+        for host in self._hosts.values():
+            ranks = []
+            for number in host.ranks:
+                index = self.ranks[number].program
+                program = self.plan.programs[index]
+                own = self.plan.exported | program.env | job
+                own["NUVEC_MPI_COORDINATOR"] = coordinators[host]
+                own |= environment.identity(number, len(self.ranks), index, host.ranks)
+                ranks.append((number, program.command, program.directory, own))
+            host.send(
+                "start",
+                ranks=ranks,
+                env=environment.inherited(self.plan.environ, remote=bool(host.name)),
+                remote=bool(host.name),
+                directory=directory,
+                input_rank=None if self._stdin is None else self.plan.input_rank,
+                input_fd=self._stdin if host.forked else None,
+            )
+
+    # What agents say
+
+    def _hear(self, host: Host, message: Message) -> None:
+        event = message["event"]
+        if event == "output":
+            self._source(message["rank"], message["stream"]).feed(message["data"])
+        elif event == "said" and message["purpose"] == "prompt":
+            self._console.hear(host, message["line"], message["message"])
+        elif event == "said" and message["purpose"] in self._services:
+            service = self._services[message["purpose"]]
+            service.hear(self.ranks[message["rank"]], message["line"], message["message"])
+        elif event == "said" and message["rank"] in host.ranks:
+            rank, said = self.ranks[message["rank"]], message["message"]
+            if said["event"] == "attached":
+                rank.line = message["line"]
+            if rank.line == message["line"] and said["event"] in self.listeners:
+                self.listeners[said["event"]](rank, said)
+                self._review()
+        elif event == "started":
+            self.ranks[message["rank"]].pid = message["pid"]
+        elif event == "exited":
+            self._on_exit(self.ranks[message["rank"]], message["code"])
+        elif event == "hungry":
+            self._console.feed(host)
+        elif event == "inspected":
+            self._census.inspected(message["id"], host, message["ranks"])
+        elif event == "signalled":
+            self._on_signal(signal.Signals[message["name"]])
+        elif event == "refused" and not self._ending:
+            self._fail(
+                (f"on host {host}: " if host.name else "") + message["text"], message["code"]
+            )
+        else:
+            self._matchmaker.hear(host, message)
+
+    def _source(self, rank: int, stream: int) -> Source:
+        if (rank, stream) not in self._sources:
+            host = self.ranks[rank].host
+            self._sources[rank, stream] = Source(
+                self.output.out if stream == 1 else self.output.err,
+                self.plan.label.format(rank=rank, stream="stdout" if stream == 1 else "stderr"),
+                lambda size: host.send("credit", rank=rank, stream=stream, bytes=size),
+            )
+        return self._sources[rank, stream]
+
+    def _on_exit(self, rank: Rank, code: int) -> None:
+        self._verdict.exited(rank.number, code)
+        self._lose(rank, processes.describe_exit(code), quietly=rank.finalized and code == 0)
+        self._review()
+
+    def _lose(self, rank: Rank, fate: str, quietly: bool = False) -> None:
+        rank.fate = fate
+        self._running.discard(rank.number)
+        for service in self._services.values():
+            service.lose(rank)
+        if not quietly:
+            # A rank's goodbye reaches only those that it has a link to.
+            text = self._verdict.own_account(rank.number) or fate
+            self._broadcast({"event": "exited", "rank": rank.number, "text": text})
+
+    def _on_host_closed(self, host: Host) -> None:
+        self._live.remove(host)
+        lost = [self.ranks[number] for number in host.ranks if number in self._running]
+        for rank in lost:
+            if rank.pid and not host.name:  # its agent was killed, and could not clean up
+                processes.signal_group(rank.pid, signal.SIGKILL)
+            self._lose(rank, f"was lost with its host, {host}")
+        if lost and not self._ending:
+            self._verdict.job_failed(host.explain_loss(), 1)
+            if not self._started:
+                self._finish()
+            self._review()
+
+    # What ranks say
+
+    def _on_attached(self, rank: Rank, message: Message) -> None:
+        rank.assembling, rank.finalized = True, False
+        self._verdict.returned(rank.number)
+        if self._console.paused:
+            rank.tell({"event": "pause", "on": True})
+            self._freeze()
+
+    def _on_joined(self, rank: Rank, message: Message) -> None:
+        rank.assembling = False
+        rank.worlds += 1
+        self._freeze()
+
+    def _on_bye(self, rank: Rank, message: Message) -> None:
+        rank.finalized = True
+        if message.get("at_exit"):
+            self._verdict.leaving(rank.number)
+
+    def _on_detached(self, rank: Rank, message: Message) -> None:
+        rank.line, rank.assembling = None, False
+        if not rank.finalized:
+            self._verdict.leaving(rank.number)
+
+    def _on_raised(self, rank: Rank, message: Message) -> None:
+        rank.assembling = False
+        self._verdict.raised(rank.number, message["kind"], message["text"], message["ranks"])
+
+    def _on_notice(self, rank: Rank, message: Message) -> None:
+        if message["key"] not in self._notices:
+            self._notices.add(message["key"])
+            self.output.say(message["text"])
+
+    def _on_inspect(self, rank: Rank, message: Message) -> None:
+        def answer(found: dict[int, str]) -> None:
+            rank.tell({"event": "inspected", "id": message["id"], "ranks": found})
+
+        self._census.inspect(message["ranks"], answer)
+
+    def _on_pause(self, on: bool) -> None:
+        self._broadcast({"event": "pause", "on": on})
+        self._freeze()
+        if self._grace is not None and self._verdict.interrupted_by is None:
+            self.loop.cancel(self._grace)
+            self._grace = None
+        self._review()
+
+    def _freeze(self) -> None:
+        """Suspend the ranks that can't hear of a pause yet. That, too, stops their deadlines."""
+        if self._console.paused or self._frozen:
+            wanted = {r.number for r in self.ranks if r.assembling and self._console.paused}
+            self._signal(wanted - self._frozen, signal.SIGSTOP)
+            self._signal(self._frozen - wanted, signal.SIGCONT)
+            self._frozen = wanted
+
+    # Ending
+
+    def _review(self) -> None:
+        """Draw the consequences of whatever has just happened."""
+        if not self._verdict.report(patient=True):
+            self.loop.cancel(self._hindsight)  # the next report gets its full time
+            self._hindsight = None
+        elif self._hindsight is None:
+            self._hindsight = self.loop.later(_HINDSIGHT, self._report_now)
+        if not self._running:
+            self._finish()
+        elif not self._ending:
+            self._release_stranded()
+            if self._verdict.failed and not self._console.paused:
+                self._start_grace()
+
+    def _report_now(self, rounds: int = 1) -> None:
+        if rounds < _SLOW_EXIT and self._verdict.awaits_code():
+            self._hindsight = self.loop.later(_HINDSIGHT, lambda: self._report_now(rounds + 1))
+            return
+        self._hindsight = None
+        self._verdict.report(patient=False)
+
+    def _release_stranded(self) -> None:
+        """End the ranks that wait to assemble a world with a rank that is gone."""
+        if len(self._running) == len(self.ranks):
+            return
+        ended = (rank for rank in self.ranks if rank.fate and not rank.stranded)
+        gone = min(ended, key=lambda rank: rank.worlds)
+        stranded = [
+            r for r in self.ranks if r.assembling and not r.fate and r.worlds >= gone.worlds
+        ]
+        if not stranded:
+            return
+        if not self._verdict.failed and self._verdict.interrupted_by is None:
+            text = f"{gone.name()} {gone.fate} before it joined the job, and the others wait for it"
+            self._verdict.job_failed(text, 1)
+        for rank in stranded:
+            rank.assembling, rank.stranded = False, True
+        why = f"waiting for rank {gone.number} to start MPI"
+        self._verdict.killing((rank.number for rank in stranded), why)
+        self._signal((rank.number for rank in stranded), signal.SIGKILL)
+
+    def _start_grace(self) -> None:
+        if self._grace is None and not self.plan.keep_going:
+            cause = "failure" if self._verdict.interrupted_by is None else "signal"
+            why = f"still running {self.plan.grace:g} s after the {cause} (see --grace)"
+            self._grace = self.loop.later(self.plan.grace, lambda: self._kill(why))
+
+    def _fail(self, text: str, code: int) -> None:
+        self._verdict.job_failed(text, code)
+        self._kill()
+
+    def _kill(self, why: str = "") -> None:
+        self._verdict.report(patient=False)
+        self._verdict.killing(self._running, why)
+        self._finish()
+
+    def _finish(self) -> None:
+        """Have the agents kill what is left, send the last output, and exit."""
+        if self._ending:
+            return
+        self._ending = True
+        for host in list(self._live):
+            if host.heard or host.forked:
+                host.send("finish")
+            else:
+                host.channel.close()
+
+    def _patience(self, host: Host) -> float:
+        """Return for how many seconds an agent may be silent before its host is given up."""
+        if self._ending:
+            return _LAST_CALL
+        if not (host.name and host.heard):
+            return float("inf")
+        return _SILENCE_AFTER_FAILURE if self._verdict.failed else _SILENCE
+
+    def _on_output_error(self, error: OSError) -> None:
+        if isinstance(error, BrokenPipeError):  # as in `nuvec-mpirun ... | head`
+            self._fail("", 128 + signal.SIGPIPE)
+        else:
+            self._fail(f"can't write the job's output: {error.strerror}", 1)
+
+    # Signals
+
+    def _on_signal(self, number: int) -> None:
+        if number in _PASSED_ON:
+            self._signal(self._running, number)
+        elif number == signal.SIGQUIT:
+            self._census.take()
+        elif number == signal.SIGTSTP:
+            self._signal(self._running, signal.SIGSTOP)
+            os.kill(os.getpid(), signal.SIGSTOP)
+            self._signal(self._running - self._frozen, signal.SIGCONT)
+        elif number in _ENDING and not (number == signal.SIGINT and self._console.interrupt()):
+            previous, self._signalled[number] = self._signalled.get(number), monotonic()
+            if previous is None or monotonic() - previous > _ECHO:
+                self.interrupt(number)
+
+    def _signal(self, ranks: Iterable[int], number: int) -> None:
+        if ranks := list(ranks):
+            for host in self._live:
+                host.send("signal", ranks=ranks, name=signal.Signals(number).name)
+
+    def _broadcast(self, message: Message) -> None:
+        for host in self._live:
+            host.tell(message)

@@ -1,0 +1,36 @@
+"""What the launcher knows of a rank."""
+
+from __future__ import annotations
+
+from ..._bootstrap.supervisor import Message
+from .host import Host
+
+
+class Rank:
+    """One rank, as the launcher sees it."""
+
+    def __init__(self, number: int, host: Host, program: int) -> None:
+        self.number = number
+        self.host = host
+        self.program = program
+        self.pid = 0
+        #: The number of its line to the agent, while it has one.
+        self.line: int | None = None
+        #: Whether it is waiting for the others to start MPI.
+        self.assembling = False
+        #: Whether we ended that wait, because another rank was gone. It is not to blame.
+        self.stranded = False
+        #: How many worlds it has joined: a script may run one program after another.
+        self.worlds = 0
+        self.finalized = False
+        #: How it ended, once it has.
+        self.fate = ""
+
+    def name(self) -> str:
+        """Return "rank 2", with its host if that is not the launcher's."""
+        return f"rank {self.number}" + (f" on {self.host}" if self.host.name else "")
+
+    def tell(self, message: Message) -> None:
+        """Send the rank a message, if it has a line."""
+        if self.line is not None:
+            self.host.tell(message, self.line)

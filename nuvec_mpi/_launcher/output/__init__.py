@@ -1,0 +1,1 @@
+"""The launcher's standard streams, which the ranks share."""

@@ -1,0 +1,1 @@
+"""The pytest plugin, which makes the ranks' test runs one. `pytest_plugin` loads it."""

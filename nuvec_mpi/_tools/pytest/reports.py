@@ -1,0 +1,168 @@
+"""From each rank's account of a test to the one report that pytest shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import pytest
+
+from ..._base.errors import Fault, RankFailedError
+from ..._base.wording import name_ranks, table
+
+Report = pytest.TestReport | pytest.CollectReport
+
+
+class Blame(IntEnum):
+    """How likely an error is the cause, and no mere consequence."""
+
+    OWN = 0
+    #: A timeout, deadlock or mismatch, which every rank in it raises.
+    SHARED = 1
+    BYSTANDER = 2
+
+
+class Account(NamedTuple):
+    """What one rank says of one phase."""
+
+    report: Any
+    blame: int
+
+
+def blame_for(error: BaseException | None) -> Blame:
+    """Judge an error by the first in its chain: a `finally` block may have added others."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__ or error
+    if isinstance(error, RankFailedError):
+        return Blame.BYSTANDER
+    return Blame.SHARED if isinstance(error, Fault) else Blame.OWN
+
+
+def trouble_in(report: Report) -> str:
+    """Return how a rank left a phase early, or nothing if it didn't."""
+    if report.passed:
+        return ""
+    return "failed" if report.failed or hasattr(report, "wasxfail") else "skipped this test"
+
+
+def _is_xfail(report: Report) -> bool:
+    return report.skipped and hasattr(report, "wasxfail")
+
+
+def _passed_unexpectedly(report: Report) -> bool:
+    return isinstance(report.longrepr, str) and report.longrepr.startswith("[XPASS(strict)]")
+
+
+def _gist(report: Report) -> str:
+    """Return the line that pytest's short summary would show."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = report.longreprtext.strip().splitlines() or [""]
+    return str(crash.message).partition("\n")[0] if crash else lines[-1]
+
+
+def merge(accounts: Mapping[int, Account], dead: Mapping[int, str], size: int) -> Any:
+    """Return the report for all ranks. `accounts` are in the order in which they were given."""
+    reports = {rank: account.report for rank, account in accounts.items()}
+    xfailed = {rank: report for rank, report in reports.items() if _is_xfail(report)}
+    failed = [
+        rank
+        for rank, report in reports.items()
+        if report.failed and not (xfailed and _passed_unexpectedly(report))
+    ]
+    failed.sort(key=lambda rank: accounts[rank].blame)
+    skipped = [rank for rank, report in reports.items() if report.skipped and rank not in xfailed]
+    passed = sorted(rank for rank, report in reports.items() if report.passed)
+    has_cause = bool(failed) and accounts[failed[0]].blame != Blame.BYSTANDER
+    if dead and not (failed and accounts[failed[0]].blame == Blame.OWN):
+        merged = _death(reports[min(reports)], dead)
+    elif has_cause or (failed and not (xfailed or skipped)):
+        merged = _failure(accounts, failed, dead)
+    elif xfailed:
+        merged = xfailed[min(xfailed, key=lambda rank: accounts[rank].blame)]
+    elif passed and not failed:
+        merged = reports[passed[0]]
+    else:
+        merged = reports[skipped[0]]
+        if len(skipped) < size and isinstance(merged.longrepr, tuple):
+            path, line, reason = merged.longrepr
+            merged.longrepr = path, line, f"{reason} (on {name_ranks(skipped)})"
+    merged.sections = [
+        (f"{title} (rank {rank})", text)
+        for rank in sorted(reports)
+        for title, text in reports[rank].sections
+    ]
+    if isinstance(merged, pytest.TestReport):
+        merged.duration = max(report.duration for report in reports.values())
+    return merged
+
+
+def _death(report: Report, dead: Mapping[int, str]) -> Report:
+    report.outcome = "failed"
+    report.longrepr = "\n".join(f"rank {rank} {fate}" for rank, fate in dead.items())
+    vars(report).pop("wasxfail", None)
+    return report
+
+
+def _failure(accounts: Mapping[int, Account], failed: list[int], dead: Mapping[int, str]) -> Report:
+    """Return the first cause's report, with a line on each rank that failed in its own right."""
+    first, blame = accounts[failed[0]]
+    causes = [rank for rank in failed if accounts[rank].blame == blame]
+    if blame == Blame.OWN:
+        first = accounts[min(causes)].report  # they are independent, so the order is chance
+    by_gist: dict[str, list[int]] = {}
+    by_place: dict[str, list[int]] = {}
+    for rank in sorted(causes):
+        report = accounts[rank].report
+        crash = getattr(report.longrepr, "reprcrash", None)
+        by_gist.setdefault(_gist(report if blame == Blame.OWN else first), []).append(rank)
+        by_place.setdefault(f"{crash.path}:{crash.lineno}" if crash else "", []).append(rank)
+    rows = [(name_ranks(ranks), gist) for gist, ranks in by_gist.items()]
+    rows += [(f"rank {rank}", fate) for rank, fate in dead.items()]
+    sections = [(f"failed on {name_ranks(causes)}", table(rows))]
+    for ranks in list(by_place.values())[1:] if blame == Blame.OWN else ():
+        sections.append((f"rank {ranks[0]}", accounts[ranks[0]].report.longreprtext))
+    if hasattr(first.longrepr, "addsection"):
+        for title, text in sections:
+            first.longrepr.addsection(title, text)
+        if crash := getattr(first.longrepr, "reprcrash", None):
+            crash.message = f"[{name_ranks(causes)}] {crash.message}"
+    else:
+        others = [f"{title}:\n{text}" for title, text in sections[1:]]
+        first.longrepr = "\n".join([f"[{name_ranks(causes)}] {first.longreprtext}", *others])
+    return first  # type: ignore[no-any-return]
+
+
+def order_for(collected: Mapping[int, list[str]], rank: int) -> list[int] | None:
+    """Return in which order a rank runs the tests it collected; None if the ranks disagree.
+
+    Parameters may differ from rank to rank, if the tests otherwise line up.
+    """
+    model, own = collected[min(collected)], collected[rank]
+    if all(sorted(names) == sorted(model) for names in collected.values()):
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(own):
+            places.setdefault(name, []).append(place)
+        return [places[name].pop(0) for name in model]
+    bare = {tuple(name.partition("[")[0] for name in names) for names in collected.values()}
+    return list(range(len(own))) if len(bare) == 1 else None
+
+
+def differences(collected: Mapping[int, list[str]], limit: int = 10) -> str:
+    """Return the report on ranks that collected different tests."""
+    having: dict[str, set[int]] = {}
+    for rank, names in collected.items():
+        for name in names:
+            having.setdefault(name, set()).add(rank)
+    rows = [
+        (name, f"only on {name_ranks(ranks)}")
+        for name, ranks in sorted(having.items())
+        if len(ranks) < len(collected)
+    ]
+    more = f"\n  and {len(rows) - limit} more" if len(rows) > limit else ""
+    return (
+        f"the ranks collected different tests\n{table(rows[:limit])}{more}\n"
+        "Every rank must collect the same ones. To leave a rank out of a test, skip it there."
+    )

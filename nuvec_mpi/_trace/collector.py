@@ -1,0 +1,128 @@
+"""`--trace`, in the launcher: turns the ranks' records into a file in the Chrome trace format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from time import monotonic_ns
+
+from .._bootstrap.supervisor import Message
+from .._launcher.trace_summary import Summary
+from .json_file import JsonFile
+from .launcher_parts import TracedRank
+from .records import BEGIN, END, END_TAKING_PART, RECORD, SITE, TEXT
+
+
+class _Stream:
+    """The records of one process. A rank that is a script may run several, in turn."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.started = monotonic_ns()
+        self.unread = b""
+        self.texts: dict[int, bytes] = {}
+        #: By site: what the summary calls it, and the start of its events.
+        self.sites: dict[int, tuple[str, str]] = {}
+        #: By thread: the site, start and size of the call that it is in.
+        self.calls: dict[int, tuple[int, int, int]] = {}
+        #: Since when some thread has been in a call.
+        self.waiting_since = 0
+
+    def site(self, number: int) -> tuple[str, str]:
+        if number not in self.sites:
+            name, _, place = self.texts.pop(number).decode(errors="replace").partition(" ")
+            start = f',\n{{"name":{json.dumps(name)},"cat":"MPI","ph":"X","pid":{self.rank}'
+            self.sites[number] = (
+                f"{name} at {place}",
+                f'{start},"args":{{"site":{json.dumps(place)}',
+            )
+        return self.sites[number]
+
+
+class Collector:
+    """Serves the ranks' "trace" connections. Raises OSError if it can't begin the file."""
+
+    def __init__(self, path: str, ranks: Sequence[TracedRank]) -> None:
+        self._path = path
+        self._origin = monotonic_ns()
+        self._streams: dict[tuple[int, int], _Stream] = {}
+        self._summary = Summary(len(ranks))
+        names = [
+            {"name": name, "ph": "M", "pid": rank.number, "tid": 0, "ts": 0, "args": args}
+            for rank in ranks
+            for name, args in (
+                ("process_name", {"name": rank.name()}),
+                ("process_sort_index", {"sort_index": rank.number}),
+            )
+        ]
+        self._file = JsonFile(path, ",\n".join(map(json.dumps, names)))
+
+    def hear(self, rank: TracedRank, line: int, message: Message) -> None:
+        """Handle what a rank says, or what its agent has read from its pipe."""
+        key = rank.number, line
+        if message["event"] == "clock":
+            rank.host.tell({"now": monotonic_ns(), "shared": not rank.host.name}, line)
+        elif message["event"] == "pipe":
+            self._streams[key] = _Stream(rank.number)
+            rank.host.send("open_trace", path=message["path"], rank=rank.number, line=line)
+            rank.host.tell({"event": "opened"}, line)
+        elif message["event"] == "records" and key in self._streams:
+            if message["data"]:
+                self._read(self._streams[key], message["data"])
+            else:
+                self._end(self._streams.pop(key))
+
+    def lose(self, rank: TracedRank) -> None:
+        """Take note that a rank has ended."""
+        for key in [key for key in self._streams if key[0] == rank.number]:
+            self._end(self._streams.pop(key))
+
+    def close(self) -> tuple[str, bool]:
+        """Finish the file. Return the report, and whether the file is whole."""
+        while self._streams:
+            self._end(self._streams.popitem()[1])
+        self._file.close()
+        headline = f"wrote a trace of {sum(self._summary.calls):,} MPI calls to {self._path}"
+        if self._file.error:
+            headline = f"the trace in {self._path} ends early: {self._file.error}"
+        return f"{headline}\n{self._summary.tables()}", not self._file.error
+
+    def _read(self, stream: _Stream, data: bytes) -> None:
+        data = stream.unread + data
+        whole = len(data) - len(data) % RECORD.size
+        data, stream.unread = data[:whole], data[whole:]
+        summary, rank, calls, events = self._summary, stream.rank, stream.calls, []
+        for place, record in enumerate(RECORD.iter_unpack(data)):
+            kind, thread, site, awaited, now, size, context, seq, members = record
+            if kind == SITE:
+                _, site, piece = TEXT.unpack_from(data, place * RECORD.size)
+                stream.texts[site] = stream.texts.get(site, b"") + piece.rstrip(b"\0")
+            elif kind == BEGIN:
+                if not calls:
+                    stream.waiting_since = now
+                calls[thread] = site, now, size
+            elif thread in calls:
+                start = calls[thread][1]
+                events.append(self._event(stream, thread, now, size))
+                where = stream.sites[site][0]
+                if kind != END and members > 1:
+                    visit = rank, where, start, now
+                    summary.collective((context, seq), members, visit, kind == END_TAKING_PART)
+                elif awaited >= 0:
+                    summary.blame(awaited, rank, where, now - start)
+        self._file.append("".join(events))
+
+    def _event(self, stream: _Stream, thread: int, end: int, size: int, more: str = "") -> str:
+        """End the call that a thread is in, and return its event."""
+        site, start, _ = stream.calls.pop(thread)
+        self._summary.calls[stream.rank] += 1
+        if not stream.calls:
+            self._summary.waited[stream.rank] += end - stream.waiting_since
+        times = f'"ts":{(start - self._origin) / 1000:.3f},"dur":{max(end - start, 0) / 1000:.3f}'
+        return f'{stream.site(site)[1]},"bytes":{size}{more}}},"tid":{thread},{times}}}'
+
+    def _end(self, stream: _Stream) -> None:
+        now = monotonic_ns()
+        self._summary.lived[stream.rank] += now - stream.started
+        for thread, (_, _, size) in list(stream.calls.items()):
+            self._file.append(self._event(stream, thread, now, size, ',"unfinished":true'))
