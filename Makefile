@@ -2,7 +2,7 @@
 #
 #   make test LANES=direct          the whole suite on one lane setting
 #   make conformance RANKS=3        mpi4py's own tests; ARGS='-t op' picks modules and options
-#   make bench ARGS='-c barrier'    a part of the benchmark; see ARGS=--help
+#   make bench ARGS='-g messages'   a part of the benchmark; see ARGS=--help
 
 PYTHON ?= python3
 RANKS ?= 2

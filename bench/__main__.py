@@ -1,69 +1,120 @@
-"""Measure nuvec-mpi beside mpi4py on MPICH and Open MPI, and beside gloo."""
+"""Measure nuvec-mpi beside mpi4py on MPICH and Open MPI.
+
+Our ranks run on the Python that runs this command. For example:
+
+    .venv/bin/python -m bench -g messages,collectives
+    .venv/bin/python -m bench -g collectives -c 'Allreduce*,Barrier' -n 2 -a python
+"""
 
 import argparse
 import os
 import platform
 import sys
 import time
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from . import calls, contenders, plot
+from .groups import GROUPS
 from .jobs import JOBS
+
+ENVS = Path(__file__).resolve().parent.parent / "build" / "envs"
+
+
+def some_of(names):
+    """Return an argparse type for a list of these names, which may have wildcards."""
+    names = list(dict.fromkeys(names))
+
+    def parse(text):
+        found = []
+        for pattern in text.split(","):
+            matches = [name for name in names if fnmatchcase(name, pattern)]
+            if not matches:
+                raise argparse.ArgumentTypeError(f"{pattern!r} is not one of {', '.join(names)}")
+            found += matches
+        return found
+
+    return parse
+
+
+def rank_counts(text):
+    ranks = [int(count) for count in text.split(",")]
+    if min(ranks) < 2:
+        raise argparse.ArgumentTypeError("a case needs at least 2 ranks")
+    return ranks
+
+
+def above_zero(kind):
+    def number(text):
+        if not kind(text) > 0:
+            raise argparse.ArgumentTypeError("expected a number above 0")
+        return kind(text)
+
+    return number
+
+
+def environment(name):
+    made_by_make = ENVS / name if (ENVS / name / "bin/mpiexec").exists() else None
+    return os.environ.get(f"NUVEC_TEST_{name.upper()}") or made_by_make
 
 
 def parse_options():
-    def some_of(names):
-        def parse(text):
-            for name in text.split(","):
-                if name not in names:
-                    raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(names)}")
-            return text.split(",")
-
-        return {"type": parse, "default": list(names), "help": "some of " + ",".join(names)}
-
-    def counts(text):
-        ranks = [int(count) for count in text.split(",")]
-        if min(ranks) < 2:
-            raise argparse.ArgumentTypeError("a case needs at least 2 ranks")
-        return ranks
-
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    groups = [*(group.name for group in GROUPS), *JOBS]
+    cases = [*(case.name for group in GROUPS for case in group.cases), *JOBS]
+    usual = [name for name in contenders.NAMES if name not in contenders.OPTIONAL]
+    who = some_of(contenders.NAMES)
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
-    add("-c", "--cases", **some_of([*(case.name for case in calls.CASES), *JOBS]))
-    add("-w", "--who", **some_of(contenders.NAMES))
-    add("-n", "--ranks", type=counts, default=[2, 4], help="rank counts (default: 2,4)")
-    add("-r", "--rounds", type=int, default=3)
-    add("-s", "--seconds", type=float, default=0.1, help="for one case in one round")
-    add("--plot", type=Path, metavar="FILE.svg", help="plot Allgather's time against its size")
-    add("--mpich", default=os.environ.get("NUVEC_TEST_MPICH"), metavar="ENV")
-    add("--openmpi", default=os.environ.get("NUVEC_TEST_OPENMPI"), metavar="ENV")
+    add("-g", "--groups", type=some_of(groups), default=groups, help=", ".join(groups))
+    add("-c", "--cases", type=some_of(cases), default=cases, help="as in the tables; * matches any")
+    add("-w", "--who", type=who, default=usual, help=f"contenders (default: {', '.join(usual)})")
+    add("-a", "--also", type=who, default=[], help=f"more: {', '.join(contenders.OPTIONAL)}")
+    add("-n", "--ranks", type=rank_counts, default=[2, 4], help="rank counts (default: 2,4)")
+    add("-r", "--rounds", type=above_zero(int), default=3, help="(default: 3)")
+    add("-s", "--seconds", type=above_zero(float), default=0.09, help="for a case in one round")
+    add("--plot", type=Path, metavar="FILE.svg", help="plot the group `sizes`, if it is chosen")
+    add("--mpich", default=environment("mpich"), metavar="ENV")
+    add("--openmpi", default=environment("openmpi"), metavar="ENV")
     add("--torch", metavar="PYTHON", help="a Python that has torch and numpy, for gloo")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.who = [*options.who, *options.also, *(["gloo"] if options.torch else [])]
+    options.jobs = [name for name in JOBS if name in options.groups and name in options.cases]
+    options.groups = [
+        replace(group, cases=chosen)
+        for group in GROUPS
+        if group.name in options.groups
+        and (chosen := tuple(case for case in group.cases if case.name in options.cases))
+    ]
+    if not options.groups and not options.jobs:
+        parser.error("none of these cases is in these groups")
+    return options
 
 
 def main():
     options = parse_options()
     started = time.monotonic()
-    found = contenders.available(options.mpich, options.openmpi, options.torch)
-    chosen = {name: contender for name, contender in found.items() if name in options.who}
+    chosen = contenders.available(options.who, options.mpich, options.openmpi, options.torch)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    if missing := [name for name in options.who if name not in found]:
+    if missing := [name for name in options.who if name not in chosen]:
         print("Not available here:", ", ".join(missing))
 
-    cases = [case for case in calls.CASES if case.name in options.cases]
     results = {}
-    for ranks in options.ranks if cases else ():
-        # With more ranks than cores MPICH waits for time slices, which hide a microsecond.
-        crowded = ranks > os.cpu_count()
-        who = {name: one for name, one in chosen.items() if not (crowded and name == "delegated")}
-        times = results[ranks] = calls.measure(who, cases, ranks, options.rounds, options.seconds)
-        calls.print_times(times, cases, ranks)
-        calls.print_ratios(times, cases, ranks)
-    if options.plot:
-        plot.write(options.plot, results, cases)
-    for name, job in JOBS.items():
-        if name in options.cases:
-            job(chosen, options.rounds)
+    for ranks in options.ranks:
+        times = calls.measure(chosen, options.groups, ranks, options.rounds, options.seconds)
+        results[ranks] = times
+        for group in options.groups:
+            calls.print_group(group, times, ranks)
+    for group in options.groups:
+        if options.plot and group.name == "sizes":
+            plot.write(options.plot, results, group.cases)
+    for name in options.jobs:
+        JOBS[name](chosen, options.rounds)
+    calls.print_summary(options.groups, results)
     print(f"\nEvery result was checked. The run took {time.monotonic() - started:.0f} s.")
 
 

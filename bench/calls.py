@@ -1,95 +1,94 @@
-"""The time of single calls: the cases, their targets, and the tables."""
+"""Time the cases of some groups, and print each group beside its targets."""
 
 import json
 import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from .table import duration, print_table, verdict
 
-KIB, MIB = 1 << 10, 1 << 20
+# Otherwise each rank's BLAS starts a thread for every core, unless its launcher has pinned it.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-@dataclass(frozen=True)
-class Case:
-    """One call at one size. The targets are the most that our time over the peer's may be."""
-
-    name: str
-    title: str
-    kind: str
-    nbytes: int = 0
-    direct_target: float | None = None
-    default_target: float | None = None
-
-
-CASES = (
-    Case("barrier", "`Barrier`", "barrier", 0, 1.3),
-    Case("dict", "`allgather`, a small dict", "allgather_dict", 0, 0.9, 2.5),
-    Case("8B", "`Allgather`, 8 B", "allgather", 8, 1.4),
-    Case("1K", "`Allgather`, 1 KiB", "allgather", KIB),
-    Case("8K", "`Allgather`, 8 KiB", "allgather", 8 * KIB),
-    Case("64K", "`Allgather`, 64 KiB", "allgather", 64 * KIB, 1.0, 2.5),
-    Case("256K", "`Allgather`, 256 KiB", "allgather", 256 * KIB),
-    Case("1M", "`Allgather`, 1 MiB", "allgather", MIB, 1.15, 1.4),
-    Case("16M", "`Allgather`, 16 MiB", "allgather", 16 * MIB, 1.15, 1.25),
-    Case("array", "`allgather`, a 16 MiB array", "allgather_array", 16 * MIB, 0.75, 0.4),
-    Case("allreduce", "`Allreduce`, 16 MiB", "allreduce", 16 * MIB, 1.25, 1.4),
-    Case("roundtrip", "`Send`/`Recv` round trip, 8 B", "round_trip", 8, 1.7),
-)
+def _run(contender, cases, ranks, budget):
+    """Time all the cases in one job."""
+    program = "gloo.py" if contender.vendor == "gloo" else "calls.py"
+    specs = [f"{case.function}:{case.nbytes}" for case in cases]
+    with tempfile.TemporaryDirectory() as scratch:
+        env = contender.env | ONE_THREAD | {"BENCH_STORE": f"{scratch}/store"}
+        limit = 60 + len(cases) * (2 + 10 * budget)
+        job = replace(contender, env=env)
+        out = job.run(ranks, program, job.vendor, budget, *specs, limit=limit)
+    return json.loads(out.splitlines()[-1])
 
 
-def measure(contenders, cases, ranks, rounds, budget):
-    """Return {contender: {case name: median seconds}}, running the contenders in turn."""
+def measure(contenders, groups, ranks, rounds, budget):
+    """Return {contender: {case: median seconds}}. The contenders take turns in each round."""
     samples = defaultdict(lambda: defaultdict(list))
     for number in range(rounds):
         for name, contender in contenders.items():
             # No ratio rests on these, and they would take most of the run.
             if number and name in ("gloo", "mpich-tcp"):
                 continue
-            chosen = [case for case in cases if name != "delegated" or case.nbytes <= 8]
-            if not chosen:
+            its_groups = [group for group in groups if name in group.comparison.contenders]
+            cases = list(dict.fromkeys(case for group in its_groups for case in group.cases))
+            if not cases:
                 continue
             if sys.stderr.isatty():
                 print(f"{ranks} ranks, round {number + 1}: {name:12}", end="\r", file=sys.stderr)
-            specs = [f"{case.kind}:{case.nbytes}" for case in chosen]
-            with tempfile.TemporaryDirectory() as scratch:
-                job = replace(contender, env=contender.env | {"BENCH_STORE": f"{scratch}/store"})
-                out = job.run(ranks, "calls.py", job.vendor, budget, *specs, limit=120)
-            for case, seconds in zip(chosen, json.loads(out.splitlines()[-1]), strict=True):
-                samples[name][case.name].append(seconds)
+            for case, seconds in zip(cases, _run(contender, cases, ranks, budget), strict=True):
+                samples[name][case].append(seconds)
     return {
         name: {case: statistics.median(times) for case, times in by_case.items()}
         for name, by_case in samples.items()
     }
 
 
-def print_times(times, cases, ranks):
-    rows = [[case.title, *(duration(t.get(case.name)) for t in times.values())] for case in cases]
-    print_table(f"Time for one call, {ranks} ranks", ["case", *times], rows)
+def ratios(group, times, name):
+    """Return {case: this contender's time over the faster peer's}, or {} if either didn't run."""
+    peers = [times[peer] for peer in group.comparison.peers if peer in times]
+    if name not in times or not peers:
+        return {}
+    return {case: times[name][case] / min(peer[case] for peer in peers) for case in group.cases}
 
 
-def print_ratios(times, cases, ranks):
-    """Print our time over the peers'. `shm` is the faster of the two on shared memory."""
-    comparisons = [
-        ("direct / ompi-tcp", "direct", ["ompi-tcp"], "direct_target"),
-        ("default / shm", "default", ["mpich", "ompi"], "default_target"),
-        ("no-pull / shm", "no-pull", ["mpich", "ompi"], ""),
-        ("none / ompi-tcp", "none", ["ompi-tcp"], ""),
-        ("direct / gloo", "direct", ["gloo"], ""),
-    ]
-    columns = {"case": [case.title for case in cases]}
-    for heading, ours, peers, target in comparisons:
-        peers = [times[peer] for peer in peers if peer in times]
-        if ours in times and peers:
-            columns[heading] = [
-                verdict(
-                    times[ours][case.name] / min(peer[case.name] for peer in peers),
-                    getattr(case, target, None),
-                )
-                for case in cases
-            ]
-    if len(columns) > 1:
-        rows = zip(*columns.values(), strict=True)
-        print_table(f"Our time over the peer's (and the target), {ranks} ranks", columns, rows)
+def print_group(group, times, ranks):
+    comparison = group.comparison
+    columns = {
+        "case": [case.name for case in group.cases],
+        "what": [case.title for case in group.cases],
+    }
+    for name in comparison.contenders:
+        if name in times:
+            columns[name] = [duration(times[name][case]) for case in group.cases]
+    for name in (comparison.ours, *comparison.variants):
+        target = group.worst_target if name == comparison.ours else None
+        if found := ratios(group, times, name):
+            heading = "ratio" if name == comparison.ours else f"ratio, {name}"
+            columns[heading] = [verdict(ratio, target) for ratio in found.values()]
+    print_table(f"{group.title}, {ranks} ranks", columns, zip(*columns.values(), strict=True))
+
+
+def print_summary(groups, results):
+    """Print each group's geometric mean and worst case, from {ranks: what `measure` returned}."""
+    rows = []
+    for group in groups:
+        for name in (group.comparison.ours, *group.comparison.variants):
+            judged = name == group.comparison.ours
+            for ranks, times in results.items():
+                if found := ratios(group, times, name):
+                    mean, worst = (
+                        statistics.geometric_mean(found.values()),
+                        max(found, key=found.get),
+                    )
+                    peers = ", ".join(peer for peer in group.comparison.peers if peer in times)
+                    row = [group.name, str(len(found)), str(ranks), name, peers]
+                    row.append(verdict(mean, group.mean_target if judged else None))
+                    row.append(verdict(found[worst], group.worst_target if judged else None))
+                    rows.append([*row, worst.name])
+    if rows:
+        headings = ["group", "cases", "ranks", "ours", "peers", "geometric mean", "worst", "in"]
+        print_table("Our time over the faster peer's (and the target)", headings, rows)

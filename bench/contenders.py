@@ -20,8 +20,10 @@ MPICH_TCP = {
 #: In the order of a round: each of ours runs next to the peer that it is compared with.
 NAMES = (
     *("direct", "ompi-tcp", "none", "mpich-tcp", "gloo"),
-    *("ompi", "default", "no-pull", "mpich", "delegated"),
+    *("ompi", "default", "mpich", "python", "no-pull", "delegated"),
 )
+#: These run only when they are asked for.
+OPTIONAL = ("python", "no-pull", "none", "mpich-tcp", "gloo")
 
 
 class JobError(Exception):
@@ -41,6 +43,7 @@ class Contender:
         """Run one of bench/programs and return its output."""
         command = [*self.launcher, "-n", ranks, *self.python, PROGRAMS / program, *args]
         env = {k: v for k, v in os.environ.items() if not k.startswith("NUVEC_MPI_")} | self.env
+        what = f"{program} on {ranks} ranks of {self.vendor}"
         with subprocess.Popen(
             list(map(str, command)),
             env=env,
@@ -55,9 +58,9 @@ class Contender:
             except subprocess.TimeoutExpired:
                 job.terminate()
                 job.communicate()
-                raise JobError(f"{program} did not end within {limit} s") from None
+                raise JobError(f"{what} did not end within {limit:.0f} s") from None
         if job.returncode:
-            raise JobError(f"{program} exited with code {job.returncode}:\n{err[-2000:]}")
+            raise JobError(f"{what} exited with code {job.returncode}:\n{err[-2000:]}")
         return out
 
 
@@ -69,18 +72,24 @@ def _python_with_torch(candidates):
     return None
 
 
-def available(mpich, openmpi, torch):
-    """Return the contenders that this machine has. The peers keep their own defaults."""
+def available(names, mpich, openmpi, torch):
+    """Return those of the named that this machine has. The peers keep their own defaults."""
     launcher, python = [Path(sys.executable).with_name("nuvec-mpirun")], [sys.executable]
+    # Forced, so that a build that failed is an error and not a slow result.
+    compiled = {"NUVEC_MPI_CORE": "c"}
     found = {
-        "default": Contender("nuvec-mpi", launcher, python),
-        "direct": Contender("nuvec-mpi", launcher, python, {"NUVEC_MPI_LANES": "direct"}),
-        "none": Contender("nuvec-mpi", launcher, python, {"NUVEC_MPI_LANES": "none"}),
+        "default": Contender("nuvec-mpi", launcher, python, compiled),
+        "direct": Contender(
+            "nuvec-mpi", launcher, python, compiled | {"NUVEC_MPI_LANES": "direct"}
+        ),
+        "none": Contender("nuvec-mpi", launcher, python, compiled | {"NUVEC_MPI_LANES": "none"}),
+        "python": Contender("nuvec-mpi", launcher, python, {"NUVEC_MPI_CORE": "python"}),
     }
     if without_pull.available():
         confined = [*python, without_pull.__file__, *launcher]
-        found["no-pull"] = Contender("nuvec-mpi", confined, python)
-    if torch := _python_with_torch([torch, sys.executable, sys._base_executable]):
+        found["no-pull"] = Contender("nuvec-mpi", confined, python, compiled)
+    candidates = [torch, sys.executable, sys._base_executable] if "gloo" in names else []
+    if torch := _python_with_torch(candidates):
         found["gloo"] = Contender("gloo", launcher, [torch], {"GLOO_SOCKET_IFNAME": "lo"})
     if mpich:
         launcher, python = [Path(mpich, "bin/mpiexec")], [Path(mpich, "bin/python")]
@@ -95,4 +104,4 @@ def available(mpich, openmpi, torch):
         python = [Path(openmpi, "bin/python")]
         found["ompi"] = Contender("Open MPI", launcher, python, AS_ROOT)
         found["ompi-tcp"] = Contender("Open MPI", [*launcher, *OMPI_TCP], python, AS_ROOT)
-    return {name: found[name] for name in NAMES if name in found}
+    return {name: found[name] for name in NAMES if name in found and name in names}

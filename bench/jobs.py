@@ -10,13 +10,13 @@ from collections import defaultdict
 from .contenders import JobError
 from .table import duration, print_table, verdict
 
-SHARED_MEMORY = ("default", "mpich", "ompi")
+ONE_HOST = ("default", "python", "mpich", "ompi")
 
 
 def _alternate(contenders, rounds, measure):
     samples = defaultdict(list)
     for _ in range(rounds):
-        for name in SHARED_MEMORY:
+        for name in ONE_HOST:
             if name in contenders:
                 samples[name].append(measure(contenders[name]))
     return {name: statistics.median(values) for name, values in samples.items()}
@@ -63,7 +63,7 @@ def scale(contenders, rounds):
 def idle(contenders, rounds):
     shares = _alternate(contenders, 1, lambda contender: float(contender.run(2, "idle.py")))
     rows = [
-        [name, verdict(100 * share, 2 if name == "default" else None)]
+        [name, verdict(100 * share, 2 if name in ("default", "python") else None)]
         for name, share in shares.items()
     ]
     print_table("A rank that waits in `Barrier`", ["", "% of a core"], rows)

@@ -46,11 +46,10 @@ def _panel(left, ranks, curves, low, high):
 
 
 def write(path, results, cases):
-    """Plot {ranks: {contender: {case name: seconds}}}."""
-    cases = [case for case in cases if case.kind == "allgather"]
+    """Plot {ranks: {contender: {case: seconds}}}."""
     panels = {
         ranks: {
-            name: [(case.nbytes, times[name][case.name]) for case in cases]
+            name: [(case.nbytes, times[name][case]) for case in cases]
             for name in LINES
             if name in times
         }
@@ -59,7 +58,7 @@ def write(path, results, cases):
     curves = [curve for panel in panels.values() for curve in panel.values()]
     powers = [log10(seconds) for curve in curves for _, seconds in curve]
     if not powers:
-        print("No plot: it needs at least one Allgather case.")
+        print("No plot: none of its contenders ran.")
         return
     low, high = floor(min(powers)), ceil(max(powers))
     shapes = []
