@@ -12,7 +12,6 @@ if not _TYPE_CHECKING and _transport() == "mpi":
 else:
     from ._api.buffer import *
     from ._api.comm.comm import *
-    from ._api.comm.neighborhood import *
     from ._api.comm.predefined import *
     from ._api.comm.topology import *
     from ._api.datatype.datatype import *

@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING
 from .._base import constants
 from .._base.constants import ERR_ARG, ERR_OTHER, THREAD_MULTIPLE, THREAD_SINGLE
 from .._base.errors import MPIError, unsupported
+from .._base.settings import PARENT_VARIABLE
 from .._base.version import VERSION
 from .._engine.context import derive_id
+from .._runtime.finalize import finalize
+from .._runtime.init import init
 from .._runtime.world import PROCESS
-from .comm.base import CommState
-from .comm.predefined import COMM_SELF, COMM_WORLD
+from .comm.base import PREDEFINED, CommState
+from .comm.predefined import COMM_SELF, COMM_WORLD, PARENT
 from .errhandler import ERRORS_RETURN, Errhandler
 from .handle import predefine
 from .info import INFO_ENV, Info
@@ -51,8 +54,6 @@ __all__ = [
     "get_vendor",
 ]
 
-#: Set in the environment of ranks that `Spawn` starts.
-PARENT_VARIABLE = "NUVEC_MPI_PARENT"
 _LEVEL_NAMES = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
 
 
@@ -70,20 +71,21 @@ def join_world() -> None:
     """Give the predefined communicators their ranks, unless that has been done."""
     if PROCESS.world is not None:
         return
-    engine = PROCESS.init()
+    engine = init()
     for comm, name, members in (
         (COMM_WORLD, "COMM_WORLD", engine.world),
         (COMM_SELF, "COMM_SELF", (engine.me,)),
     ):
-        comm._state = state = CommState(engine, derive_id(name, members[0].id), members)
+        state = CommState(engine, derive_id(name, members[0].id), members)
         state.name, state.errhandler = f"MPI_{name}", START.errhandler
+        comm._state = PREDEFINED[name] = state
         predefine(comm, name)
     INFO_ENV._live()["maxprocs"] = str(len(engine.world))
     PROCESS.before_exit = _delete_attributes
     if PARENT_VARIABLE in os.environ:
-        from . import dynamic
+        from .._dynamic.spawning import meet_parent  # here, to keep start-up short
 
-        dynamic.meet_parent(os.environ.pop(PARENT_VARIABLE))
+        PARENT._state = meet_parent(COMM_WORLD._live(), os.environ.pop(PARENT_VARIABLE))
 
 
 def _delete_attributes() -> None:
@@ -115,7 +117,7 @@ def Finalize() -> None:
     if PROCESS.finalized:
         raise MPIError(ERR_OTHER, "MPI is finalized already")
     _delete_attributes()
-    PROCESS.finalize()
+    finalize()
 
 
 def Query_thread() -> int:

@@ -10,7 +10,7 @@ from .._base import constants as c
 from .._base.arguments import integer
 from .._base.constants import MODE_RDONLY, SEEK_SET
 from .._base.errors import MPIError
-from .._runtime.world import PROCESS
+from .._runtime import finalize
 from . import errhandler as errhandlers
 from .buffer import buffer
 from .comm.intracomm import Intracomm
@@ -49,7 +49,7 @@ class _Handled:
 
         def abort(code: int) -> None:
             print(f"nuvec-mpi: fatal error on a file: {error}", file=sys.stderr)
-            PROCESS.abort(code)
+            finalize.abort(code)
 
         file = File._of(self if isinstance(self, FileState) else None)
         errhandlers.invoke(self.errhandler, file, error.error_code, abort)

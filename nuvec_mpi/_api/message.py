@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, PROC_NULL
 from .._data.specs import single
 from . import messaging
-from .comm.base import CommBase, CommState
+from .comm.base import CommBase, CommState, self_state
 from .handle import Handle, expect, predefine
 from .messaging import PendingReceive
 from .request.request import DONE, Request
@@ -59,9 +59,7 @@ class Message(Handle[Matched]):
     def _start(self, buf: BufSpec | None, as_object: bool) -> Request:
         found = self._live().found
         if found is None:
-            from .comm.predefined import COMM_SELF
-
-            pending = PendingReceive(COMM_SELF._live(), DONE)
+            pending = PendingReceive(self_state(), DONE)
         else:
             region = None if as_object else single(buf, True)
             pending = PendingReceive(found[0], messaging.receive_matched(*found, region))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._base.constants import ERR_ARG, ERR_SESSION
 from .._base.errors import MPIError
+from .._runtime import finalize
 from .._runtime.world import PROCESS
 from . import errhandler as handlers
 from .comm.base import CommState
@@ -48,7 +49,7 @@ class SessionState:
 
         def abort(code: int) -> None:
             print(f"nuvec-mpi: fatal error on a session: {error}", file=sys.stderr)
-            PROCESS.abort(code)
+            finalize.abort(code)
 
         handlers.invoke(self.errhandler, Session._of(self), error.error_code, abort)
         return error

@@ -10,8 +10,8 @@ from .._collectives.objects import share
 from .._engine.context import derive_id
 from .._engine.signature import RESET
 from .._runtime import assembly, keys
+from .._runtime.init import adopt
 from .._runtime.placement import join_star
-from .._runtime.world import PROCESS
 from .comm.base import CommState
 from .comm.comm import Comm
 from .comm.intracomm import Intracomm
@@ -54,7 +54,7 @@ def connect(
             raise TypeError("a side_channel has its own rank, size and address; give none of them")
         secret = secret or channel._key or keys.secret()
         engine = assembly.assemble(channel, settings, secret, take_sockets=False)
-    PROCESS.adopt(engine)
+    adopt(engine)
     state = CommState(engine, derive_id("connect", engine.hub.id), engine.world)
     state.name = "the connected communicator"
     return Intracomm._of(state)

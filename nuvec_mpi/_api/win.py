@@ -14,7 +14,7 @@ from .._data.buffers import contiguous
 from .._data.exporter import export_buffers
 from .._data.memory import address_of
 from .._data.sentinels import BOTTOM
-from .._runtime.world import PROCESS
+from .._runtime import finalize
 from . import attributes
 from . import errhandler as errhandlers
 from .buffer import buffer
@@ -53,7 +53,7 @@ class WinState:
 
         def abort(code: int) -> None:
             print(f"nuvec-mpi: fatal error on {self.window.label}: {error}", file=sys.stderr)
-            PROCESS.abort(code)
+            finalize.abort(code)
 
         errhandlers.invoke(self.errhandler, Win._of(self), error.error_code, abort)
 

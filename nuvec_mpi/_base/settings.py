@@ -10,6 +10,8 @@ from .errors import SettingError
 PREFIX = "NUVEC_MPI_"
 #: Seconds for a collective when the user sets no timeout.
 COLLECTIVE_TIMEOUT = 1800.0
+#: Set in the environment of ranks that `Spawn` starts.
+PARENT_VARIABLE = "NUVEC_MPI_PARENT"
 _CONNECT_TIMEOUT = 120.0
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}

@@ -25,7 +25,7 @@ _MOST_SECRETS = 8
 _LONGEST_MESSAGE = 1 << 26
 
 
-class Parley:
+class JobAuth:
     """One side of such a conversation. Both must have the same `topic`."""
 
     def __init__(self, role: tuple[bytes, bytes], secrets: Sequence[bytes], topic: bytes) -> None:
@@ -81,3 +81,7 @@ class Parley:
             raise HandshakeError("sent a message that was changed on its way") from None
         self._theirs = hmac.digest(self._theirs, b"next", "sha256")
         return marshal.loads(data)
+
+
+#: The name by which its unit test imports it.
+Parley = JobAuth

@@ -16,10 +16,9 @@ from .._base.constants import ERR_PORT
 from .._base.deadline import Deadline
 from .._base.errors import MPIError
 from .._base.settings import Settings
-from .._bootstrap import addresses, sockets
-from .._bootstrap import job_auth as parley
+from .._bootstrap import addresses, job_auth, sockets
 from .._bootstrap.handshake import Exchange, HandshakeError, Steps
-from .._bootstrap.job_auth import Parley
+from .._bootstrap.job_auth import JobAuth
 from .._engine.connections import PENDING_HANDSHAKES
 from .._protocol.operations import Operation
 
@@ -32,8 +31,12 @@ _SCHEME = "nuvec"
 _CONNECT_TIME = 5.0
 
 
-class Stranger(Operation):
+class UnknownPeer(Operation):
     """The other side of a meeting, which could be any process."""
+
+
+#: The name by which the pytest plugin imports it.
+Stranger = UnknownPeer
 
 
 def doze(watched: Iterable[tuple[int, int]], seconds: float) -> None:
@@ -44,15 +47,15 @@ def doze(watched: Iterable[tuple[int, int]], seconds: float) -> None:
     poller.poll(1000 * seconds)
 
 
-class Line:
+class LeaderLine:
     """A connection to another leader. Its methods raise HandshakeError."""
 
     def __init__(
         self, sock: socket.socket, role: tuple[bytes, bytes], secrets: Sequence[bytes], topic: str
     ) -> None:
         self.sock = sock
-        self._parley = Parley(role, secrets, topic.encode())
-        self.greeting = Exchange(sock, self._parley.authenticate())
+        self._auth = JobAuth(role, secrets, topic.encode())
+        self.greeting = Exchange(sock, self._auth.authenticate())
 
     def _finish(self, exchange: Exchange[T], pause: Pause) -> T:
         while not exchange.advance():
@@ -67,11 +70,11 @@ class Line:
         """Give plain values, and return the other side's."""
 
         def steps() -> Steps[Any]:
-            if self._parley.speaks_first:  # two long messages at once could fill both buffers
-                yield from self._parley.say(value)
-                return (yield from self._parley.hear())
-            theirs = yield from self._parley.hear()
-            yield from self._parley.say(value)
+            if self._auth.speaks_first:  # two long messages at once could fill both buffers
+                yield from self._auth.say(value)
+                return (yield from self._auth.hear())
+            theirs = yield from self._auth.hear()
+            yield from self._auth.say(value)
             return theirs
 
         return self._finish(Exchange(self.sock, steps()), pause)
@@ -88,20 +91,20 @@ class Port:
         settings = Settings()
         self._listener = addresses.listen(local, settings)
         self._id = os.urandom(8).hex()
-        self._callers: list[Line] = []
+        self._callers: list[LeaderLine] = []
         host, number = self._listener.getsockname()[:2]
         near = ("127.0.0.1" if host in ("::", "0.0.0.0") else host, number)
         far = addresses.reachable_at(self._listener, settings)[:12]
         places = ",".join(map(addresses.show, [near, *far]))
         self.name = f"{_SCHEME}/{self._id}/{_host_tag()}/{places}"
 
-    def accept(self, secrets: Sequence[bytes], pause: Pause) -> Line:
+    def accept(self, secrets: Sequence[bytes], pause: Pause) -> LeaderLine:
         """Return the line to the next caller that has one of the secrets."""
         while self._listener.fileno() >= 0:
             with suppress(BlockingIOError, ConnectionError):
                 sock = self._listener.accept()[0]
                 sockets.tune(sock)
-                self._callers.append(Line(sock, parley.ACCEPTING, secrets, self._id))
+                self._callers.append(LeaderLine(sock, job_auth.ACCEPTING, secrets, self._id))
                 if len(self._callers) > PENDING_HANDSHAKES:
                     self._callers.pop(0).sock.close()
             callers, self._callers = self._callers, []  # another thread may accept here too
@@ -158,7 +161,7 @@ def _dial(sock: socket.socket, address: addresses.Address, pause: Pause) -> None
         raise OSError(code, os.strerror(code))
 
 
-def call(name: str, secrets: Sequence[bytes], pause: Pause) -> Line:
+def call(name: str, secrets: Sequence[bytes], pause: Pause) -> LeaderLine:
     """Return the line to a port, once its owner accepts."""
     port_id, places = _parse(name)
     refusal: HandshakeError | None = None
@@ -168,7 +171,7 @@ def call(name: str, secrets: Sequence[bytes], pause: Pause) -> Line:
         try:
             sock = socket.socket(addresses.family_of(address[0]))
             _dial(sock, address, pause)
-            line = Line(sock, parley.CONNECTING, secrets, port_id)
+            line = LeaderLine(sock, job_auth.CONNECTING, secrets, port_id)
             line.authenticate(pause)
             sock = None
             return line

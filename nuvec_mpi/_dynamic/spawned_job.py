@@ -23,10 +23,10 @@ _START = (
     "from nuvec_mpi._launcher.spawner import main; main()"
 )
 #: Seconds for the launcher to kill its ranks and pass on their last output.
-_LAST_CALL = 5.0
+_KILL_WAIT = 5.0
 
 
-class Offspring:
+class SpawnedJob:
     """The launcher kills its ranks when our end of its line closes, as it does if we die."""
 
     def __init__(
@@ -90,7 +90,7 @@ class Offspring:
         with engine.lock:
             engine.watch(self.fileno(), POLLIN, on_news)
 
-    def forsake(self) -> None:
+    def notify_failure(self) -> None:
         """Say that this process has failed. The ranks get their usual grace."""
         self._tell("failed")
 
@@ -111,7 +111,7 @@ class Offspring:
         """End the job now."""
         self.disown()
         with suppress(subprocess.TimeoutExpired):
-            self._launcher.wait(_LAST_CALL)
+            self._launcher.wait(_KILL_WAIT)
 
     def disown(self) -> None:
         """Close our end of the line. In a forked child, that leaves the job as it is."""

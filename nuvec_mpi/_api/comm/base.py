@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._base import constants, errorcodes
 from ..._base.arguments import integer
 from ..._base.errors import MPIError
-from ..._engine.context import Context
+from ..._comm.communicator import Communicator
+from ..._runtime import finalize
 from ..._runtime.world import PROCESS
 from .. import attributes, errhandler
 from ..attributes import Attributes
@@ -25,16 +27,16 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
+    from ..._comm.topologies import Topology
     from ..._engine.engine import Engine
     from ..._protocol.peer import Peer
     from .comm import Comm
-    from .neighborhood import Topology
 
 #: The largest tag.
 TAG_UB = 2**31 - 1
 
 
-class CommState(Context):
+class CommState(Communicator):
     """A context, and what a program keeps on its communicator."""
 
     def __init__(
@@ -57,18 +59,21 @@ class CommState(Context):
 
             def abort(code: int) -> None:
                 print(f"nuvec-mpi: fatal error on {self.label}: {error}", file=sys.stderr)
-                PROCESS.abort(code)
+                finalize.abort(code)
 
             errhandler.invoke(self.errhandler, CommBase._of(self), error.error_code, abort)
         return error
 
-    def refuse(self, code: int, detail: str) -> MPIError:
-        """Return the error for a wrong argument, after running the error handler."""
-        return self.raising(MPIError(code, detail))
+    @contextmanager
+    def without_error_handler(self) -> Iterator[None]:
+        handler, self.errhandler = self.errhandler, ERRORS_RETURN
+        try:
+            yield
+        finally:
+            self.errhandler = handler
 
-    def child(self, context_id: int, members: tuple[Peer, ...], split: int = 0) -> CommState:
-        """Return the state of a communicator that is made from this one."""
-        state = CommState(self.engine, context_id, members, split)
+    def child(self, context_id: int, members: tuple[Peer, ...], split: int = 0) -> Self:
+        state = super().child(context_id, members, split)
         state.errhandler = self.errhandler
         return state
 
@@ -80,6 +85,37 @@ class CommState(Context):
         for state in self.private:
             state.free()
         super().free()
+
+
+#: The states of "COMM_WORLD" and "COMM_SELF", once MPI is initialized.
+PREDEFINED: dict[str, CommState] = {}
+
+
+def _not_initialized() -> MPIError:
+    return MPIError(constants.ERR_OTHER, "MPI is not initialized: call MPI.Init()")
+
+
+def self_state() -> CommState:
+    """Return the state of COMM_SELF."""
+    if "COMM_SELF" not in PREDEFINED:
+        raise _not_initialized()
+    return PREDEFINED["COMM_SELF"]
+
+
+def parent_for(members: Sequence[Peer]) -> CommState:
+    """Return a communicator of the engine that a group belongs to."""
+    for engine in PROCESS.engines:
+        if engine is not PROCESS.world and engine.me in members:
+            return next(state for state in engine.contexts.values() if isinstance(state, CommState))
+    return self_state()
+
+
+def furnish(state: CommState | None, info: Info, handler: Errhandler | None) -> None:
+    """Give a communicator that has no parent its hints and its error handler."""
+    if state is not None:
+        state.hints = hints_of(info)
+        if handler is not None:
+            state.errhandler = errhandler.accept("Comm", handler)
 
 
 def _built_in(state: CommState, keyval: int) -> int | None:
@@ -116,13 +152,13 @@ class CommBase(Handle[CommState]):
         state = self._state
         if state is None:
             if PROCESS.world is None and self._is_constant():
-                raise MPIError(constants.ERR_OTHER, "MPI is not initialized: call MPI.Init()")
+                raise _not_initialized()
             raise MPIError(constants.ERR_COMM, "this communicator is null or was freed")
         return state
 
     @classmethod
     def _revive(cls, state: CommState | None) -> Self:
-        from .predefined import class_for
+        from .predefined import class_for  # handle classes name each other
 
         return class_for(state)._of(state)  # type: ignore[return-value]
 
@@ -228,7 +264,7 @@ class CommBase(Handle[CommState]):
 
     def Abort(self, errorcode: int = 0) -> NoReturn:
         """End the whole job, with `errorcode` as its exit code."""
-        PROCESS.abort(integer(errorcode))
+        finalize.abort(integer(errorcode))
 
     @property
     def group(self) -> Group:

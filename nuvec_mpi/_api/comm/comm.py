@@ -9,6 +9,7 @@ from ..._base.arguments import integer
 from ..._base.constants import ERR_ARG, ERR_COMM, ERR_GROUP, UNDEFINED
 from ..._collectives import plans
 from ..._collectives.objects import share
+from ..._comm.communicator import split
 from ..._engine.context import derive_id
 from ..._engine.fates import Fate
 from ..._engine.leaving import leave
@@ -17,7 +18,7 @@ from ..._runtime.world import PROCESS
 from ..group import Group
 from ..handle import expect
 from ..info import INFO_NULL, Info, hints_of
-from .base import CommState
+from .base import CommState, self_state
 from .collective import Collectives
 from .nonblocking import NonblockingCollectives, started
 from .point_to_point import PointToPoint
@@ -25,34 +26,11 @@ from .point_to_point import PointToPoint
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ..._protocol.peer import Peer
     from ..request.request import Request
     from ..typing import Buffer
-    from .intercomm import Intercomm
+    from .predefined import Intercomm
 
 __all__ = ["Comm"]
-
-
-def next_id(state: CommState, *more: object) -> int:
-    """Return the id for a communicator that the next collective on `state` makes."""
-    return derive_id(state.id, state.next_seq, *more)
-
-
-def split(state: CommState, kind: int, color: object, key: int) -> CommState | None:
-    """Return this rank's part of a split. A `color` of None joins none."""
-    context_id = next_id(state, color)
-    choices = share(state, kind, (color, key))
-    if color is None:
-        return None
-
-    def chosen(indices: range) -> tuple[Peer, ...]:
-        ranked = sorted((choices[at][1], at) for at in indices if choices[at][0] == color)
-        return tuple(state.members[at] for _, at in ranked)
-
-    low, high = chosen(range(state.split)), chosen(range(state.split, len(state.members)))
-    if state.split and not (low and high):
-        return None
-    return state.child(context_id, low + high, len(low))
 
 
 class Comm(PointToPoint, Collectives, NonblockingCollectives):
@@ -65,7 +43,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def _alike(self, state: CommState | None) -> Comm:
         """Return a handle of the plain class that this one derives from."""
-        from .predefined import Intercomm, Intracomm
+        from .predefined import Intercomm, Intracomm  # handle classes name each other
 
         return next(cls for cls in (Intracomm, Intercomm, Comm) if isinstance(self, cls))._of(state)
 
@@ -78,7 +56,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
     def _duplicate(self, info: Info | None) -> CommState:
         state, hints = self._live(), hints_of(info)
         attributes = state.attributes.copy(self)
-        copy = state.child(next_id(state), state.members, state.split)
+        copy = state.child(state.next_id(), state.members, state.split)
         copy.attributes, copy.topology, copy.hints = attributes, state.topology, hints
         return copy
 
@@ -161,15 +139,15 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
             if len({peer.card.job for peer in state.members}) == 1:
                 share(state, DISCONNECT, None)
             else:
-                from .. import dynamic
+                from ..._dynamic import connecting  # here, to keep start-up short
 
-                dynamic.disconnect(state)
+                connecting.disconnect(state)
         Comm.Free(self)
 
     @classmethod
     def Get_parent(cls) -> Intercomm:
         """Return the intercommunicator to the ranks that spawned this job, or a null one."""
-        from .predefined import PARENT
+        from .predefined import PARENT  # handle classes name each other
 
         if PARENT._state is not None and PARENT._state._freed:  # through a copy of the handle
             PARENT._nullify()
@@ -178,15 +156,16 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
     @classmethod
     def Join(cls, fd: int) -> Intercomm:
         """Return an intercommunicator to the process at the other end of a connected socket."""
-        from .. import dynamic
+        from ..._dynamic import connecting  # here, to keep start-up short
+        from .predefined import Intercomm  # handle classes name each other
 
-        return dynamic.join(fd)
+        return Intercomm._of(connecting.join(self_state(), integer(fd)))
 
     # Going on after a failure
 
     def Revoke(self) -> None:
         """Make every operation on this communicator fail, on all its ranks."""
-        from . import recovery
+        from ..._comm import recovery  # here, to keep start-up short
 
         recovery.revoke(self._live())
 
@@ -198,25 +177,26 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def Get_failed(self) -> Group:
         """Return the group of the ranks that are known to have failed."""
-        from . import recovery
+        from ..._comm import recovery  # here, to keep start-up short
 
-        return recovery.failed(self._live())
+        state = self._live()
+        return Group._make(recovery.losses(state), state.engine.me)
 
     def Ack_failed(self, num_to_ack: int | None = None) -> int:
         """Acknowledge the first failures, or all, and return how many are acknowledged."""
-        from . import recovery
+        from ..._comm import recovery  # here, to keep start-up short
 
         return recovery.acknowledge(self._live(), num_to_ack)
 
     def Agree(self, flag: int) -> int:
         """Return the bitwise AND of the living ranks' flags, the same on all of them."""
-        from . import recovery
+        from . import recovery  # here, to keep start-up short
 
         return recovery.agree(self._live(), flag)
 
     def Iagree(self, flag: Buffer) -> Request:
         """Start an `Agree` on the integer in a buffer."""
-        from . import recovery
+        from . import recovery  # here, to keep start-up short
 
         return recovery.start_agree(self._live(), flag)
 
@@ -228,7 +208,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def Ishrink(self) -> tuple[Comm, Request]:
         """Start a `Shrink`. Return the new communicator, and the request to complete first."""
-        from . import recovery
+        from . import recovery  # here, to keep start-up short
 
         comm = self._alike(None)
         return comm, recovery.start_shrink(self._live(), comm)

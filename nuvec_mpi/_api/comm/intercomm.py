@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 
 from ..._collectives.objects import share
 from ..._engine.signature import MERGE
+from ..group import Group
+from ..handle import as_text, expect
 from ..info import INFO_NULL, Info
-from .comm import Comm, next_id
+from .base import PREDEFINED, furnish, parent_for
+from .comm import Comm
 from .intracomm import Intracomm
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
     from ..errhandler import Errhandler
-    from ..group import Group
 
 __all__ = ["Intercomm"]
 
@@ -42,11 +44,19 @@ class Intercomm(Comm):
         errhandler: Errhandler | None = None,
     ) -> Intracomm:
         """Return an intercommunicator between two groups, with no parent."""
-        from .. import joining
+        from ..._dynamic import joining  # here, to keep start-up short
 
-        state = joining.from_groups(
-            local_group, local_leader, remote_group, remote_leader, stringtag, info, errhandler
+        members = expect(local_group, Group)._members()
+        state = joining.between_groups(
+            parent_for(members),
+            members,
+            local_leader,
+            lambda: expect(remote_group, Group)._members(),
+            remote_leader,
+            as_text(stringtag),
+            PREDEFINED.get("COMM_WORLD"),
         )
+        furnish(state, info, errhandler)
         return cls._of(state)  # type: ignore[return-value]
 
     def Get_remote_group(self) -> Group:
@@ -61,7 +71,7 @@ class Intercomm(Comm):
     def Merge(self, high: bool = False) -> Intracomm:
         """Return a communicator of both groups. One that says `high` comes second."""
         state = self._live()
-        context_id, members = next_id(state), state.members
+        context_id, members = state.next_id(), state.members
         wishes = share(state, MERGE, bool(high))
         if wishes[0] and not wishes[-1]:
             members = members[state.split :] + members[: state.split]

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, AnyStr
 
 from ..._base.arguments import integer
-from ..._base.constants import ERR_GROUP, ERR_TAG, UNDEFINED
+from ..._base.constants import ERR_GROUP, ERR_RANK, ERR_TAG, UNDEFINED
+from ..._base.errors import MPIError
 from ..._collectives import objects, plans
+from ..._comm.topologies import Graph, Grid, adjacent, distributed
 from ..group import Group
-from ..handle import expect
-from ..info import INFO_NULL, Info
+from ..handle import as_text, expect
+from ..info import INFO_NULL, Info, hints_of
+from ..messaging import destination
 from ..op import SUM, Op
 from ..request.persistent import Prequest
+from .base import PREDEFINED, CommBase, CommState, furnish, parent_for
 from .collective import code_of, reduction_of
 from .comm import Comm
 from .nonblocking import started
@@ -21,6 +26,7 @@ from .nonblocking import started
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from ..._protocol.peer import Peer
     from ..errhandler import Errhandler
     from ..request.request import Request
     from ..typing import BufSpec, InPlace
@@ -28,6 +34,32 @@ if TYPE_CHECKING:
     from .topology import Cartcomm, Distgraphcomm, Graphcomm
 
 __all__ = ["Intracomm"]
+
+
+def _intercomm(state: CommState) -> Intercomm:
+    from .intercomm import Intercomm  # handle classes name each other
+
+    return Intercomm._of(state)
+
+
+def _spawn(
+    state: CommState,
+    commands: Sequence[Any],
+    args: Sequence[Sequence[str] | None] | None,
+    maxprocs: Sequence[int] | None,
+    info: Sequence[Info] | Info | None,
+    root: int,
+    report: Callable[[list[list[int]]], None],
+) -> Intercomm:
+    from ..._dynamic import programs, spawning  # here, to keep start-up short
+
+    def describe() -> programs.Order:
+        if info is None or isinstance(info, Info):
+            return programs.describe(commands, args, maxprocs, hints_of(info))
+        hints = [hints_of(each) for each in programs.listed(info, "info")]
+        return programs.describe(commands, args, maxprocs, hints)
+
+    return _intercomm(spawning.spawn(state, root, describe, report))
 
 
 class Intracomm(Comm):
@@ -43,7 +75,7 @@ class Intracomm(Comm):
 
     def Create_group(self, group: Group, tag: int = 0) -> Intracomm:
         """Return a communicator of `group`. Only its ranks call this."""
-        from .. import joining
+        from ..._dynamic import joining  # here, to keep start-up short
 
         state, members = self._live(), expect(group, Group)._members()
         if not set(members) <= set(state.members):
@@ -61,16 +93,19 @@ class Intracomm(Comm):
         errhandler: Errhandler | None = None,
     ) -> Intracomm:
         """Return a communicator of `group`, with no parent. Only its ranks call this."""
-        from .. import joining
+        from ..._dynamic import joining  # here, to keep start-up short
 
-        return cls._of(joining.from_group(group, stringtag, info, errhandler))
+        members = expect(group, Group)._members()
+        origin = joining.qualified(as_text(stringtag), members, PREDEFINED.get("COMM_WORLD"))
+        state = joining.among(parent_for(members), members, origin)
+        furnish(state, info, errhandler)
+        return cls._of(state)
 
     def Create_cart(
         self, dims: Sequence[int], periods: Sequence[bool] | None = None, reorder: bool = False
     ) -> Cartcomm:
         """Return a communicator whose ranks form a grid. Ranks are never reordered."""
-        from .neighborhood import Grid
-        from .topology import Cartcomm
+        from .topology import Cartcomm  # handle classes name each other
 
         return Cartcomm._arrange(self._live(), Grid(dims, periods))
 
@@ -78,8 +113,7 @@ class Intracomm(Comm):
         self, index: Sequence[int], edges: Sequence[int], reorder: bool = False
     ) -> Graphcomm:
         """Return a communicator whose ranks form a graph that all of them know."""
-        from .neighborhood import Graph
-        from .topology import Graphcomm
+        from .topology import Graphcomm  # handle classes name each other
 
         return Graphcomm._arrange(self._live(), Graph(index, edges))
 
@@ -93,8 +127,7 @@ class Intracomm(Comm):
         reorder: bool = False,
     ) -> Distgraphcomm:
         """Return a communicator whose ranks form a graph, each giving its own neighbours."""
-        from .neighborhood import adjacent
-        from .topology import Distgraphcomm
+        from .topology import Distgraphcomm  # handle classes name each other
 
         state = self._live()
         edges = adjacent(state, sources, destinations, sourceweights, destweights)
@@ -110,8 +143,7 @@ class Intracomm(Comm):
         reorder: bool = False,
     ) -> Distgraphcomm:
         """Return a communicator whose ranks form a graph, each giving any of its edges."""
-        from .neighborhood import distributed
-        from .topology import Distgraphcomm
+        from .topology import Distgraphcomm  # handle classes name each other
 
         state = self._live()
         edges = distributed(state, sources, degrees, destinations, weights)
@@ -121,21 +153,24 @@ class Intracomm(Comm):
         self, local_leader: int, peer_comm: Intracomm, remote_leader: int, tag: int = 0
     ) -> Intercomm:
         """Return an intercommunicator to the group whose leader ours meets on `peer_comm`."""
-        from .. import joining
+        from ..._dynamic import joining  # here, to keep start-up short
 
-        return joining.over_peer_comm(self._live(), local_leader, peer_comm, remote_leader, tag)
+        def find_remote() -> tuple[CommState, Peer, int]:
+            common = expect(peer_comm, CommBase)._live()
+            peer = destination(common, remote_leader, integer(tag))
+            if peer is None:
+                raise MPIError(ERR_RANK, "the remote leader is PROC_NULL")
+            return common, peer, integer(tag)
+
+        return _intercomm(joining.over_peer_comm(self._live(), local_leader, find_remote))
 
     def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
         """Return the rank that this process would have in a grid, or UNDEFINED."""
-        from .neighborhood import Grid
-
         state = self._live()
         return state.rank if state.rank < Grid(dims, periods).fit(state) else UNDEFINED
 
     def Graph_map(self, index: Sequence[int], edges: Sequence[int]) -> int:
         """Return the rank that this process would have in a graph, or UNDEFINED."""
-        from .neighborhood import Graph
-
         state = self._live()
         return state.rank if state.rank < Graph(index, edges).fit(state) else UNDEFINED
 
@@ -191,9 +226,12 @@ class Intracomm(Comm):
         errcodes: list[int] | None = None,
     ) -> Intercomm:
         """Start a new job, and return an intercommunicator to it."""
-        from .. import dynamic
 
-        return dynamic.spawn(self._live(), command, args, maxprocs, info, root, errcodes)
+        def report(codes: list[list[int]]) -> None:
+            if errcodes is not None:
+                errcodes[:] = codes[0]
+
+        return _spawn(self._live(), [command], [args], [maxprocs], [info], root, report)
 
     def Spawn_multiple(
         self,
@@ -205,18 +243,23 @@ class Intracomm(Comm):
         errcodes: list[list[int]] | None = None,
     ) -> Intercomm:
         """Start a new job of several programs, and return an intercommunicator to it."""
-        from .. import dynamic
 
-        return dynamic.spawn_multiple(self._live(), command, args, maxprocs, info, root, errcodes)
+        def report(codes: list[list[int]]) -> None:
+            if errcodes is not None:
+                errcodes[:] = codes
+
+        return _spawn(self._live(), command, args, maxprocs, info, root, report)
 
     def Accept(self, port_name: str, info: Info = INFO_NULL, root: int = 0) -> Intercomm:
         """Wait for a group to connect to a port, and return an intercommunicator to it."""
-        from .. import dynamic
+        from ..._dynamic import connecting  # here, to keep start-up short
 
-        return dynamic.accept(self._live(), port_name, info, root)
+        name, hints = partial(as_text, port_name), partial(hints_of, info)
+        return _intercomm(connecting.accept(self._live(), name, hints, root))
 
     def Connect(self, port_name: str, info: Info = INFO_NULL, root: int = 0) -> Intercomm:
         """Return an intercommunicator to the group that accepts at a port."""
-        from .. import dynamic
+        from ..._dynamic import connecting  # here, to keep start-up short
 
-        return dynamic.connect(self._live(), port_name, info, root)
+        name, hints = partial(as_text, port_name), partial(hints_of, info)
+        return _intercomm(connecting.connect(self._live(), name, hints, root))

@@ -192,9 +192,9 @@ class PointToPoint(CommBase):
         self, buf: BufSpec, partitions: int, dest: int, tag: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a send whose partitions become ready one by one."""
-        from ..request.partitioned import PartitionedSend
+        from ..request.partitioned import send_init  # here, to keep start-up short
 
-        return Prequest._of(PartitionedSend(self._live(), buf, partitions, dest, tag))
+        return Prequest._of(send_init(self._live(), buf, partitions, dest, tag))
 
     def Precv_init(
         self,
@@ -205,9 +205,9 @@ class PointToPoint(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up the receive for a partitioned send."""
-        from ..request.partitioned import PartitionedReceive
+        from ..request.partitioned import receive_init  # here, to keep start-up short
 
-        return Prequest._of(PartitionedReceive(self._live(), buf, partitions, source, tag))
+        return Prequest._of(receive_init(self._live(), buf, partitions, source, tag))
 
     def Bsend(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a copy of a buffer, without waiting."""

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ..._base.arguments import integer
 from ..._base.constants import ERR_ARG, ERR_TOPOLOGY, PROC_NULL
-from ..._base.errors import MismatchError
-from ..._base.wording import name_ranks
 from ..._collectives import objects, plans
 from ..._collectives.plans import Splitter, equal_blocks
+from ..._comm.communicator import split
+from ..._comm.topologies import Compute_dims, Edges, Graph, Grid, Topology, arrange
 from ..._data.pickling import dump
 from ..._data.specs import integers, single, vector, vector_w
 from ..._engine import signature as kinds
 from ..info import INFO_NULL, Info
 from ..request.persistent import Prequest
-from .comm import Comm, next_id, split
+from .comm import Comm
 from .intracomm import Intracomm
-from .neighborhood import Edges, Graph, Grid, Topology
 from .nonblocking import started
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     from ..typing import BufSpec, BufSpecB, BufSpecV, BufSpecW
     from .base import CommState
 
-__all__ = ["Cartcomm", "Distgraphcomm", "Graphcomm", "Topocomm"]
+__all__ = ["Cartcomm", "Compute_dims", "Distgraphcomm", "Graphcomm", "Topocomm"]
 
 Shape = TypeVar("Shape", bound=Topology)
 T = TypeVar("T")
@@ -50,16 +49,9 @@ class Topocomm(Intracomm):
     @classmethod
     def _arrange(cls, parent: CommState, shape: Topology) -> Self:
         """Return a communicator of the first ranks of `parent`, in this shape."""
-        count, context_id = shape.fit(parent), next_id(parent)
-        outlines = objects.share(parent, kinds.TOPOLOGY, shape.outline())
-        usual = max(outlines[:8], key=outlines.count)
-        if odd := [parent.members[at].card.rank for at, o in enumerate(outlines) if o != usual]:
-            report = f"{name_ranks(odd)} asked for another topology than the others, {usual}"
-            raise parent.raising(MismatchError(report, odd))
-        if parent.rank >= count:
-            return cls._of(None)
-        state = parent.child(context_id, parent.members[:count])
-        state.topology = shape
+        state = arrange(parent, shape)
+        if state is not None:
+            state.topology = shape
         return cls._of(state)
 
     def _shape(self, kind: type[Shape]) -> Shape:

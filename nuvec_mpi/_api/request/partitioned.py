@@ -1,241 +1,43 @@
-"""Persistent sends whose partitions become ready, and arrive, one by one.
-
-The two sides are matched once, by a message that describes the sender's partitions. Each
-of those then travels as a message of its own, straight into its place.
-"""
+"""The state of a request from `Psend_init` or `Precv_init`."""
 
 from __future__ import annotations
 
-import marshal
-from collections.abc import Iterable, Sequence
-from itertools import count
 from typing import Any
 
 from ..._base.arguments import integer
-from ..._base.constants import ANY_TAG, ERR_ARG, ERR_COUNT, ERR_REQUEST, ERR_TRUNCATE, PROC_NULL
-from ..._base.errors import MismatchError, MPIError
-from ..._data.region import EMPTY, allocate
-from ..._data.specs import blocks
-from ..._engine.context import derive_id
-from ..._engine.signature import amount
-from ..._engine.task import Steps, Task
-from ..._protocol.frames import TAG
-from ..._protocol.operations import Operation, Receive
-from ..._protocol.peer import Peer
+from ..._base.constants import ERR_REQUEST, PROC_NULL
+from ..._comm.partitioned import PartitionedReceive, PartitionedSend, Transfer
 from ..comm.base import CommState
 from ..messaging import destination, origin
 from ..status import Status
-from .request import DONE, Pending
-
-#: A partition's tag is its index, above the number of its send.
-_channels = count()
-_CHANNEL_SHIFT = 32
+from .request import Pending
 
 
 class Partitioned(Pending):
-    """What the two sides have in common."""
+    """A persistent request whose work a `Transfer` does."""
 
-    context: CommState
-
-    def __init__(self, state: CommState, buf: Any, partitions: int, peer: int, write: bool) -> None:
-        super().__init__(state, None, self._start)
-        if not 0 < (partitions := integer(partitions)) < 1 << _CHANNEL_SHIFT:
-            raise state.refuse(ERR_COUNT, f"a buffer cannot have {partitions} partitions")
-        self.partitions = partitions
-        self.region = EMPTY if peer == PROC_NULL else blocks(buf, write, partitions)
-        self.share = self.region.count // partitions
-        #: Where the sides are matched, and where partitions travel.
-        self.matching = derive_id(state.id, "partitioned")
-        self.traffic = self.matching + 1
-        state.claim_spaces(self.matching, self.traffic)
-        state.check_revoked()
-
-    def _start(self) -> Operation:
-        raise NotImplementedError
-
-    def _checked(self, partition: int) -> int:
-        if not 0 <= integer(partition) < self.partitions:
-            detail = f"there is no partition {partition}; they go from 0 to {self.partitions - 1}"
-            raise self.context.refuse(ERR_ARG, detail)
-        return integer(partition)
-
-    def ready(self, partitions: Iterable[int]) -> None:
-        """Do `Pready`."""
-        raise self.context.refuse(ERR_REQUEST, "Pready needs a request from Psend_init")
-
-    def arrived(self, partition: int) -> bool:
-        """Do `Parrived`."""
-        raise self.context.refuse(ERR_REQUEST, "Parrived needs a request from Precv_init")
-
-    def cancel(self) -> None:
-        raise self.context.refuse(ERR_REQUEST, "a partitioned request cannot be cancelled")
-
-
-class _Readiness(Operation):
-    """Done when the program has called `Pready` for every partition."""
-
-    def __init__(self, me: Peer) -> None:
-        self._me = me
-
-    def needs(self) -> list[Sequence[Peer]]:
-        return [(self._me,)]
-
-
-def _each(operations: Iterable[Operation]) -> Steps:
-    for operation in operations:
-        yield operation
-        if operation.error is not None:
-            raise operation.error
-
-
-class PartitionedSend(Partitioned):
-    """The state of a request from `Psend_init`."""
-
-    def __init__(self, state: CommState, buf: Any, partitions: int, dest: int, tag: int) -> None:
-        tag = integer(tag)
-        self._peer = destination(state, dest, tag)
-        super().__init__(state, buf, partitions, dest, False)
-        self._first_tag = next(_channels) << _CHANNEL_SHIFT
-        self._unready: set[int] = set()
-        self._readiness = DONE
-        self._sends: list[Operation] = []
-        plan = (self._first_tag, self.partitions, self.region.nbytes, self.region.element)
-        self._introduction = self._send(self.matching, tag, marshal.dumps(plan, 4))
-
-    def _send(self, space: int, tag: int, payload: bytes | memoryview) -> Operation:
-        state, engine = self.context, self.context.engine
-        if self._peer is None:
-            return DONE
-        engine.fates.check_send(state, self._peer)
-        with engine.lock:
-            if not (revoked := state.revoked):
-                send = engine.send(self._peer, space, tag, payload)
-                engine.wake()
-                return send or DONE
-        raise state.raising(revoked.again())
-
-    def _start(self) -> Operation:
-        self.context.check_revoked()
-        self._unready = set(range(self.partitions))
-        self._readiness = _Readiness(self.context.engine.me)
-        self._sends = [self._readiness, self._introduction]
-        return Task(self.context.engine, _each(self._sends)).start()
-
-    def ready(self, partitions: Iterable[int]) -> None:
-        state, engine = self.context, self.context.engine
-        if self.operation is None:
-            raise state.refuse(ERR_REQUEST, "Pready needs an active request: call Start first")
-        for partition in [self._checked(partition) for partition in partitions]:
-            if partition not in self._unready:
-                raise state.refuse(ERR_ARG, f"partition {partition} was marked as ready already")
-            data = self.region.part(partition * self.share, self.share).pack()
-            try:
-                self._sends.append(self._send(self.traffic, self._first_tag + partition, data))
-            except MPIError as error:
-                with engine.lock:
-                    engine.fail(self._readiness, error)
-                raise
-            with engine.lock:
-                self._unready.discard(partition)
-                if not self._unready:
-                    self._readiness.finish()
-                    engine.wake()
-
-
-class PartitionedReceive(Partitioned):
-    """The state of a request from `Precv_init`."""
-
-    def __init__(self, state: CommState, buf: Any, partitions: int, source: int, tag: int) -> None:
-        tag = integer(tag)
-        peer = None if source == PROC_NULL else origin(state, source, tag)
-        super().__init__(state, buf, partitions, source, True)
-        self._introduction: Receive | None = None
-        if source != PROC_NULL:
-            self._introduction = state.post(Receive(self.matching, peer, tag))
-        view = self.region.view
-        #: The buffer itself or, if that has gaps, where its packed bytes wait for `_store`.
-        self._landing = allocate(self.region.nbytes) if view is None else view
-        self._nbytes = 0
-        #: One for each of the sender's partitions.
-        self._receives: list[Receive] = []
-        self._stored: set[int] = set()
-
-    def _start(self) -> Operation:
-        self.context.check_revoked()
-        self._receives, self._stored = [], set()
-        if self._introduction is None:
-            return DONE
-        return Task(self.context.engine, self._receive(self._introduction)).start()
-
-    def _receive(self, introduction: Receive) -> Steps:
-        state, engine = self.context, self.context.engine
-        yield from _each([introduction])
-        first_tag, partitions, nbytes, element = marshal.loads(introduction.payload)  # type: ignore[arg-type]
-        self._nbytes, size = nbytes, nbytes // partitions
-        receives = [
-            Receive(self.traffic, introduction.source, first_tag + at, self._slice(at, size))
-            for at in range(partitions)
-        ]
-        with engine.lock:
-            if state.revoked:
-                raise state.revoked.again()
-            for receive in receives:
-                engine.post(receive)
-            self._receives = receives
-        try:
-            yield from _each(receives)
-        except MPIError:
-            with engine.lock:
-                for receive in receives:
-                    if not receive.done:
-                        engine.abandon(receive)
-            raise
-        assert introduction.source is not None
-        self._judge(introduction.source, element)
-        for partition in range(self.partitions):
-            self._store(partition)
-
-    def _slice(self, partition: int, size: int) -> memoryview:
-        return self._landing[partition * size : min((partition + 1) * size, self._nbytes)]
-
-    def _judge(self, sender: Peer, element: int) -> None:
-        engine, region = self.context.engine, self.region
-        detail = (
-            f"{engine.name_of(sender)} sent {amount(self._nbytes, element)} in partitions, "
-            f"but the buffer holds {amount(region.nbytes, region.element)}"
-        )
-        if self._nbytes > region.nbytes:
-            raise MPIError(ERR_TRUNCATE, detail)
-        if self._nbytes and engine.clash(element, region.element):
-            raise MismatchError(detail, [sender.card.rank, engine.me.card.rank])
-
-    def _store(self, partition: int) -> None:
-        if self.region.view is None and partition not in self._stored:
-            part = self.region.part(partition * self.share, self.share)
-            part.unpack(self._slice(partition, part.nbytes))
-            self._stored.add(partition)
-
-    def arrived(self, partition: int) -> bool:
-        partition, operation = self._checked(partition), self.operation
-        if operation is None or self.context.engine.test(operation):
-            error = operation and operation.error
-            if isinstance(error, MPIError):
-                raise self.context.raising(error)
-            return True
-        receives = self._receives
-        if not receives or self._nbytes != self.region.nbytes:
-            return False
-        first = partition * len(receives) // self.partitions
-        end = -(-(partition + 1) * len(receives) // self.partitions)
-        if not all(receive.done and receive.error is None for receive in receives[first:end]):
-            return False
-        self._store(partition)
-        return True
+    def __init__(self, transfer: Transfer) -> None:
+        super().__init__(transfer.context, None, transfer.start)
+        self.transfer = transfer
 
     def describe(self, status: Status) -> None:
-        introduction = self._introduction
-        if introduction is None or introduction.source is None:
-            status._fill(PROC_NULL, ANY_TAG, 0)
+        if received := self.transfer.received():
+            status._fill(*received)
         else:
-            source = self.context.rank_of[introduction.source]
-            status._fill(source, introduction.header[TAG], min(self._nbytes, self.region.nbytes))
+            super().describe(status)
+
+    def cancel(self) -> None:
+        raise self.transfer.context.refuse(ERR_REQUEST, "a partitioned request cannot be cancelled")
+
+
+def send_init(state: CommState, buf: Any, partitions: int, dest: int, tag: int) -> Partitioned:
+    """Do `Psend_init`."""
+    tag = integer(tag)
+    return Partitioned(PartitionedSend(state, buf, partitions, destination(state, dest, tag), tag))
+
+
+def receive_init(state: CommState, buf: Any, partitions: int, source: int, tag: int) -> Partitioned:
+    """Do `Precv_init`."""
+    tag, null = integer(tag), source == PROC_NULL
+    peer = None if null else origin(state, source, tag)
+    return Partitioned(PartitionedReceive(state, buf, partitions, peer, tag, null))

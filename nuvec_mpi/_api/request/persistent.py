@@ -59,25 +59,30 @@ class Prequest(Request):
             Prequest.Start(request)  # type: ignore[arg-type]
 
     def _partitioned(self) -> Partitioned:
-        from .partitioned import Partitioned
+        from .partitioned import Partitioned  # here, to keep start-up short
 
         state = self._live()
         if not isinstance(state, Partitioned):
             raise MPIError(ERR_REQUEST, "this request is not from Psend_init or Precv_init")
         return state
 
+    def _ready(self, partitions: Sequence[int]) -> None:
+        state = self._partitioned()
+        state.transfer.ready(partitions, state.operation)
+
     def Pready(self, partition: int) -> None:
         """Say that a partition may be sent."""
-        self._partitioned().ready([partition])
+        self._ready([partition])
 
     def Pready_range(self, partition_low: int, partition_high: int) -> None:
         """Say that a range of partitions, both ends included, may be sent."""
-        self._partitioned().ready(range(partition_low, partition_high + 1))
+        self._ready(range(partition_low, partition_high + 1))
 
     def Pready_list(self, partitions: Sequence[int]) -> None:
         """Say that some partitions may be sent."""
-        self._partitioned().ready(partitions)
+        self._ready(partitions)
 
     def Parrived(self, partition: int) -> bool:
         """Return whether a partition has arrived."""
-        return self._partitioned().arrived(partition)
+        state = self._partitioned()
+        return state.transfer.arrived(partition, state.operation)

@@ -22,7 +22,7 @@ from ..._base.errors import (
 )
 from ..._base.wording import name_ranks
 from .. import handshake, sockets
-from .join import Door, call_rank_zero, name_each, open_coordinator, resolve_coordinator
+from .join import Acceptor, call_rank_zero, name_each, open_coordinator, resolve_coordinator
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -316,13 +316,15 @@ def _admit_all(
     def greet() -> handshake.Steps[int]:
         return handshake.as_keyless_acceptor() if key is None else handshake.as_acceptor(key, 0)
 
-    door = Door(listeners, size, greet)
+    acceptor = Acceptor(listeners, size, greet)
     peers: dict[int, socket.socket] = {}
     try:
         while len(peers) < size - 1:
             if deadline.expired():
-                raise door.absence([r for r in range(1, size) if r not in peers], deadline.seconds)
-            for sock, rank in door.admit(door.wait(deadline.nap())):
+                raise acceptor.absence(
+                    [r for r in range(1, size) if r not in peers], deadline.seconds
+                )
+            for sock, rank in acceptor.admit(acceptor.wait(deadline.nap())):
                 if rank in peers or not 0 < rank < size:
                     sock.close()
                     fault = "connected twice" if rank in peers else "connected, but is out of range"
@@ -332,7 +334,7 @@ def _admit_all(
                         [rank],
                     )
                 peers[rank] = sock
-            for host, error in door.refusals.values():
+            for host, error in acceptor.refusals.values():
                 if key is None and isinstance(error, handshake.KeyMismatchError):
                     raise MismatchError(f"side channel: a peer at {host} {error}")
     except BaseException:
@@ -340,5 +342,5 @@ def _admit_all(
             sock.close()
         raise
     finally:
-        door.close()
+        acceptor.close()
     return dict(sorted(peers.items()))

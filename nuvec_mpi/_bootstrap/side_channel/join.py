@@ -1,4 +1,4 @@
-"""Making the star's connections: rank 0's door, and the other ranks' search for it."""
+"""Making the star's connections: rank 0's acceptor, and the other ranks' search for it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,14 @@ from ..._base.errors import RankFailedError, RankTimeoutError, SettingError
 from ..._base.wording import name_ranks
 from .. import addresses, handshake, sockets
 from ..addresses import Address
-from ..handshake import BusyError, Exchange, HandshakeError, HungUpError, KeyMismatchError, Steps
+from ..handshake import (
+    BusyError,
+    Exchange,
+    HandshakeError,
+    HungUpError,
+    KeyMismatchError,
+    Steps,
+)
 
 T = TypeVar("T")
 
@@ -61,7 +68,7 @@ def open_coordinator(coordinator: str, size: int, found: list[Address]) -> list[
         raise sockets.out_of_descriptors(0, size) from None
 
 
-class Door(Generic[T]):
+class Acceptor(Generic[T]):
     """Rank 0's listeners, and the handshakes that are under way on them side by side."""
 
     def __init__(
@@ -78,7 +85,7 @@ class Door(Generic[T]):
         sockets.reserve_descriptors(2 * size + PENDING_HANDSHAKES)
 
     def wait(self, seconds: float, also: Iterable[socket.socket] = ()) -> list[socket.socket]:
-        """Return the sockets that have news within `seconds`, the door's own and `also`."""
+        """Return the sockets that have news within `seconds`, the acceptor's own and `also`."""
         wanted = [(sock, POLLIN) for sock in (*also, *self._listeners)]
         wanted += [(sock, entry[0].events) for sock, entry in self._pending.items()]
         return sockets.ready(wanted, seconds)

@@ -1,4 +1,4 @@
-"""The roll call that assembles a world's star.
+"""The registration at rank 0 that assembles a world's star.
 
 It adds to the side channel's handshake what lets every rank name the cause of a failed
 start. A rank states its size, and rank 0 answers with a notice: go, or fail and why.
@@ -17,7 +17,7 @@ from ..._base.wording import name_ranks, table
 from .. import addresses, handshake, sockets
 from ..handshake import Exchange, HungUpError, KeyMismatchError, Steps
 from .channel import SideChannel
-from .join import Door, call_rank_zero, open_coordinator, resolve_coordinator
+from .join import Acceptor, call_rank_zero, open_coordinator, resolve_coordinator
 
 #: A notice: its kind, the number of ranks that follow, and the bytes of text after them.
 _NOTICE = struct.Struct("<BII")
@@ -68,12 +68,12 @@ def _tell(sock: socket.socket, notice: bytes) -> None:
         sock.send(notice)
 
 
-class _RollCall:
+class _Registration:
     """Rank 0's side."""
 
     def __init__(self, listeners: list[socket.socket], size: int, secret: bytes) -> None:
         self._size = size
-        self._door = Door(listeners, size, lambda: _hear_rank(secret))
+        self._acceptor = Acceptor(listeners, size, lambda: _hear_rank(secret))
         self._present: dict[socket.socket, int] = {}
         #: The size that each rank has stated.
         self._sizes = {0: size}
@@ -94,16 +94,16 @@ class _RollCall:
             self._spread(error, deadline)
             raise
         finally:
-            self._door.close()
+            self._acceptor.close()
             for sock in self._present:
                 sock.close()
 
     def _serve(self, seconds: float) -> None:
-        news = self._door.wait(seconds, self._present)
+        news = self._acceptor.wait(seconds, self._present)
         for sock in news:
             if sock in self._present:
                 raise self._departure(sock)
-        for sock, (rank, size) in self._door.admit(news):
+        for sock, (rank, size) in self._acceptor.admit(news):
             self._present[sock] = rank
             if rank in self._sizes:
                 raise MismatchError(
@@ -123,7 +123,7 @@ class _RollCall:
 
     def _absence(self, seconds: float) -> RankTimeoutError:
         missing = [rank for rank in range(self._size) if rank not in self._sizes]
-        report = self._door.absence(missing, seconds)
+        report = self._acceptor.absence(missing, seconds)
         return RankTimeoutError(
             f"the world of {self._size} is incomplete: {report}\n{ADVICE}", missing
         )
@@ -150,7 +150,7 @@ class _RollCall:
         linger = Deadline(min(_LINGER, deadline.remaining()))
         with suppress(MPIError):
             while len(self._sizes) < max(self._sizes.values()) and not linger.expired():
-                for sock, (rank, size) in self._door.admit(self._door.wait(linger.nap())):
+                for sock, (rank, size) in self._acceptor.admit(self._acceptor.wait(linger.nap())):
                     self._sizes[rank] = size
                     _tell(sock, notice)
                     sock.close()
@@ -166,7 +166,7 @@ def host_world(
     """Assemble the star as rank 0. `complete` runs once all are here, before any goes on."""
     kept = None
     try:
-        peers = _RollCall(listeners, size, secret).run(deadline, complete)
+        peers = _Registration(listeners, size, secret).run(deadline, complete)
         kept = addresses.narrowed(listeners[0], peers.values())
     finally:
         for listener in listeners:

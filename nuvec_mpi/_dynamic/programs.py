@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_INFO_VALUE
 from .._base.errors import MPIError
-from .info import Info, hints_of
 
 #: More ranks than this is taken for a slip of the hand.
 _MOST_RANKS = 1 << 16
@@ -29,7 +28,8 @@ class Program(NamedTuple):
 Order = tuple[list[Program], bool]
 
 
-def _listed(values: Any, what: str, count: int | None = None) -> list[Any]:
+def listed(values: Any, what: str, count: int | None = None) -> list[Any]:
+    """Return an argument that must be a sequence, of `count` items if that is given."""
     if isinstance(values, str | bytes | os.PathLike):
         raise ValueError(f"{what} must be a sequence, not a single {type(values).__name__}")
     values = list(values)
@@ -81,18 +81,17 @@ def describe(
     commands: Sequence[Any],
     args: Sequence[Sequence[str] | None] | None,
     maxprocs: Sequence[int] | int | None,
-    info: Sequence[Info] | Info | None,
+    info: Sequence[dict[str, str]] | dict[str, str],
 ) -> Order:
     """Return what to start. One value of `maxprocs` or `info` stands for all the commands."""
-    commands = _listed(commands, "command")
+    commands = listed(commands, "command")
     count = len(commands)
     if not count:
         raise ValueError("there is no command to spawn")
     if maxprocs is None or (hasattr(maxprocs, "__index__") and not hasattr(maxprocs, "__len__")):
         maxprocs = [1 if maxprocs is None else maxprocs] * count
-    infos = [info] * count if info is None or isinstance(info, Info) else info
-    hints = list(map(hints_of, _listed(infos, "info", count)))
+    hints = listed([info] * count if isinstance(info, dict) else info, "info", count)
     shared = args is None or isinstance(args, str | bytes)
-    arguments = _listed([args] * count if shared else args, "args", count)
-    programs = map(_program, commands, arguments, _listed(maxprocs, "maxprocs", count), hints)
+    arguments = listed([args] * count if shared else args, "args", count)
+    programs = map(_program, commands, arguments, listed(maxprocs, "maxprocs", count), hints)
     return list(programs), any(each.get("keep_going") == "true" for each in hints)

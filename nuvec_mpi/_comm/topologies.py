@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..._base import constants
-from ..._base.arguments import integer
-from ..._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
-from ..._base.errors import MPIError
-from ..._collectives.objects import share
-from ..._data.specs import integers
-from ..._engine.signature import TOPOLOGY
-
-if TYPE_CHECKING:
-    from .base import CommState
-
-__all__ = ["Compute_dims"]
+from .._base import constants
+from .._base.arguments import integer
+from .._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
+from .._base.errors import MismatchError, MPIError
+from .._base.wording import name_ranks
+from .._collectives.objects import share
+from .._data.specs import integers
+from .._engine.signature import TOPOLOGY
+from .communicator import AnyComm, Communicator
 
 
 class Topology:
@@ -25,7 +22,7 @@ class Topology:
 
     kind: int
 
-    def fit(self, state: CommState) -> int:
+    def fit(self, state: Communicator) -> int:
         """Return how many ranks of a communicator the shape takes, if it has so many."""
         return state.size
 
@@ -54,7 +51,7 @@ class Grid(Topology):
         self.periods = integers([bool(period) for period in periods], len(self.dims))
         self._adjacent: dict[int, list[int]] = {}
 
-    def fit(self, state: CommState) -> int:
+    def fit(self, state: Communicator) -> int:
         if any(dim <= 0 for dim in self.dims):
             raise state.refuse(ERR_DIMS, f"the dimensions {self.dims} must all be above 0")
         if prod(self.dims) > state.size:
@@ -107,7 +104,7 @@ class Graph(Topology):
         if len(self.ends) > 1 and self.ends[0] == 0 and self.ends[-1] == len(self.edges):
             del self.ends[0]  # the form with a leading zero
 
-    def fit(self, state: CommState) -> int:
+    def fit(self, state: Communicator) -> int:
         count = len(self.ends)
         if count > state.size:
             raise state.refuse(ERR_ARG, f"the graph has {count} nodes, for {state.size} ranks")
@@ -143,7 +140,7 @@ class Edges(Topology):
         return self.sources[:], self.targets[:]
 
 
-def _ranks(state: CommState, ranks: Sequence[int] | None, null: bool = False) -> list[int]:
+def _ranks(state: Communicator, ranks: Sequence[int] | None, null: bool = False) -> list[int]:
     checked = [] if ranks is None else integers(ranks)
     for rank in checked:
         if not (0 <= rank < state.size or (null and rank == PROC_NULL)):
@@ -160,7 +157,7 @@ def _weights(weights: Any, count: int) -> list[int] | None:
 
 
 def adjacent(
-    state: CommState,
+    state: Communicator,
     sources: Sequence[int],
     destinations: Sequence[int],
     sourceweights: Sequence[int] | None,
@@ -178,7 +175,7 @@ def adjacent(
 
 
 def distributed(
-    state: CommState,
+    state: Communicator,
     sources: Sequence[int],
     degrees: Sequence[int],
     destinations: Sequence[int],
@@ -227,3 +224,14 @@ def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
         raise MPIError(ERR_DIMS, f"no grid of the form {wanted} has {nnodes} nodes")
     best = iter(min(ways, key=_unevenness))
     return [dim or next(best) for dim in wanted]
+
+
+def arrange(parent: AnyComm, shape: Topology) -> AnyComm | None:
+    """Return a communicator of as many of the first ranks as a shape takes, on those ranks."""
+    count, context_id = shape.fit(parent), parent.next_id()
+    outlines = share(parent, TOPOLOGY, shape.outline())
+    usual = max(outlines[:8], key=outlines.count)
+    if odd := [parent.members[at].card.rank for at, o in enumerate(outlines) if o != usual]:
+        report = f"{name_ranks(odd)} asked for another topology than the others, {usual}"
+        raise parent.raising(MismatchError(report, odd))
+    return parent.child(context_id, parent.members[:count]) if parent.rank < count else None

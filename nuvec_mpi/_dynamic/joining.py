@@ -15,22 +15,13 @@ from .._bootstrap.addresses import ANY_HOST, reach
 from .._bootstrap.sealing import seal, unseal
 from .._collectives.driver import before
 from .._collectives.objects import share
+from .._comm.communicator import AnyComm, Communicator
 from .._engine.context import Context, derive_id
 from .._engine.engine import Engine
 from .._engine.report import name_peers
 from .._engine.signature import CREATE, INTERCOMM
 from .._protocol.operations import Receive
 from .._protocol.peer import Card, Peer
-from .._runtime.world import PROCESS
-from .comm.base import CommBase, CommState
-from .comm.comm import next_id
-from .comm.intercomm import Intercomm
-from .comm.predefined import COMM_SELF, COMM_WORLD
-from .errhandler import Errhandler, accept
-from .group import Group
-from .handle import as_text, expect
-from .info import Info, hints_of
-from .messaging import destination
 
 #: What one group's leader tells the other's: a seed for the id, its ranks, and keys to their jobs.
 Offer = tuple[int, list[Card], dict[str, bytes]]
@@ -39,7 +30,7 @@ Offer = tuple[int, list[Card], dict[str, bytes]]
 _uses: WeakKeyDictionary[Engine, Counter[int]] = WeakKeyDictionary()
 
 
-def among(parent: CommState, members: tuple[Peer, ...], origin: Hashable) -> CommState | None:
+def among(parent: AnyComm, members: tuple[Peer, ...], origin: Hashable) -> AnyComm | None:
     """Return a communicator of `members`, who all call this with one `origin`."""
     engine = parent.engine
     if engine.me not in members:
@@ -53,36 +44,10 @@ def among(parent: CommState, members: tuple[Peer, ...], origin: Hashable) -> Com
     return state
 
 
-def _parent_for(members: Sequence[Peer]) -> CommState:
-    """Return a communicator of the engine that a group belongs to."""
-    for engine in PROCESS.engines:
-        if engine is not PROCESS.world and engine.me in members:
-            return next(state for state in engine.contexts.values() if isinstance(state, CommState))
-    return COMM_SELF._live()
-
-
-def _qualified(stringtag: str, members: Sequence[Peer]) -> Hashable:
+def qualified(stringtag: str, members: Sequence[Peer], world: Context | None) -> Hashable:
     """Return a tag that starts afresh when the world does, as after a test that has failed."""
-    world = COMM_WORLD._state
     within = world is not None and all(peer in world.rank_of for peer in members)
-    return as_text(stringtag), world.id if world and within else None
-
-
-def _furnish(state: CommState | None, info: Info, errhandler: Errhandler | None) -> None:
-    if state is not None:
-        state.hints = hints_of(info)
-        if errhandler is not None:
-            state.errhandler = accept("Comm", errhandler)
-
-
-def from_group(
-    group: Group, stringtag: str, info: Info, errhandler: Errhandler | None
-) -> CommState | None:
-    """Do `Intracomm.Create_from_group`."""
-    members = expect(group, Group)._members()
-    state = among(_parent_for(members), members, _qualified(stringtag, members))
-    _furnish(state, info, errhandler)
-    return state
+    return stringtag, world.id if world and within else None
 
 
 def _sealed(engine: Engine, holder: Peer, offer: Offer) -> bytes:
@@ -94,7 +59,7 @@ def _unsealed(engine: Engine, holder: Peer, sealed: bytes) -> Offer:
     return loads(unseal(engine.connections.keys[holder.card.job], sealed))  # type: ignore[no-any-return]
 
 
-def _check_reach(local: CommState, peers: Sequence[Peer]) -> None:
+def _check_reach(local: Communicator, peers: Sequence[Peer]) -> None:
     """Refuse to join jobs on several hosts if some rank listens only on its loopback."""
     hosts, jobs = {peer.card.host for peer in peers}, {peer.card.job for peer in peers}
     hidden = [peer for peer in peers if reach(peer.card.addresses) < ANY_HOST]
@@ -107,8 +72,8 @@ def _check_reach(local: CommState, peers: Sequence[Peer]) -> None:
 
 
 def bridge(
-    local: CommState, leader: int, swap: Callable[[Offer], Offer], low: bool | None = None
-) -> CommState:
+    local: AnyComm, leader: int, swap: Callable[[Offer], Offer], low: bool | None = None
+) -> AnyComm:
     """Return an intercommunicator to another group. On the leader, `swap` trades offers with it.
 
     The group that is `low` comes first in a `Merge` in which both say the same.
@@ -116,7 +81,7 @@ def bridge(
     engine = local.engine
     if not 0 <= (leader := integer(leader)) < local.size:
         raise local.refuse(ERR_RANK, f"the leader is {leader}, of {local.size} ranks")
-    seed = next_id(local)
+    seed = local.next_id()
     outcome: Any = None
     if local.rank == leader:
         keys = engine.connections.keys
@@ -156,45 +121,43 @@ def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer)
 
 
 def over_peer_comm(
-    local: CommState, local_leader: int, peer_comm: CommBase, remote_leader: int, tag: int
-) -> Intercomm:
-    """Do `Intracomm.Create_intercomm`."""
+    local: AnyComm, leader: int, find_remote: Callable[[], tuple[Context, Peer, int]]
+) -> AnyComm:
+    """Return an intercommunicator to the group whose leader shares a communicator with ours.
+
+    Only the leader calls `find_remote`, for that communicator, the other leader and a tag.
+    """
 
     def swap(offer: Offer) -> Offer:
-        common = expect(peer_comm, CommBase)._live()
-        peer = destination(common, remote_leader, integer(tag))
-        if peer is None:
-            raise MPIError(ERR_RANK, "the remote leader is PROC_NULL")
-        return _swap_with(common, derive_id(common.id, "leaders"), peer, integer(tag), offer)
+        common, peer, tag = find_remote()
+        return _swap_with(common, derive_id(common.id, "leaders"), peer, tag, offer)
 
-    return Intercomm._of(bridge(local, local_leader, swap))
+    return bridge(local, leader, swap)
 
 
-def from_groups(
-    local_group: Group,
+def between_groups(
+    parent: AnyComm,
+    members: tuple[Peer, ...],
     local_leader: int,
-    remote_group: Group,
+    find_remote: Callable[[], Sequence[Peer]],
     remote_leader: int,
     stringtag: str,
-    info: Info,
-    errhandler: Errhandler | None,
-) -> CommState | None:
-    """Do `Intercomm.Create_from_groups`."""
-    members = expect(local_group, Group)._members()
-    local = among(_parent_for(members), members, ("between", _qualified(stringtag, members)))
+    world: Context | None,
+) -> AnyComm | None:
+    """Return an intercommunicator from `members` to the group that their leader finds."""
+    local = among(parent, members, ("between", qualified(stringtag, members, world)))
     if local is None:
         return None
 
     def swap(offer: Offer) -> Offer:
-        remote = expect(remote_group, Group)._members()
+        remote = find_remote()
         if not 0 <= (leader := integer(remote_leader)) < len(remote):
             raise MPIError(ERR_RANK, f"the remote leader is {leader}, of {len(remote)} ranks")
-        space = derive_id("leaders", _qualified(stringtag, [local.engine.me, remote[leader]]))
+        leaders = [local.engine.me, remote[leader]]
+        space = derive_id("leaders", qualified(stringtag, leaders, world))
         return _swap_with(local, space, remote[leader], 0, offer)
 
     try:
-        state = bridge(local, local_leader, swap)
+        return bridge(local, local_leader, swap)
     finally:
         local.free()
-    _furnish(state, info, errhandler)
-    return state

@@ -1,0 +1,1 @@
+"""What the ranks of a communicator do together, besides messages and collectives."""

@@ -1,0 +1,43 @@
+"""How this process becomes a rank."""
+
+from __future__ import annotations
+
+import os
+from _thread import get_ident
+from functools import cache
+
+from .._base.settings import Settings
+from .._bootstrap.supervisor import attach
+from .._engine.engine import Engine
+from . import assembly, keys
+from .finalize import hook_exit
+from .fork import after_fork
+from .placement import discover
+from .world import PROCESS
+
+
+def init() -> Engine:
+    """Join the job that started this process."""
+    settings = Settings()
+    PROCESS.placement = placement = discover()
+    if placement.launcher == "nuvec-mpirun":
+        PROCESS.supervisor = attach(placement.rank)
+    channel = placement.assemble(settings)
+    secret = channel._key or keys.fresh()
+    PROCESS.world = engine = assembly.assemble(channel, settings, secret, True, PROCESS.supervisor)
+    PROCESS.main_thread = get_ident()
+    adopt(engine)
+    PROCESS.tell_launcher("joined")
+    return engine
+
+
+def adopt(engine: Engine) -> None:
+    """End an engine when the process ends, and keep it out of forked children."""
+    PROCESS.engines = [*(other for other in PROCESS.engines if not other.closed), engine]
+    _hook_interpreter()
+
+
+@cache  # once for a process, whose forked children inherit the hooks
+def _hook_interpreter() -> None:
+    hook_exit()
+    os.register_at_fork(after_in_child=after_fork)
