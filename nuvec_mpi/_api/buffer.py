@@ -67,7 +67,7 @@ class buffer:
         if isinstance(buf, buffer):
             self._address, self._on_host = buf._address, buf._on_host
         elif buffers.is_tensor(buf):
-            from .._data.tensors import is_on_host
+            from .._data.tensors import is_on_host  # here, to keep start-up short
 
             self._on_host = is_on_host(buf)
         return self

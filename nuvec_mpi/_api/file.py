@@ -59,7 +59,9 @@ class FileState(_Handled):
     """An open file, and what a program keeps on it."""
 
     def __init__(self, opened: OpenFile, hints: dict[str, str]) -> None:
-        self.opened = opened
+        self.io = opened
+        #: Where the file's collectives take place. Tracing reads this.
+        self.opened = opened.context
         self.hints = hints
         self.errhandler = START.errhandler
         #: The split collective that has begun: its name, and its request.
@@ -74,7 +76,7 @@ class _Transfer(Pending):
     """A request for an access, which has been made. A collective one awaits the others' news."""
 
     def __init__(self, opened: OpenFile, access: Access, collective: bool) -> None:
-        super().__init__(opened, opened.settle_later(access) if collective else DONE)
+        super().__init__(opened.context, opened.settle_later(access) if collective else DONE)
         self._access = access
 
     def describe(self, status: Status) -> None:
@@ -100,7 +102,7 @@ class File(Handle[FileState]):
 
     @property
     def _opened(self) -> OpenFile:
-        return self._live().opened
+        return self._live().io
 
     # The file as a whole
 
@@ -113,7 +115,7 @@ class File(Handle[FileState]):
         info: Info = INFO_NULL,
     ) -> Self:
         """Open a file. Collective."""
-        from .._io.opened import OpenFile
+        from .._io.opened import OpenFile  # here, to keep start-up short
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
         opened = OpenFile(parent, filename, integer(amode), _NO_FILE.handle)
@@ -130,7 +132,7 @@ class File(Handle[FileState]):
     @classmethod
     def Delete(cls, filename: PathLike[AnyStr] | str | bytes, info: Info = INFO_NULL) -> None:
         """Remove a file."""
-        from .._io import storage
+        from .._io import storage  # here, to keep start-up short
 
         hints_of(info)
         try:
@@ -255,13 +257,13 @@ class File(Handle[FileState]):
     def _begin(self, name: str, make: Callable[..., Access], *args: Any) -> None:
         state = self._live()
         if state.split is not None:
-            raise state.opened.refuse(c.ERR_IO, f"call {state.split[0]}_end first")
+            raise state.io.refuse(c.ERR_IO, f"call {state.split[0]}_end first")
         state.split = name, self._later(make(*args), collective=True)
 
     def _end(self, name: str, status: Status | None) -> None:
         state = self._live()
         if state.split is None or state.split[0] != name:
-            raise state.opened.refuse(c.ERR_IO, f"{name}_end needs a {name}_begin before it")
+            raise state.io.refuse(c.ERR_IO, f"{name}_end needs a {name}_begin before it")
         request, state.split = state.split[1], None
         request.Wait(status)
 
@@ -467,7 +469,7 @@ def Register_datarep(
     `read_fn` and `write_fn` are called with (memory, datatype, count, file's bytes, 0), for
     elements of one predefined type. `extent_fn` returns the size of one in the file.
     """
-    from .._io.representations import Registered, register
+    from .._io.representations import Registered, register  # here, to keep start-up short
 
     def call(function: Callable[..., Any], *args: Any) -> Any:
         try:

@@ -182,7 +182,7 @@ def as_text(value: str | bytes) -> str:
 
 def callback_error(error: Exception) -> MPIError:
     """Print what a program's callback raised, and return the error for the call that ran it."""
-    import traceback
+    import traceback  # here, to keep start-up short
 
     traceback.print_exception(error)
     if isinstance(error, MPIError):

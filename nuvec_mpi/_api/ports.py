@@ -10,7 +10,7 @@ __all__ = ["Close_port", "Lookup_name", "Open_port", "Publish_name", "Unpublish_
 
 def Open_port(info: Info = INFO_NULL) -> str:
     """Start to listen for `Connect`, and return the port's name, which holds no secret."""
-    from .._dynamic import ports
+    from .._dynamic import ports  # here, to keep start-up short
 
     hints_of(info)
     return ports.open_port()
@@ -18,14 +18,14 @@ def Open_port(info: Info = INFO_NULL) -> str:
 
 def Close_port(port_name: str) -> None:
     """Stop listening at a port. Communicators that were made through it go on."""
-    from .._dynamic import ports
+    from .._dynamic import ports  # here, to keep start-up short
 
     ports.close_port(as_text(port_name))
 
 
 def Publish_name(service_name: str, port_name: str, info: Info = INFO_NULL) -> None:
     """Let this user's other jobs look up a port, for as long as this process lives."""
-    from .._dynamic import names
+    from .._dynamic import names  # here, to keep start-up short
 
     hints_of(info)
     names.publish(as_text(service_name), as_text(port_name))
@@ -33,7 +33,7 @@ def Publish_name(service_name: str, port_name: str, info: Info = INFO_NULL) -> N
 
 def Unpublish_name(service_name: str, port_name: str, info: Info = INFO_NULL) -> None:
     """Undo a `Publish_name`."""
-    from .._dynamic import names
+    from .._dynamic import names  # here, to keep start-up short
 
     hints_of(info)
     names.unpublish(as_text(service_name), as_text(port_name))
@@ -41,7 +41,7 @@ def Unpublish_name(service_name: str, port_name: str, info: Info = INFO_NULL) ->
 
 def Lookup_name(service_name: str, info: Info = INFO_NULL) -> str:
     """Return the port that is published under a name."""
-    from .._dynamic import names
+    from .._dynamic import names  # here, to keep start-up short
 
     hints_of(info)
     return names.lookup(as_text(service_name))

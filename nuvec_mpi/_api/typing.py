@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 from .._data.sentinels import BottomType, InPlaceType
-from .datatype.datatype import Datatype
 
 
 class SupportsBuffer(Protocol):
@@ -31,7 +30,6 @@ class SupportsCAI(Protocol):
 Buffer: TypeAlias = SupportsBuffer | SupportsDLPack | SupportsCAI
 Bottom: TypeAlias = BottomType | None
 InPlace: TypeAlias = InPlaceType | None
-TypeSpec: TypeAlias = Datatype | str
 
 # A buffer, or `[buffer, count, displacement, type]` with any of the last three left out.
 BufSpec: TypeAlias = Buffer | Sequence[Any]

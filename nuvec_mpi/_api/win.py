@@ -42,7 +42,9 @@ class WinState:
     """A window, and what a program keeps on it."""
 
     def __init__(self, window: Window, hints: dict[str, str]) -> None:
-        self.window = window
+        self.rma = window
+        #: Where the window's collectives take place. Tracing reads this.
+        self.window = window.context
         self.hints = hints
         self.attributes = attributes.Attributes("Win")
         self.errhandler = START.errhandler
@@ -75,7 +77,7 @@ class Win(Handle[WinState]):
 
     @property
     def _window(self) -> Window:
-        return self._live().window
+        return self._live().rma
 
     # Creating and freeing
 
@@ -89,7 +91,7 @@ class Win(Handle[WinState]):
         comm: Intracomm,
         swapped: bool = False,
     ) -> Self:
-        from .._rma.window import Window
+        from .._rma.window import Window  # here, to keep start-up short
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
         return cls._of(WinState(Window(parent, flavor, memory, integer(unit), swapped), hints))
@@ -103,7 +105,7 @@ class Win(Handle[WinState]):
         comm: Intracomm = COMM_SELF,
     ) -> Self:
         """Return a window over existing memory. Collective."""
-        from .._rma.verbatim import is_swapped
+        from .._rma.verbatim import is_swapped  # here, to keep start-up short
 
         view = 0 if memory is None or memory is BOTTOM else contiguous(memory, writable=True)
         return cls._create(c.WIN_FLAVOR_CREATE, view, disp_unit, info, comm, is_swapped(memory))
@@ -143,9 +145,9 @@ class Win(Handle[WinState]):
     def Free(self) -> None:
         """Free the window, once every rank is done with it. Collective."""
         state = self._live()
-        state.window.quiesce()
+        state.rma.quiesce()
         state.attributes.clear(self)
-        state.window.free()
+        state.rma.free()
         self._nullify()
 
     # What a window is and has
@@ -221,11 +223,11 @@ class Win(Handle[WinState]):
 
     def Get_name(self) -> str:
         """Return the name."""
-        return "MPI_WIN_NULL" if self._state is None else self._window.name
+        return "MPI_WIN_NULL" if self._state is None else self._window.context.name
 
     def Set_name(self, name: str) -> None:
         """Set the name, which error reports use too."""
-        self._window.name = as_text(name)[: c.MAX_OBJECT_NAME - 1]
+        self._window.context.name = as_text(name)[: c.MAX_OBJECT_NAME - 1]
 
     # Accesses
 
@@ -275,7 +277,7 @@ class Win(Handle[WinState]):
         self._window.compare_and_swap(origin, compare, result, rank, integer(target_disp))
 
     def _request(self, reply: Operation | None) -> Request:
-        return Request._of(Pending(self._window, reply or DONE))
+        return Request._of(Pending(self._window.context, reply or DONE))
 
     def Rput(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> Request:
         """Like `Put`. The request completes when `origin` may be reused."""

@@ -15,7 +15,7 @@ def create(label: str) -> int:
         return os.memfd_create(label)
     if sys.platform == "linux":  # conda's Python is built for a C library that lacks the call
         try:
-            import ctypes
+            import ctypes  # here, to keep start-up short
 
             call = ctypes.CDLL(None, use_errno=True).memfd_create
         except (ImportError, OSError, AttributeError):

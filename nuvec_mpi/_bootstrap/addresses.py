@@ -143,7 +143,7 @@ def listen(
     """
     hosts: Iterable[str] = _LOOPBACK if local else _EVERYWHERE
     if settings.interface and not (local or any_interface):
-        from .interfaces import chosen
+        from .interfaces import chosen  # here, to keep start-up short
 
         hosts = chosen(settings.interface)
     if ports is None:
@@ -225,7 +225,7 @@ def reachable_at(
     host, port = listener.getsockname()[:2]
     if host not in _EVERYWHERE:
         return [(host, port)]
-    from .interfaces import chosen, interfaces
+    from .interfaces import chosen, interfaces  # here, to keep start-up short
 
     if settings.interface:
         hosts = chosen(settings.interface)

@@ -68,7 +68,7 @@ def ready(wanted: Iterable[tuple[socket.socket, int]], seconds: float) -> list[s
 
 def within(deadline: Deadline, call: Callable[[], T]) -> T:
     """Return `call()`, which blocks in C with no timeout of its own, or raise TimeoutError."""
-    import threading
+    import threading  # here, to keep start-up short
 
     results: list[T] = []
     errors: list[Exception] = []

@@ -27,7 +27,7 @@ from .._engine import signature as kinds
 from .._engine.call import Call
 from .._engine.context import Context
 from .._protocol.operations import Operation
-from .._rma.channel import Channel, Data, convene
+from .._rma.channel import Data, RequestChannel, convene
 from .._rma.verbatim import unswapped
 from . import representations, storage
 from .storage import Storage
@@ -58,7 +58,7 @@ def _check_mode(amode: int) -> None:
         raise MPIError(c.ERR_AMODE, "MODE_RDWR rules out MODE_SEQUENTIAL")
 
 
-class OpenFile(Channel):
+class OpenFile(RequestChannel):
     """One rank's side of an open file. Rank 0 keeps the shared pointer.
 
     Methods run the error handler themselves, since a request may be what raises.
@@ -75,8 +75,8 @@ class OpenFile(Channel):
             on_error(error)
             raise
         context_id, amodes = convene(parent, kinds.FILE_OPEN, amode)
-        super().__init__(parent, context_id)
-        self.name, self.amode, self.on_error = self.path, amode, on_error
+        super().__init__(parent, context_id, "file")
+        self.context.name, self.amode, self.on_error = self.path, amode, on_error
         self.view = View(0, BYTE, BYTE, representations.NATIVE)
         #: Positions in the view.
         self.pointer = self._shared_pointer = 0
@@ -136,12 +136,12 @@ class OpenFile(Channel):
     def _together(self, kind: int, action: Callable[[], Any], acts: bool = True) -> Any:
         """Have some ranks act. Return rank 0's result, or raise on all ranks if any failed."""
         result = error = None
-        with before(self, kind):
+        with before(self.context, kind):
             try:
                 result = action() if acts else None
             except MPIError as failure:
                 error = failure
-        parts = star.exchange_now(self, kind, _outcome(error, result))
+        parts = star.exchange_now(self.context, kind, _outcome(error, result))
         if error := error or self._first_failure(parts):
             raise self.raising(error)
         return marshal.loads(parts[0])[0]
@@ -157,7 +157,7 @@ class OpenFile(Channel):
         return None
 
     def _agree(self, kind: int, what: str, value: Any) -> None:
-        self._check_same(what, share(self, kind, value))
+        self._check_same(what, share(self.context, kind, value))
 
     def _check_same(self, what: str, values: list[Any]) -> None:
         for peer, value in zip(self.members, values, strict=True):
@@ -328,7 +328,7 @@ class OpenFile(Channel):
         """Like `shared`, on all ranks, in their order."""
         access = self._prepare(spec, writing)
         kind = _kind_of(access)
-        sizes = share(self, kinds.FILE_ORDERED, access.stored)
+        sizes = share(self.context, kinds.FILE_ORDERED, access.stored)
         start = self._together(kind, partial(self.advance_shared, sum(sizes)), self.rank == 0)
         return self._move(access, start + sum(sizes[: self.rank]))
 
@@ -338,7 +338,7 @@ class OpenFile(Channel):
         """Raise if the access has failed: here, or, if it is `collective`, on any rank."""
         error = access.error
         if collective:
-            parts = star.exchange_now(self, _kind_of(access), _outcome(error))
+            parts = star.exchange_now(self.context, _kind_of(access), _outcome(error))
             error = error or self._first_failure(parts)
         if error is not None:
             raise self.raising(error)
@@ -350,7 +350,7 @@ class OpenFile(Channel):
             parts = yield from star.exchange(call, _outcome(access.error))
             access.error = access.error or self._first_failure(parts)
 
-        return Plan(self, _kind_of(access), rounds, ()).start()
+        return Plan(self.context, _kind_of(access), rounds, ()).start()
 
 
 def _kind_of(access: Access) -> int:

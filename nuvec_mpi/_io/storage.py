@@ -285,7 +285,7 @@ def _sieve(
     offsets: NDArray[Any], lengths: NDArray[Any], span: memoryview
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return a span as words, as wide as its runs allow, and a mask of those in the runs."""
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     steps = np.diff(np.column_stack((offsets, offsets + lengths)).ravel())  # run, gap, run, ...
     bits = int(np.bitwise_or.reduce(steps)) | 8
@@ -295,6 +295,6 @@ def _sieve(
 
 
 def _words(memory: memoryview, width: int) -> NDArray[Any]:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     return np.frombuffer(memory, f"u{width}")

@@ -75,7 +75,7 @@ class View:
 
     def runs(self, position: int, nbytes: int) -> Iterator[Runs]:
         """Yield, some thousands at a time, the runs of a stretch of a view that has gaps."""
-        import numpy as np
+        import numpy as np  # here, to keep start-up short
 
         (first, skipped), (last, into) = self._locate(position), self._locate(position + nbytes - 1)
         for start in range(first, last + 1, _RUNS_AT_ONCE):

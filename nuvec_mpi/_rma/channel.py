@@ -29,8 +29,8 @@ _REQUEST, _BULK = 0, 1  # tags
 class Awaited(Operation):
     """Something that the program on another rank must do."""
 
-    def __init__(self, channel: Channel, rank: int) -> None:
-        self.context: Channel = channel
+    def __init__(self, channel: RequestChannel, rank: int) -> None:
+        self.context = channel.context
         self.peer = channel.members[rank]
 
     def needs(self) -> list[Sequence[Peer]]:
@@ -52,7 +52,7 @@ class Reply(Awaited):
 class _Inlet(Operation):
     """Keeps a receive posted for whatever comes next from one rank."""
 
-    def __init__(self, channel: Channel, receives: Iterator[Receive]) -> None:
+    def __init__(self, channel: RequestChannel, receives: Iterator[Receive]) -> None:
         self._engine = channel.engine
         self._receives = receives
         self.child_done(None)
@@ -73,11 +73,39 @@ def convene(parent: Context, kind: int, value: Any) -> tuple[int, list[Any]]:
     return context_id, share(parent, kind, value)
 
 
-class Channel(Context):
-    """A context whose ranks serve each other's requests, in the order in which each sent them."""
+class _ChannelContext(Context):
+    """The context of a window or a file, which passes on errors and resets to its channel."""
 
-    def __init__(self, parent: Context, context_id: int) -> None:
+    def __init__(
+        self, channel: RequestChannel, parent: Context, context_id: int, noun: str
+    ) -> None:
+        self._channel = channel
+        self._noun = noun
         super().__init__(parent.engine, context_id, parent.members)
+
+    @property
+    def label(self) -> str:
+        return self.name or f"a {self._noun} of {self.size} ranks"
+
+    def raising(self, error: MPIError) -> MPIError:
+        self._channel.on_error(super().raising(error))
+        return error
+
+    def renew(self, context_id: int) -> None:
+        with self.engine.lock:
+            served, outlast = self._channel.stop_listening()
+            self._channel.start_over()
+            super().renew(context_id)
+            self._channel.listen(served, outlast)
+
+
+class RequestChannel:
+    """A group whose ranks serve each other's requests, in the order in which each sent them."""
+
+    def __init__(self, parent: Context, context_id: int, noun: str) -> None:
+        """`noun` is what reports call it while it has no name."""
+        self.engine, self.members = parent.engine, parent.members
+        self.rank, self.size = parent.rank, parent.size
         #: Each is called under the lock with the sender's rank, the data and the arguments.
         self.handlers: dict[str, Callable[..., None]] = {"reply": self._on_reply}
         #: Runs the error handler of the window or file.
@@ -85,10 +113,11 @@ class Channel(Context):
         self._tickets = count(1)
         self._replies: dict[int, Reply] = {}
         self._inlets: list[_Inlet] = []
+        self.context: Context = _ChannelContext(self, parent, context_id, noun)
 
     def raising(self, error: MPIError) -> MPIError:
-        self.on_error(super().raising(error))
-        return error
+        """Return the error to raise, after running the error handler."""
+        return self.context.raising(error)
 
     def refuse(self, code: int, detail: str) -> MPIError:
         """Return the error for a wrong call, after running the error handler."""
@@ -102,40 +131,36 @@ class Channel(Context):
             with engine.lock:
                 self._inlets = [_Inlet(self, self._serve(rank)) for rank in others]
                 if outlast:
-                    engine.clients[self.id] = [self.members[rank] for rank in others]
+                    engine.clients[self.context.id] = [self.members[rank] for rank in others]
                 engine.stand_by()
 
-    def renew(self, context_id: int) -> None:
-        engine = self.engine
-        with engine.lock:
-            served = [inlet.receive.peer for inlet in self._inlets]
-            outlast = engine.clients.pop(self.id, None) is not None
-            while self._inlets:
-                engine.abandon(self._inlets.pop().receive)
-            self.start_over()
-            super().renew(context_id)
-            self.listen([rank for rank, peer in enumerate(self.members) if peer in served], outlast)
+    def stop_listening(self) -> tuple[list[int], bool]:
+        """Undo `listen`, and return its arguments. The caller holds the lock."""
+        served = [inlet.receive.peer for inlet in self._inlets]
+        outlast = self.engine.clients.pop(self.context.id, None) is not None
+        while self._inlets:
+            self.engine.abandon(self._inlets.pop().receive)
+        return [rank for rank, peer in enumerate(self.members) if peer in served], outlast
 
     def start_over(self) -> None:
-        """Forget all that depends on messages which `renew` drops. The caller holds the lock."""
+        """Forget all that depends on messages which a reset drops. The caller holds the lock."""
         self._replies.clear()
 
     def free(self) -> None:
+        """Stop serving, and give up the context."""
         engine = self.engine
         with engine.lock:
-            engine.clients.pop(self.id, None)
-            while self._inlets:
-                engine.abandon(self._inlets.pop().receive)
-            for envelope in list(engine.matcher.envelopes(self.id)):
+            self.stop_listening()
+            for envelope in list(engine.matcher.envelopes(self.context.id)):
                 engine.discard(envelope)
             self.handlers.clear()
-        super().free()
+        self.context.free()
 
     def wait(self, operations: Sequence[Operation]) -> None:
         """Block until all are done, or raise why one never will be."""
         if operations:
             whole = operations[0] if len(operations) == 1 else AllOf(operations)
-            self.engine.complete(whole, self)
+            self.engine.complete(whole, self.context)
             for operation in operations:
                 if isinstance(operation.error, MPIError):
                     raise self.raising(operation.error)
@@ -150,10 +175,10 @@ class Channel(Context):
             if engine.asleep:
                 engine.wake()
         elif len(data) <= INLINE:
-            engine.send(peer, self.id, _REQUEST, marshal.dumps((verb, args, data), 2))
+            engine.send(peer, self.context.id, _REQUEST, marshal.dumps((verb, args, data), 2))
         else:
-            engine.send(peer, self.id, _REQUEST, marshal.dumps((verb, args, len(data)), 2))
-            engine.send(peer, self.id, _BULK, data)
+            engine.send(peer, self.context.id, _REQUEST, marshal.dumps((verb, args, len(data)), 2))
+            engine.send(peer, self.context.id, _BULK, data)
 
     def ask(
         self, rank: int, verb: str, *args: Any, data: Data = b"", into: Region = EMPTY
@@ -188,11 +213,11 @@ class Channel(Context):
     def _serve(self, rank: int) -> Iterator[Receive]:
         peer = self.members[rank]
         while True:
-            yield (request := Receive(self.id, peer, _REQUEST))
+            yield (request := Receive(self.context.id, peer, _REQUEST))
             verb, args, data = marshal.loads(request.payload)  # type: ignore[arg-type]
             if isinstance(data, int):
                 place = self.landing(verb, args)
                 into = allocate(data) if place is None else place
-                yield Receive(self.id, peer, _BULK, into)
+                yield Receive(self.context.id, peer, _BULK, into)
                 data = into if place is None else b""
             self.handlers[verb](rank, data, *args)

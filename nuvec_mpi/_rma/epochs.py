@@ -13,7 +13,7 @@ from .._data.region import Region
 from .._engine.context import Context
 from .._engine.signature import FENCE, WIN_FREE
 from .._protocol.operations import AllOf
-from .channel import INLINE, Awaited, Channel, Data, Reply
+from .channel import INLINE, Awaited, Data, Reply, RequestChannel
 from .locks import Locks
 from .target import Target
 
@@ -27,7 +27,7 @@ _ASSERTIONS = c.MODE_NOCHECK | c.MODE_NOSTORE | c.MODE_NOPUT | c.MODE_NOPRECEDE 
 class _Signals:
     """The calls of one kind that other ranks have made, and this one has yet to pair up."""
 
-    def __init__(self, channel: Channel, verb: str) -> None:
+    def __init__(self, channel: RequestChannel, verb: str) -> None:
         self._channel = channel
         self._early: Counter[int] = Counter()
         self._awaited: dict[int, Awaited] = {}
@@ -130,7 +130,7 @@ class Epochs(Target):
         """Return when `rank` may be accessed."""
         self._idle_flushes = 0
         if self.engine.fates.known:
-            self.engine.fates.check_send(self, self.members[rank])
+            self.engine.fates.check_send(self.context, self.members[rank])
         if self._fenced or rank in self._locked:
             return
         if self._started is None or rank not in self._started:
@@ -195,19 +195,19 @@ class Epochs(Target):
         """Complete every rank's accesses, and open an epoch for all targets."""
         self._check(assertion, self._open_access() or self._open_exposure())
         self._finish(self._traffic)
-        exchange_now(self, FENCE, b"")
+        exchange_now(self.context, FENCE, b"")
         self._fenced = not assertion & c.MODE_NOSUCCEED
 
     def quiesce(self) -> None:
         """Return when no rank will access the window again."""
         self._check(0, self._open_access() or self._open_exposure())
         self._finish(self._traffic)
-        exchange_now(self, WIN_FREE, b"")
+        exchange_now(self.context, WIN_FREE, b"")
 
     # Post, start, complete and wait
 
     def _ranks_of(self, members: Sequence[Hashable]) -> list[int]:
-        ranks: dict[Any, int] = self.rank_of
+        ranks: dict[Any, int] = self.context.rank_of
         if not all(member in ranks for member in members):
             raise self.refuse(c.ERR_GROUP, "the group has a process that is not in the window")
         return [ranks[member] for member in members]
@@ -344,7 +344,7 @@ class Epochs(Target):
             self._idle_flushes += 1
             if self._idle_flushes >= _SPINNING and self.engine.fates.known:
                 for peer in self.members:  # any of them may be the one that was to write
-                    self.engine.fates.check_send(self, peer)
+                    self.engine.fates.check_send(self.context, peer)
 
     def sync(self) -> None:
         """Apply the accesses that have arrived."""

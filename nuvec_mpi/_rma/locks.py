@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 
 from .._protocol.peer import Peer
-from .channel import Channel, Data, Reply
+from .channel import Data, Reply, RequestChannel
 
 #: Seconds in the queue after which a rank is kept informed of the holders.
 _INFORM_AFTER = 0.05
@@ -50,7 +50,7 @@ class _Waiter:
 class Locks:
     """This rank's queue, and its claims in others'. The caller holds the engine's lock."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: RequestChannel) -> None:
         self._channel = channel
         self._claims: dict[int, Claim] = {}
         self._serials = count(1)

@@ -54,7 +54,7 @@ def _backing(nbytes: int, named: bool) -> Iterator[_Ticket]:
         if nbytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             raise OSError("that is more memory than this host has")
         if named:
-            import tempfile
+            import tempfile  # here, to keep start-up short
 
             folder = _folder_with_room(nbytes, "/dev/shm", tempfile.gettempdir())
             descriptor, path = tempfile.mkstemp(prefix="nuvec-mpi-", dir=folder)

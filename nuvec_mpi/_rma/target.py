@@ -14,7 +14,7 @@ from .._data.predefined import NAMED, TypeState, anonymous
 from .._data.reduce import Reduction
 from .._data.region import Region, over
 from .._engine.context import Context
-from .channel import Channel, Data
+from .channel import Data, RequestChannel
 
 #: Where an access goes: the offset in bytes, the count, and what `describe` says of the type.
 Place = tuple[int, int, "str | bytes"]
@@ -36,14 +36,14 @@ def _rebuild(description: str | bytes) -> TypeState:
     return anonymous(pickle.loads(description))
 
 
-class Target(Channel):
+class Target(RequestChannel):
     """Serves accesses to this rank's memory. The engine's lock makes each of them atomic.
 
     Origins have checked everything, but for the addresses in a dynamic window.
     """
 
     def __init__(self, parent: Context, context_id: int, flavor: int) -> None:
-        super().__init__(parent, context_id)
+        super().__init__(parent, context_id, "window")
         self.flavor = flavor
         self.memory = NO_MEMORY
         self._attached: dict[int, memoryview] = {}

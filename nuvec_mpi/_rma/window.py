@@ -63,10 +63,6 @@ class Window(Epochs):
         self.memory = self.mapped.get(self.rank, NO_MEMORY)
         self.listen(range(self.size), outlast=True)
 
-    @property
-    def label(self) -> str:
-        return self.name or f"a window of {self.size} ranks"
-
     def free(self) -> None:
         super().free()
         self.mapped.clear()

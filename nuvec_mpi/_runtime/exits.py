@@ -29,7 +29,7 @@ def on_sys_exit(note: Callable[[Exit], None]) -> None:
 
     def watch(leaving: SystemExit, name: str, status: object) -> None:
         call = Exit(f"called {name}", status, sites.place(sites.caller(sys._getframe())[1]))
-        leaving.__dict__.setdefault("_nuvec_mpi", []).append(_Witness(note, call))
+        leaving.__dict__.setdefault("_nuvec_mpi", []).append(_UncaughtExit(note, call))
 
     # Python offers no other way to learn the exit code while we can still tell the peers.
     @wraps(exit_)
@@ -54,7 +54,8 @@ def on_sys_exit(note: Callable[[Exit], None]) -> None:
 
 def after_atexit(action: Callable[[], None]) -> None:
     """Call `action` after the last atexit handler, since any of them may use MPI."""
-    atexit.register(_Last(action).arm)
+    # Handlers run newest first. So only with an older one does it take a `__del__` to be last.
+    atexit.register(_Last(action).arm if atexit._ncallbacks() else action)
 
 
 def ends_program(error: BaseException) -> bool:
@@ -89,7 +90,7 @@ def is_held_up(frame: FrameType) -> bool:
 
 def has_returned(frame: FrameType) -> bool:
     """Return whether a frame that has ended did so without an exception."""
-    import opcode
+    import opcode  # here, to keep start-up short
 
     return opcode.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
 
@@ -101,8 +102,8 @@ def flush_output() -> None:
             stream.flush()
 
 
-class _Witness:
-    """Rides on a SystemExit. If no Python code is running when it dies, nobody caught it."""
+class _UncaughtExit:
+    """Kept on a SystemExit. If no Python code runs when that is freed, nobody caught it."""
 
     def __init__(self, note: Callable[[Exit], None], call: Exit) -> None:
         self._note = note
@@ -117,7 +118,7 @@ class _Witness:
 
 
 class _Last:
-    """Acts as it dies: the atexit module drops its references when all handlers have run."""
+    """Acts as it is freed: the atexit module drops its references when all handlers have run."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action

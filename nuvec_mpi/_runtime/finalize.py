@@ -249,7 +249,7 @@ def _fault_behind(error: BaseException | None) -> Fault | None:
 
 
 def _traceback_of(error: BaseException) -> str:
-    import traceback
+    import traceback  # here, to keep start-up short
 
     return "".join(traceback.format_exception(without_our_frames(error))).rstrip()
 
@@ -260,7 +260,7 @@ def _call_site() -> str:
 
 def _force_exit_code(code: int) -> None:
     """Have the process end with `code`, but only after Python has closed its files."""
-    import ctypes
+    import ctypes  # here, to keep start-up short
 
     libc = ctypes.CDLL(None)
     register = libc["__cxa_atexit"]

@@ -43,7 +43,7 @@ def describe() -> list[tuple[str, str]]:
 
 def _outside(settings: Settings) -> str:
     """Say where this rank would listen for peers on other hosts."""
-    from .._bootstrap.interfaces import chosen, interfaces
+    from .._bootstrap.interfaces import chosen, interfaces  # here, to keep start-up short
 
     try:
         names = {address: name for name, address in interfaces()}

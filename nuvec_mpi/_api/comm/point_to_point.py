@@ -299,7 +299,7 @@ class PointToPoint(CommBase):
         """Receive and return an object. No buffer is needed, whatever its size."""
         state = self._state or self._live()
         if buf is not None:
-            import warnings
+            import warnings  # here, to keep start-up short
 
             warnings.warn("recv ignores its 'buf' argument, which is deprecated", stacklevel=2)
         if type(tag) is not int:

@@ -224,7 +224,7 @@ class Request(Handle[Pending]):
     @classmethod
     def _revive(cls, state: Pending | None) -> Self:
         if cls is Request and state is not None and state.starter is not None:
-            from .persistent import Prequest
+            from .persistent import Prequest  # handle classes name each other
 
             return Prequest._of(state)  # type: ignore[return-value]
         return cls._of(state)

@@ -34,7 +34,7 @@ class Mlx(Searching):
 
 
 def _read_list(name: str) -> list[object]:
-    import json
+    import json  # here, to keep start-up short
 
     try:
         with open(text(name), "rb") as file:

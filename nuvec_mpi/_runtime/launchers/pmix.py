@@ -45,7 +45,7 @@ class Pmix(Placement):
     def _meet(self, settings: Settings, deadline: Deadline) -> SideChannel:
         if self._card_file:
             return self._meet_by_file(self._card_file, settings, deadline)
-        from . import pmix_client
+        from . import pmix_client  # here, to keep start-up short
 
         if not text("PMIX_NAMESPACE"):
             raise self._stranded("PMIX_NAMESPACE is not set")

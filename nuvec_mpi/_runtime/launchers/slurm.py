@@ -41,7 +41,7 @@ class Step(Searching):
 
 
 def _node_address(node: str, deadline: Deadline) -> str | None:
-    import subprocess
+    import subprocess  # here, to keep start-up short
 
     command = ["scontrol", "--oneliner", "show", "node", node]
     try:
