@@ -14,36 +14,42 @@ from typing import Any
 
 from .._bootstrap.supervisor import VARIABLE, Message, Supervisor
 
-#: A prompt travels with the request for its answer, so that Ctrl-C after it finds a reader.
-_PROMPTS = ("(Pdb) ", ">>> ")
+
+class _Prompt(str):
+    """Text that travels with the request for its answer, so that Ctrl-C after it finds a reader."""
+
+    def __str__(self) -> str:
+        return self  # `input` converts its prompt before it writes it
 
 
 class _Terminal(io.TextIOBase):
     """The launcher's standard input and output, as a file."""
 
-    def __init__(self, line: Supervisor) -> None:
-        self.line = line
+    def __init__(self, connection: Supervisor) -> None:
+        self.connection = connection
         self._unsent = ""
+        self._at_prompt = False
 
     def ask(self, event: str) -> Message:
         """Send a request, and wait for its answer for as long as the person takes."""
         text, self._unsent = self._unsent, ""
-        self.line.send({"event": event, "text": text})
+        self.connection.send({"event": event, "text": text})
         poller = select.poll()
-        poller.register(self.line, select.POLLIN)
-        while (answers := self.line.receive()) == []:
+        poller.register(self.connection, select.POLLIN)
+        while (answers := self.connection.receive()) == []:
             poller.poll()
         return answers[-1] if answers else {"event": "command", "data": b""}
 
     def write(self, text: str, /) -> int:
         self._unsent += text
+        self._at_prompt = isinstance(text, _Prompt)
         if text.endswith("\n"):
             self.flush()
         return len(text)
 
     def flush(self) -> None:
-        if self._unsent and not self._unsent.endswith(_PROMPTS):
-            self.line.send({"event": "print", "text": self._unsent})
+        if self._unsent and not self._at_prompt:
+            self.connection.send({"event": "print", "text": self._unsent})
             self._unsent = ""
 
     def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
@@ -53,12 +59,12 @@ class _Terminal(io.TextIOBase):
         return str(answer["data"], errors="replace")
 
 
-#: Each thread's line and debugger, kept so that its breakpoints and turn last from stop to stop.
+#: Each thread's connection and debugger, so that its breakpoints and turn last from stop to stop.
 _local = threading.local()
 
 
 def _terminal() -> _Terminal | None:
-    """Return this thread's line to the launcher, unless that is out of this process's reach."""
+    """Return this thread's connection to the launcher, unless this process can't reach it."""
     if getattr(_local, "pid", None) != os.getpid():
         _local.pid, _local.terminal, _local.debugger = os.getpid(), None, None
         with suppress(KeyError, ValueError, OSError):
@@ -75,7 +81,7 @@ class Debugger(pdb.Pdb):
         terminal: Any = _terminal()
         # A step into an MPI call could stop where it holds the engine's lock.
         super().__init__(stdin=terminal, stdout=terminal, skip=["nuvec_mpi.*"], nosigint=True)
-        self.prompt = f"[rank {os.environ['NUVEC_MPI_RANK']}] (Pdb) "
+        self.prompt = _Prompt(f"[rank {os.environ['NUVEC_MPI_RANK']}] (Pdb) ")
         self.terminal: _Terminal = terminal
         self._continuing = False
 
@@ -90,12 +96,13 @@ class Debugger(pdb.Pdb):
             super().interaction(*args)
         finally:
             done = self._continuing or self.quitting
-            self.terminal.line.send({"event": "continuing" if done else "stepping"})
+            self.terminal.connection.send({"event": "continuing" if done else "stepping"})
 
     def do_interact(self, arg: str) -> None:
         # Python's console would read the rank's own input, and leave it marked as interactive.
         before = {name: vars(sys).get(name) for name in ("stdin", "stdout", "stderr", "ps1", "ps2")}
         sys.stdin = sys.stdout = sys.stderr = self.terminal
+        sys.ps1 = _Prompt(before["ps1"] or ">>> ")
         try:
             super().do_interact(arg)
         finally:

@@ -106,10 +106,10 @@ class Loop:
                 callback()
 
 
-class Channel:
+class MessageChannel:
     """Messages both ways over descriptors that it owns. Sending never blocks.
 
-    Nothing is decoded until the peer has sent `opening`. With `on_noise`, text may come
+    Nothing is decoded until the peer has sent `opening`. With `on_preamble`, text may come
     first (a login script's, say); without, any other start closes the channel.
     """
 
@@ -121,7 +121,7 @@ class Channel:
         on_message: Callable[[Message], object],
         on_close: Callback,
         opening: bytes = b"",
-        on_noise: Callable[[bytes], object] | None = None,
+        on_preamble: Callable[[bytes], object] | None = None,
     ) -> None:
         self.closed = False
         self.on_message = on_message
@@ -131,7 +131,7 @@ class Channel:
         self._writer = writer
         self._on_close = on_close
         self._opening = opening
-        self._on_noise = on_noise
+        self._on_preamble = on_preamble
         self._received = bytearray()
         os.set_blocking(reader, False)
         os.set_blocking(writer, False)
@@ -173,7 +173,7 @@ class Channel:
         except BlockingIOError:
             pass
         except OSError:
-            self.unsent.clear()  # the reading side finds the end, after the peer's last words
+            self.unsent.clear()  # the reading side finds the end, after the peer's last message
         self._loop.on_writable(self._writer, self._write if self.unsent else None)
 
     def _read(self) -> bool:
@@ -190,11 +190,11 @@ class Channel:
 
     def _open(self) -> bool:
         size = len(self._opening)
-        if self._on_noise is not None:
+        if self._on_preamble is not None:
             start = self._received.find(self._opening)
-            noise = start if start >= 0 else self._received.rfind(b"\n") + 1
-            self._on_noise(bytes(self._received[:noise]))
-            del self._received[:noise]
+            preamble = start if start >= 0 else self._received.rfind(b"\n") + 1
+            self._on_preamble(bytes(self._received[:preamble]))
+            del self._received[:preamble]
             if start < 0:
                 return False
         if len(self._received) < size:

@@ -45,7 +45,7 @@ class Program:
         self.hosts = list(hosts)
 
 
-class Plan:
+class JobPlan:
     """Everything that `Job` needs to know."""
 
     def __init__(self, programs: Iterable[Program] = ()) -> None:
@@ -106,6 +106,10 @@ class Plan:
         totals = {name: slots.count(name) for name in dict(hosts)}
         turns = range(max(totals.values()))
         return [name for turn in turns for name, total in totals.items() if turn < total]
+
+
+#: The short name, for code that has no use for the plans of collectives.
+Plan = JobPlan
 
 
 def _is_here(name: str) -> bool:

@@ -13,16 +13,18 @@ from typing import NoReturn
 from .._bootstrap.supervisor import Message, decode
 from .job import Job
 from .job.host import Host
-from .loop import CHUNK, Channel
-from .plan import Plan, Program
+from .loop import CHUNK, MessageChannel
+from .plan import JobPlan, Program
 
 
 class SpawnedJob(Job):
     """A job that answers to a rank of another."""
 
-    def __init__(self, plan: Plan, line: int) -> None:
+    def __init__(self, plan: JobPlan, connection: int) -> None:
         super().__init__(plan, own_process=True, on_failure=self._report)
-        self._parent = Channel(self.loop, line, line, self._on_parent_failure, self._on_parent_gone)
+        self._parent = MessageChannel(
+            self.loop, connection, connection, self._on_parent_failure, self._on_parent_gone
+        )
 
     def _report(self, text: str) -> None:
         self.output.say(f"in a spawned job: {text}")
@@ -34,7 +36,7 @@ class SpawnedJob(Job):
 
     def _on_parent_gone(self) -> None:
         self._kill()
-        self._lose_patience(0.5)
+        self._abandon_output_after(0.5)
 
     def _hear(self, host: Host, message: Message) -> None:
         if message["event"] != "refused":
@@ -59,7 +61,7 @@ def main() -> NoReturn:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass  # the rank had closed its standard output
     os.close(fd)
-    plan = Plan(Program(*program) for program in orders[0]["programs"])
+    plan = JobPlan(Program(*program) for program in orders[0]["programs"])
     plan.exported = orders[0]["exported"]
     plan.keep_going = orders[0]["keep_going"]
     os._exit(SpawnedJob(plan, 0).run())

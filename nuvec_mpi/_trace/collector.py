@@ -57,15 +57,17 @@ class Collector:
         ]
         self._file = JsonFile(path, ",\n".join(map(json.dumps, names)))
 
-    def hear(self, rank: TracedRank, line: int, message: Message) -> None:
+    def hear(self, rank: TracedRank, connection: int, message: Message) -> None:
         """Handle what a rank says, or what its agent has read from its pipe."""
-        key = rank.number, line
+        key = rank.number, connection
         if message["event"] == "clock":
-            rank.host.tell({"now": monotonic_ns(), "shared": not rank.host.name}, line)
+            rank.host.tell({"now": monotonic_ns(), "shared": not rank.host.name}, connection)
         elif message["event"] == "pipe":
             self._streams[key] = _Stream(rank.number)
-            rank.host.send("open_trace", path=message["path"], rank=rank.number, line=line)
-            rank.host.tell({"event": "opened"}, line)
+            rank.host.send(
+                "open_trace", path=message["path"], rank=rank.number, connection=connection
+            )
+            rank.host.tell({"event": "opened"}, connection)
         elif message["event"] == "records" and key in self._streams:
             if message["data"]:
                 self._read(self._streams[key], message["data"])

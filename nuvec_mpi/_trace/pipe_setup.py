@@ -18,23 +18,23 @@ _ANSWER_TIMEOUT = 30.0
 _PIPE_BYTES = 1 << 20
 
 
-def _ask(line: supervisor.Supervisor, question: supervisor.Message) -> supervisor.Message:
-    line.send(question)
+def _ask(connection: supervisor.Supervisor, question: supervisor.Message) -> supervisor.Message:
+    connection.send(question)
     poller, deadline = select.poll(), Deadline(_ANSWER_TIMEOUT)
-    poller.register(line, select.POLLIN)
-    while not (answers := line.receive()):
+    poller.register(connection, select.POLLIN)
+    while not (answers := connection.receive()):
         if answers is None or deadline.expired():
             raise ConnectionError("the launcher does not answer")
         poller.poll(1000 * deadline.nap())
     return answers[0]
 
 
-def clock_offset(line: supervisor.Supervisor) -> int:
+def clock_offset(connection: supervisor.Supervisor) -> int:
     """Return what to add to our clock to get the launcher's, going by the quickest round trip."""
     trips = []
     for _ in range(_ROUND_TRIPS):
         asked = monotonic_ns()
-        answer = _ask(line, {"event": "clock"})
+        answer = _ask(connection, {"event": "clock"})
         if answer["shared"]:
             return 0
         answered = monotonic_ns()
@@ -42,7 +42,7 @@ def clock_offset(line: supervisor.Supervisor) -> int:
     return int(min(trips)[1])
 
 
-def open_pipe(line: supervisor.Supervisor) -> int:
+def open_pipe(connection: supervisor.Supervisor) -> int:
     """Return a pipe to this host's agent, which removes its name."""
     path = os.path.join(tempfile.gettempdir(), f"nuvec-mpi-trace-{os.urandom(8).hex()}")
     os.mkfifo(path, 0o600)
@@ -52,7 +52,7 @@ def open_pipe(line: supervisor.Supervisor) -> int:
         pipe = os.open(path, os.O_WRONLY)
         with suppress(OSError, AttributeError):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        _ask(line, {"event": "pipe", "path": path})
+        _ask(connection, {"event": "pipe", "path": path})
     finally:
         os.close(reader)
         with suppress(FileNotFoundError):

@@ -20,7 +20,7 @@ class TracePipes:
     def __init__(self, loop: EventLoop, launcher: LauncherChannel) -> None:
         self._loop = loop
         self._launcher = launcher
-        #: The rank and the line of each pipe.
+        #: The rank and the connection of each pipe.
         self._pipes: dict[int, tuple[int, int]] = {}
 
     def open(self, order: Message) -> None:
@@ -30,7 +30,7 @@ class TracePipes:
         except FileNotFoundError:
             return  # its rank has given up
         os.unlink(order["path"])
-        self._pipes[fd] = order["rank"], order["line"]
+        self._pipes[fd] = order["rank"], order["connection"]
         self._watch(fd)
 
     def drain(self, rank: int | None = None) -> None:
@@ -57,8 +57,8 @@ class TracePipes:
             return 0
         except OSError:
             data = b""
-        rank, line = self._pipes[fd]
-        said = {"event": "said", "purpose": "trace", "rank": rank, "line": line}
+        rank, connection = self._pipes[fd]
+        said = {"event": "said", "purpose": "trace", "rank": rank, "connection": connection}
         self._launcher.send(said | {"message": {"event": "records", "data": data}})
         if not data:
             del self._pipes[fd]

@@ -150,12 +150,12 @@ def start(namespace: dict[str, Any]) -> None:
     if place.launcher != "nuvec-mpirun" or not contact:
         return
     try:
-        line = supervisor.Supervisor(contact, place.rank, "trace")
+        connection = supervisor.Supervisor(contact, place.rank, "trace")
         try:
-            offset = clock_offset(line)
-            recorder = _Recorder(open_pipe(line), offset)
+            offset = clock_offset(connection)
+            recorder = _Recorder(open_pipe(connection), offset)
         finally:
-            line.close()
+            connection.close()
     except OSError as error:
         print(f"nuvec-mpi: rank {place.rank} is not traced: {error}", file=sys.stderr)
         return

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from nuvec_mpi._launcher.agent.inspection import describe_stacks
+from nuvec_mpi._launcher.agent.inspection import running_at
 from nuvec_mpi._launcher.job.verdict import Verdict
 
 
@@ -44,7 +44,7 @@ def test_the_first_to_leave_is_the_cause_although_it_is_reaped_last():
     [("aborted", 0, 9, "called Abort(9)"), ("exited", 0, 9), ("raised", 0, "OSError", "oh", [])],
 )
 def test_a_bystander_that_ends_in_its_own_way_may_be_heard_first(reaction):
-    code, said = judge(("bereaved", 0, [1]), reaction, ("exited", 1, 4))
+    code, said = judge(("lost_peers", 0, [1]), reaction, ("exited", 1, 4))
     assert (code, said[0]) == (4, "rank 1 exited with code 4")
 
 
@@ -136,8 +136,8 @@ Current thread 0x01 (most recent call first):
   File "/lib/threading.py", line 1119 in join
   File "/home/train.py", line 5 in <module>
 """
-    assert describe_stacks(dump) == "holds the GIL at caf\xe9.py:88 in read_batch"
-    assert describe_stacks("") == "does not answer"
+    assert running_at(dump) == "caf\xe9.py:88 in read_batch"
+    assert running_at("") == ""
 
 
 def test_only_a_ranks_own_failure_is_passed_on_with_its_exit():
@@ -146,7 +146,7 @@ def test_only_a_ranks_own_failure_is_passed_on_with_its_exit():
     verdict.raised(1, "RankFailedError", "rank 0 raised", [0])
     verdict.aborted(2, 7, "called Abort(7) at app.py:3")
     verdict.exited(3, 5)
-    assert [verdict.own_account(rank) for rank in range(5)] == [
+    assert [verdict.own_failure(rank) for rank in range(5)] == [
         "raised an exception:\nValueError: boom",
         "",
         "called Abort(7) at app.py:3",

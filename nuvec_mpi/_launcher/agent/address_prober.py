@@ -14,16 +14,16 @@ from ..._bootstrap.supervisor import Message
 from ..loop import Loop, read_some
 
 #: Seconds for the first of rank 0's addresses to answer, and then for the rest.
-_PROBE_PATIENCE, _PROBE_STRAGGLERS = 5.0, 0.05
+_PROBE_TIMEOUT, _PROBE_EXTRA_TIME = 5.0, 0.05
 
 
-class Rendezvous:
-    """Carries out the orders of a `Matchmaker` on one host."""
+class AddressProber:
+    """Carries out the orders of an `AddressChooser` on one host."""
 
     def __init__(self, loop: Loop, reply: Callable[[Message], object]) -> None:
         self._loop = loop
         self._reply = reply
-        self._beacon: socket.socket | None = None
+        self._listener: socket.socket | None = None
         self._reservation: socket.socket | None = None
 
     def identify(self, order: Message) -> None:
@@ -32,24 +32,24 @@ class Rendezvous:
 
         self._reply({"event": "identified", "id": host_id()})
 
-    def beacon(self, order: Message) -> None:
-        """Listen where rank 0 will, and answer every caller with a mark."""
+    def listen(self, order: Message) -> None:
+        """Listen where rank 0 will, and answer every caller with a random token."""
         from ..._bootstrap import addresses  # here, to keep start-up short
 
         settings = Settings(order["env"])
-        beacon = self._beacon = addresses.listen(False, settings)
-        mark = os.urandom(16)
+        listener = self._listener = addresses.listen(False, settings)
+        token = os.urandom(16)
 
         def answer() -> None:
-            with suppress(OSError), beacon.accept()[0] as caller:
-                caller.send(mark)
+            with suppress(OSError), listener.accept()[0] as caller:
+                caller.send(token)
 
-        self._loop.on_readable(beacon.fileno(), answer)
-        candidates = addresses.reachable_at(beacon, settings, None)
-        self._reply({"event": "lit", "addresses": candidates, "mark": mark})
+        self._loop.on_readable(listener.fileno(), answer)
+        candidates = addresses.reachable_at(listener, settings, None)
+        self._reply({"event": "listening", "addresses": candidates, "token": token})
 
     def probe(self, order: Message) -> None:
-        """Try all of the beacon's addresses at once, and say which of them led to it."""
+        """Try all of the listener's addresses at once, and say which of them led to it."""
         trying: dict[int, str] = {}
         reached: list[str] = []
 
@@ -62,11 +62,11 @@ class Rendezvous:
 
         def read(fd: int) -> None:
             address = trying.pop(fd)
-            if read_some(fd) == order["mark"]:
+            if read_some(fd) == order["token"]:
                 reached.append(address)
             self._loop.close_fd(fd)
             if reached or not trying:
-                self._loop.later(_PROBE_STRAGGLERS if trying else 0, conclude)
+                self._loop.later(_PROBE_EXTRA_TIME if trying else 0, conclude)
 
         for address, port in order["addresses"]:
             with suppress(OSError), socket.socket(_family(address)) as caller:
@@ -75,20 +75,20 @@ class Rendezvous:
                     caller.connect((address, port))
                 trying[fd := caller.detach()] = address
                 self._loop.on_readable(fd, partial(read, fd))
-        timer = self._loop.later(_PROBE_PATIENCE, conclude)
+        timer = self._loop.later(_PROBE_TIMEOUT, conclude)
         if not trying:
             conclude()
 
     def reserve(self, order: Message) -> None:
-        """Keep a port for rank 0: the beacon's, or else any on loopback.
+        """Keep a port for rank 0: the listener's, or else any on loopback.
 
         Linux gives a port that is bound to nobody who asks for a free one. Yet as long
         as it is not listening, rank 0 can bind it too. Other systems can't share it so.
         """
         port = 0
-        if self._beacon is not None:
-            port = self._beacon.getsockname()[1]
-            self._loop.close_fd(self._beacon.detach())
+        if self._listener is not None:
+            port = self._listener.getsockname()[1]
+            self._loop.close_fd(self._listener.detach())
         holder = self._reservation = socket.socket(_family(order["address"]))
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind((order["address"], port))

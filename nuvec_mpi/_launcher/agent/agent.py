@@ -1,6 +1,6 @@
-"""The process that owns a job's ranks on one host, and does as the launcher says.
+"""An agent's main loop.
 
-It is apart from the launcher so that it outlives a SIGKILL of it, and can clean up.
+It is a process apart from the launcher so that it outlives a SIGKILL of it, and can clean up.
 """
 
 from __future__ import annotations
@@ -15,23 +15,23 @@ from ..._base.deadline import Deadline
 from ..._base.errors import MPIError
 from ..._bootstrap.supervisor import VARIABLE, Message
 from .. import processes
-from ..loop import Channel, Loop, read_some
+from ..loop import Loop, MessageChannel, read_some
 from ..output.merging import WINDOW
 from ..plan import LaunchError
-from .address_prober import Rendezvous
-from .rank_listener import STRANGERS, Line, Switchboard
+from .address_prober import AddressProber
+from .rank_listener import MOST_UNAUTHENTICATED, RankConnection, RankListener
 
 if TYPE_CHECKING:
     from ..._trace.pipes import TracePipes
 
 #: The agent's first bytes. The number changes with the messages.
 OPENING = b"\0nuvec-mpi agent 2\0"
-#: Two pipes and two lines.
+#: Two pipes and two connections.
 _DESCRIPTORS_PER_RANK = 4
 #: Seconds for what the ranks leave running to end by itself: a `tee`, a resource tracker.
 _LINGER = 0.3
 #: Seconds between signs of life. Sending them is also how sshd finds the launcher's host gone.
-_PULSE = 1.0
+_HEARTBEAT = 1.0
 
 
 class _Pipe:
@@ -45,13 +45,13 @@ class _Pipe:
 
 
 class Agent:
-    """Starts ranks, relays their output and their lines, and leaves no process behind."""
+    """Starts ranks, relays their output and their connections, and leaves no process behind."""
 
     def __init__(self, reader: int, writer: int) -> None:
         self._loop = Loop()
-        self._launcher = Channel(self._loop, reader, writer, self._obey, self._stop)
-        self._switchboard = Switchboard(self._loop, self._relay)
-        self._rendezvous = Rendezvous(self._loop, self._launcher.send)
+        self._launcher = MessageChannel(self._loop, reader, writer, self._on_order, self._stop)
+        self._listener = RankListener(self._loop, self._relay)
+        self._prober = AddressProber(self._loop, self._launcher.send)
         self._trace_pipes: TracePipes | None = None
         self._running: dict[int, int] = {}  # rank by process id
         self._groups: dict[int, int] = {}  # process group by rank, while it may have members
@@ -62,10 +62,10 @@ class Agent:
         self._finishing = False
         self._stopped = False
         self._orders: dict[str, Callable[[Message], object]] = {
-            "identify": self._rendezvous.identify,
-            "reserve": self._rendezvous.reserve,
-            "beacon": self._rendezvous.beacon,
-            "probe": self._rendezvous.probe,
+            "identify": self._prober.identify,
+            "reserve": self._prober.reserve,
+            "listen": self._prober.listen,
+            "probe": self._prober.probe,
             "start": self._start,
             "signal": self._signal,
             "tell": self._tell,
@@ -83,7 +83,7 @@ class Agent:
             numbers.append(signal.SIGHUP)
         self._loop.on_signals(numbers, self._on_signal)
         self._launcher.send_bytes(OPENING)
-        self._pulse()
+        self._send_heartbeat()
         processes.adopt_orphans()
         try:
             self._loop.run_until(lambda: self._stopped or (self._finishing and self._childless))
@@ -94,17 +94,17 @@ class Agent:
             self._drain(pipe)
         self._loop.run_until(lambda: not self._launcher.unsent)
 
-    def _obey(self, order: Message) -> None:
+    def _on_order(self, order: Message) -> None:
         try:
             self._orders[order["event"]](order)
         except (LaunchError, MPIError, OSError) as error:
             code = error.code if isinstance(error, LaunchError) else 1
             self._launcher.send({"event": "refused", "text": str(error), "code": code})
 
-    def _pulse(self) -> None:
+    def _send_heartbeat(self) -> None:
         if not self._launcher.unsent:
             self._launcher.send({"event": "alive"})
-        self._loop.later(_PULSE, self._pulse)
+        self._loop.later(_HEARTBEAT, self._send_heartbeat)
 
     def _stop(self) -> None:
         self._stopped = True
@@ -117,14 +117,14 @@ class Agent:
 
     def _start(self, order: Message) -> None:
         count = len(order["ranks"])
-        needed = _DESCRIPTORS_PER_RANK * count + STRANGERS + 24
+        needed = _DESCRIPTORS_PER_RANK * count + MOST_UNAUTHENTICATED + 24
         processes.reserve_descriptors(needed, f"a job with {count} ranks on one host")
         shared = (dict(os.environ) if order["remote"] else {}) | order["env"]
         with suppress(OSError):  # another host may not have the launcher's directory
             os.chdir(order["directory"])
         home = os.open(os.curdir, getattr(os, "O_PATH", os.O_RDONLY))
         for rank, command, directory, own in order["ranks"]:
-            env = shared | own | {VARIABLE: self._switchboard.contact}
+            env = shared | own | {VARIABLE: self._listener.contact}
             os.chdir(home)
             try:
                 os.chdir(directory or os.curdir)
@@ -143,7 +143,7 @@ class Agent:
             return os.dup(order["input_fd"])
         reader, self._input_fd = os.pipe()
         os.set_blocking(self._input_fd, False)
-        self._launcher.send({"event": "hungry"})
+        self._launcher.send({"event": "input_wanted"})
         return reader
 
     def _spawn(self, rank: int, command: list[str], env: dict[str, str], stdin: int) -> None:
@@ -186,7 +186,7 @@ class Agent:
             if pid == 0:
                 break
             if (rank := self._running.pop(pid, None)) is not None:
-                self._switchboard.drain(rank)
+                self._listener.drain(rank)
                 self._drain_trace(rank)
                 self._drain_rank(rank)
                 code = os.waitstatus_to_exitcode(status)
@@ -210,27 +210,33 @@ class Agent:
             pause = self._loop.later(0.005, lambda: None)
             self._loop.run_until(pause.expired)
 
-    # Lines
+    # Connections
 
-    def _relay(self, line: Line, message: Message) -> None:
+    def _relay(self, connection: RankConnection, message: Message) -> None:
         if message["event"] not in ("attached", "joined", "bye"):
-            self._drain_rank(line.rank)  # what it printed before comes out before
-        said = {"rank": line.rank, "line": line.number, "purpose": line.purpose}
+            self._drain_rank(connection.rank)  # what it printed before comes out before
+        said = {
+            "rank": connection.rank,
+            "connection": connection.number,
+            "purpose": connection.purpose,
+        }
         self._launcher.send({"event": "said", "message": message, **said})
 
     def _tell(self, order: Message) -> None:
-        for line in self._switchboard.lines.values():
-            if line.number == order["line"] or (order["line"] is None and line.purpose == "rank"):
-                line.channel.send(order["message"])
+        for connection in self._listener.connections.values():
+            if connection.number == order["connection"] or (
+                order["connection"] is None and connection.purpose == "rank"
+            ):
+                connection.channel.send(order["message"])
 
     def _inspect(self, order: Message) -> None:
         from .inspection import inspect  # here, to keep start-up short
 
-        def answer(found: dict[int, str]) -> None:
+        def answer(found: dict[int, tuple[str, str]]) -> None:
             self._launcher.send({"event": "inspected", "id": order["id"], "ranks": found})
 
         pids = {rank: pid for pid, rank in self._running.items() if rank in order["ranks"]}
-        inspect(self._loop, self._switchboard, pids, answer)
+        inspect(self._loop, self._listener, pids, answer)
 
     # Tracing
 
@@ -300,4 +306,4 @@ class Agent:
         del self._input[:written]
         self._loop.on_writable(fd, self._write_input if self._input else None)
         if not self._input:
-            self._launcher.send({"event": "hungry"})
+            self._launcher.send({"event": "input_wanted"})

@@ -10,9 +10,9 @@ from ..._base.deadline import Deadline
 from ..._bootstrap.supervisor import STACK_SIGNAL
 from .. import processes
 from ..loop import Loop
-from .rank_listener import Switchboard
+from .rank_listener import RankListener
 
-_PATIENCE = 0.4
+_DUMP_TIMEOUT = 0.4
 #: A dump has no end mark. It is complete when it has stayed this long at a main thread's start.
 _QUIET = 0.04
 _STARTS = (b" in <module>\n", b" in _run_module_as_main\n")
@@ -23,26 +23,30 @@ _ASLEEP = ("threading.py", "selectors.py", "queue.py")
 
 def inspect(
     loop: Loop,
-    switchboard: Switchboard,
+    listener: RankListener,
     pids: dict[int, int],
-    answer: Callable[[dict[int, str]], object],
+    answer: Callable[[dict[int, tuple[str, str]]], object],
 ) -> None:
-    """Call `answer` within half a second, with a phrase for each rank in `pids`."""
-    found: dict[int, str] = {}
+    """Call `answer` within half a second, with what was found of each rank in `pids`.
+
+    That is a state and a place. Only "holds_gil" has a place; the other states are "stopped",
+    "outside_mpi" and "silent".
+    """
+    found: dict[int, tuple[str, str]] = {}
     asked: dict[int, int] = {}
     for rank, pid in pids.items():
-        line = switchboard.of_rank(rank)
-        if processes.is_stopped(line.pid if line else pid):
-            found[rank] = "stopped by a signal (SIGSTOP)"
-        elif line is None or not line.writes_stacks:
-            found[rank] = "running outside MPI"
+        connection = listener.of_rank(rank)
+        if processes.is_stopped(connection.pid if connection else pid):
+            found[rank] = "stopped", ""
+        elif connection is None or not connection.writes_stacks:
+            found[rank] = "outside_mpi", ""
         else:
-            asked[rank] = line.pid
-            if line.pid not in switchboard.stacks:  # or else another inspection is under way
-                switchboard.stacks[line.pid] = bytearray()
-                processes.signal_process(line.pid, STACK_SIGNAL)
-    dumps = {rank: switchboard.stacks[pid] for rank, pid in asked.items()}
-    deadline = Deadline(_PATIENCE)
+            asked[rank] = connection.pid
+            if connection.pid not in listener.stacks:  # or else another inspection is under way
+                listener.stacks[connection.pid] = bytearray()
+                processes.signal_process(connection.pid, STACK_SIGNAL)
+    dumps = {rank: listener.stacks[pid] for rank, pid in asked.items()}
+    deadline = Deadline(_DUMP_TIMEOUT)
 
     def look(before: list[int]) -> None:
         sizes = [len(dump) for dump in dumps.values()]
@@ -51,15 +55,16 @@ def inspect(
             loop.later(_QUIET, lambda: look(sizes))
             return
         for rank, dump in dumps.items():
-            switchboard.stacks.pop(asked[rank], None)
-            found[rank] = describe_stacks(dump.decode(errors="replace"))
+            listener.stacks.pop(asked[rank], None)
+            place = running_at(dump.decode(errors="replace"))
+            found[rank] = "holds_gil" if place else "silent", place
         answer(found)
 
     look([])
 
 
-def describe_stacks(dump: str) -> str:
-    """Return the program's line in the thread of a faulthandler dump that seems to be running."""
+def running_at(dump: str) -> str:
+    """Return the program's line in the thread of a faulthandler dump that seems to run, if any."""
     threads = [_FRAME.findall(block) for block in reversed(dump.split("\n\n"))]  # main is last
 
     def is_waiting(frames: list[tuple[str, str, str]]) -> bool:
@@ -69,5 +74,5 @@ def describe_stacks(dump: str) -> str:
         for path, line, function in frames:
             if not _OURS.search(path) and not path.endswith(_ASLEEP):
                 name = os.path.basename(path).encode().decode("unicode_escape", "replace")
-                return f"holds the GIL at {name}:{line} in {function}"
-    return "does not answer"
+                return f"{name}:{line} in {function}"
+    return ""

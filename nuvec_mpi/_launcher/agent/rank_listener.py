@@ -1,4 +1,4 @@
-"""The agent's end of the lines that `_transport.supervisor` opens."""
+"""The agent's end of the connections that `_bootstrap.supervisor` opens."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ import sys
 from collections.abc import Callable
 
 from ..._bootstrap.supervisor import PASSWORD_BYTES, Message
-from ..loop import Channel, Loop, read_some
+from ..loop import Loop, MessageChannel, read_some
 
-#: Callers beyond the ranks' own that may be waiting to give the password. The oldest goes first.
-STRANGERS = 16
+#: Connections that may be waiting to give the password. Beyond these, the oldest is closed.
+MOST_UNAUTHENTICATED = 16
 
 
-class Line:
-    """One caller. It is a stranger, with no `purpose`, until its hello has come."""
+class RankConnection:
+    """One connection. It has no `purpose` until its password and its hello have come."""
 
-    channel: Channel
+    channel: MessageChannel
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -28,17 +28,17 @@ class Line:
         self.writes_stacks = False
 
 
-class Switchboard:
-    """Takes calls from this host's ranks, and passes what they say to `on_message`."""
+class RankListener:
+    """Accepts this host's ranks, and passes what they say to `on_message`."""
 
-    def __init__(self, loop: Loop, on_message: Callable[[Line, Message], object]) -> None:
-        self.lines: dict[int, Line] = {}
+    def __init__(self, loop: Loop, on_message: Callable[[RankConnection, Message], object]) -> None:
+        self.connections: dict[int, RankConnection] = {}
         #: What faulthandler has written, by process id.
         self.stacks: dict[int, bytearray] = {}
         self._loop = loop
         self._on_message = on_message
-        self._strangers: dict[int, Line] = {}
-        self._calls = 0
+        self._unauthenticated: dict[int, RankConnection] = {}
+        self._accepted = 0
         self._theirs, self._ours = os.urandom(PASSWORD_BYTES), os.urandom(PASSWORD_BYTES)
         # Neither kind of address is a file, so neither can be left behind.
         if sys.platform == "linux":
@@ -55,17 +55,24 @@ class Switchboard:
         #: The value of the ranks' NUVEC_MPI_SUPERVISOR.
         self.contact = f"{address},{self._theirs.hex()},{self._ours.hex()}"
 
-    def of_rank(self, rank: int) -> Line | None:
-        """Return the line of the process that is `rank` now."""
-        lines = reversed(self.lines.values())
-        return next((line for line in lines if (line.rank, line.purpose) == (rank, "rank")), None)
+    def of_rank(self, rank: int) -> RankConnection | None:
+        """Return the connection of the process that is `rank` now."""
+        connections = reversed(self.connections.values())
+        return next(
+            (
+                connection
+                for connection in connections
+                if (connection.rank, connection.purpose) == (rank, "rank")
+            ),
+            None,
+        )
 
     def drain(self, rank: int) -> None:
         """Pass on everything that `rank` has said so far."""
         self._accept()
-        for line in [*self._strangers.values(), *self.lines.values()]:
-            if line.rank in (rank, -1):
-                line.channel.drain()
+        for connection in [*self._unauthenticated.values(), *self.connections.values()]:
+            if connection.rank in (rank, -1):
+                connection.channel.drain()
 
     def _accept(self) -> None:
         for _ in range(socket.SOMAXCONN):
@@ -73,46 +80,50 @@ class Switchboard:
                 fd = self._listener.accept()[0].detach()
             except OSError:
                 return
-            self._answer(fd)
+            self._add(fd)
 
-    def _answer(self, fd: int) -> None:
-        self._calls += 1
-        line = self._strangers[self._calls] = Line(self._calls)
-        line.channel = Channel(
+    def _add(self, fd: int) -> None:
+        self._accepted += 1
+        connection = self._unauthenticated[self._accepted] = RankConnection(self._accepted)
+        connection.channel = MessageChannel(
             self._loop,
             fd,
             fd,
-            lambda message: self._hear(line, message),
-            lambda: self._hang_up(line),
+            lambda message: self._hear(connection, message),
+            lambda: self._on_close(connection),
             opening=self._theirs,
         )
-        line.channel.drain()
-        if len(self._strangers) > STRANGERS:
-            oldest = next(iter(self._strangers.values()))
+        connection.channel.drain()
+        if len(self._unauthenticated) > MOST_UNAUTHENTICATED:
+            oldest = next(iter(self._unauthenticated.values()))
             oldest.channel.drain()
             if not oldest.purpose:
                 oldest.channel.close()
 
-    def _hear(self, line: Line, message: Message) -> None:
-        if not line.purpose:
-            self._greet(line, message)
+    def _hear(self, connection: RankConnection, message: Message) -> None:
+        if not connection.purpose:
+            self._on_hello(connection, message)
         elif message["event"] == "stacks":
-            line.writes_stacks = True
+            connection.writes_stacks = True
         else:
-            self._on_message(line, message)
+            self._on_message(connection, message)
 
-    def _greet(self, line: Line, hello: Message) -> None:
-        del self._strangers[line.number]
-        line.purpose, line.rank, line.pid = hello["purpose"], hello["rank"], hello["pid"]
-        if line.purpose == "stacks":
-            fd = line.channel.detach()
-            self._loop.on_readable(fd, lambda: self._read_stacks(fd, line.pid))
+    def _on_hello(self, connection: RankConnection, hello: Message) -> None:
+        del self._unauthenticated[connection.number]
+        connection.purpose, connection.rank, connection.pid = (
+            hello["purpose"],
+            hello["rank"],
+            hello["pid"],
+        )
+        if connection.purpose == "stacks":
+            fd = connection.channel.detach()
+            self._loop.on_readable(fd, lambda: self._read_stacks(fd, connection.pid))
             return
-        if earlier := self.of_rank(line.rank):  # a script's previous program has the first word
+        if earlier := self.of_rank(connection.rank):  # a script's previous program comes first
             earlier.channel.drain()
-        self.lines[line.number] = line
-        line.channel.send_bytes(self._ours)
-        self._on_message(line, {"event": "attached"})
+        self.connections[connection.number] = connection
+        connection.channel.send_bytes(self._ours)
+        self._on_message(connection, {"event": "attached"})
 
     def _read_stacks(self, fd: int, pid: int) -> None:
         data = read_some(fd)
@@ -121,7 +132,7 @@ class Switchboard:
         elif data and pid in self.stacks:
             self.stacks[pid] += data
 
-    def _hang_up(self, line: Line) -> None:
-        self._strangers.pop(line.number, None)
-        if self.lines.pop(line.number, None):
-            self._on_message(line, {"event": "detached"})
+    def _on_close(self, connection: RankConnection) -> None:
+        self._unauthenticated.pop(connection.number, None)
+        if self.connections.pop(connection.number, None):
+            self._on_message(connection, {"event": "detached"})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..plan import LaunchError, Plan, Program, parse_count
+from ..plan import JobPlan, LaunchError, Program, parse_count
 
 HELP = """\
 usage: nuvec-mpirun [FLAGS] COMMAND [ARGS] [: [FLAGS] COMMAND [ARGS]]...
@@ -63,7 +63,7 @@ class Options:
     """What a command line asks for."""
 
     def __init__(self, words: Sequence[str]) -> None:
-        self.plan = Plan()
+        self.plan = JobPlan()
         #: "help" or "version", in place of a job.
         self.request = ""
         self.transport: str | None = None

@@ -15,19 +15,26 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..job import environment
-from ..plan import LaunchError, Plan
+from ..plan import JobPlan, LaunchError
 from .options import Options
 
 #: Prints the library's vendor and, where the system tells, its path. It does not start MPI.
 _PROBE = """\
-import mpi4py, os
-mpi4py.rc.initialize = False
-from mpi4py import MPI
+import os, sys
+try:
+    import mpi4py
+    mpi4py.rc.initialize = False
+    from mpi4py import MPI
+except Exception as error:
+    print(type(error).__name__ + ":", str(error).partition("\\n")[0])
+    sys.exit(3)
 maps = open("/proc/self/maps").read().split("\\n") if os.path.exists("/proc/self/maps") else []
 paths = [line[line.index("/"):] for line in maps if "/libmpi" in line]
 print(MPI.get_vendor()[0], (paths or [MPI.__file__])[0], sep="\\n")
 """
-_PATIENCE = 60.0
+#: The probe's exit code when the import has failed, and its last line is the error.
+_IMPORT_FAILED = 3
+_PROBE_TIMEOUT = 60.0
 #: For each family: its names for mpiexec, and what that says of itself.
 _FAMILIES = {
     "hydra": (("mpiexec.hydra", "mpiexec.mpich", "mpiexec"), ("HYDRA", "Intel(R) MPI")),
@@ -58,7 +65,7 @@ def hand_over(options: Options, insist: bool) -> None:
     os.execve(mpiexec, [mpiexec, *arguments], env)
 
 
-def _interpreter(plan: Plan) -> str:
+def _interpreter(plan: JobPlan) -> str:
     """Return the Python that the ranks will use, as far as their command shows it."""
     name = plan.programs[0].command[0]
     return (os.path.basename(name).startswith("python") and shutil.which(name)) or sys.executable
@@ -72,7 +79,7 @@ def _ask(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProc
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_PROBE_TIMEOUT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 1, "", str(error))
@@ -81,8 +88,8 @@ def _ask(command: list[str], env: Mapping[str, str]) -> subprocess.CompletedProc
 def _find_mpiexec(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     probe = _ask([python, "-c", _PROBE], {**env, "NUVEC_MPI_ALIAS": "0"})
     if probe.returncode:
-        errors = [line for line in probe.stderr.splitlines() if "Error" in line]
-        why = errors[-1] if errors else probe.stderr.strip()
+        explained = probe.returncode == _IMPORT_FAILED and probe.stdout
+        why = probe.stdout.splitlines()[-1] if explained else probe.stderr.strip()
         raise LaunchError(f"{python} can't load mpi4py ({why}); {_ADVICE}")
     vendor, library = probe.stdout.splitlines()[-2:]
     family = "openmpi" if vendor == "Open MPI" else "hydra"
@@ -103,7 +110,7 @@ def _folders(library: str, python: str, env: Mapping[str, str]) -> Iterator[str]
     yield from os.get_exec_path(env)
 
 
-def hydra_arguments(plan: Plan, tuning: list[list[str]]) -> list[str]:
+def hydra_arguments(plan: JobPlan, tuning: list[list[str]]) -> list[str]:
     """Return the plan as Hydra's arguments. Hydra passes the whole environment on by itself."""
     if plan.input_rank not in (0, None):
         raise LaunchError("Hydra gives standard input only to rank 0")
@@ -134,7 +141,7 @@ def hydra_arguments(plan: Plan, tuning: list[list[str]]) -> list[str]:
     return words
 
 
-def open_mpi_arguments(plan: Plan, tuning: list[list[str]], env: Mapping[str, str]) -> list[str]:
+def open_mpi_arguments(plan: JobPlan, tuning: list[list[str]], env: Mapping[str, str]) -> list[str]:
     """Return the plan as Open MPI's arguments."""
     places = plan.place()
     remote = any(host for host, _ in places)

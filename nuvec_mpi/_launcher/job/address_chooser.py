@@ -15,10 +15,10 @@ from .host import Host
 
 _LOOPBACK = "127.0.0.1"
 #: Seconds for a remote shell to start an agent, unless NUVEC_MPI_CONNECT_TIMEOUT is set.
-_LOGIN_PATIENCE = 20.0
+_LOGIN_TIMEOUT = 20.0
 
 
-class Matchmaker:
+class AddressChooser:
     """Leads the agents to a coordinator address for each host, or to a reason for none."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Matchmaker:
             limited = self._env.get("NUVEC_MPI_CONNECT_TIMEOUT") or self._env.get(
                 "NUVEC_MPI_TIMEOUT"
             )
-            seconds = Settings(self._env).connect_timeout if limited else _LOGIN_PATIENCE
+            seconds = Settings(self._env).connect_timeout if limited else _LOGIN_TIMEOUT
             self._loop.later(seconds, lambda: self._check_logins(seconds))
         if len(hosts) == 1:
             self._reserve({hosts[0]: _LOOPBACK})
@@ -56,11 +56,11 @@ class Matchmaker:
     def hear(self, host: Host, message: Message) -> None:
         """Take the next step, if `message` was the last answer that it needed."""
         event = message["event"]
-        if event == "lit":
+        if event == "listening":
             self._candidates = [address for address, _ in message["addresses"]]
             self._port = message["addresses"][0][1] if self._candidates else 0
             for each in self._hosts:
-                each.send("probe", addresses=message["addresses"], mark=message["mark"])
+                each.send("probe", addresses=message["addresses"], token=message["token"])
         elif event == "reserved":
             port = message["port"]
             self._on_ready({each: _endpoint(at, port) for each, at in self._chosen.items()})
@@ -73,14 +73,14 @@ class Matchmaker:
                 elif len({answer["id"] for answer in answers.values()}) == 1:
                     self._reserve(dict.fromkeys(self._hosts, _LOOPBACK))
                 else:
-                    self._hosts[0].send("beacon", env=self._env)
+                    self._hosts[0].send("listen", env=self._env)
 
     def _check_logins(self, seconds: float) -> None:
         for host in self._hosts:
             if not host.heard:
                 self._on_failure(
                     f"can't reach host {host}: no answer within {seconds:g} s "
-                    f"(NUVEC_MPI_CONNECT_TIMEOUT){host.complaint()}",
+                    f"(NUVEC_MPI_CONNECT_TIMEOUT){host.shell_output()}",
                     1,
                 )
 

@@ -15,18 +15,18 @@ from ..._base.deadline import Deadline
 from ..._bootstrap.supervisor import Message
 from .. import processes
 from ..agent import agent
-from ..loop import Channel, Loop, read_some
-from ..plan import Plan
+from ..loop import Loop, MessageChannel, read_some
+from ..plan import JobPlan
 from .environment import without_outer_job
 
 #: How much of what ssh prints is kept for a report.
-_COMPLAINT_BYTES = 4096
+_STDERR_BYTES = 4096
 
 
 class Host:
     """One host of a job. `name` is empty for the launcher's own."""
 
-    channel: Channel
+    channel: MessageChannel
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Host:
         self._silence = 0
         self._code: int | None = None
         self._stderr: int | None = None
-        self._complaint = b""
+        self._printed = b""
         self._python = sys.executable
 
     def __str__(self) -> str:
@@ -71,7 +71,7 @@ class Host:
         self.forked = True
         self._connect(ours, ours)
 
-    def spawn(self, plan: Plan) -> None:
+    def spawn(self, plan: JobPlan) -> None:
         """Start the agent as a command: through the plan's remote shell, if the host is remote."""
         command = [self._python, "-m", "nuvec_mpi._launcher.agent"]
         if self.name:
@@ -94,23 +94,23 @@ class Host:
                 os.close(fd)
         self._stderr = errors
         os.set_blocking(errors, False)
-        self._loop.on_readable(errors, self._read_complaint)
+        self._loop.on_readable(errors, self._read_stderr)
         self._connect(reader, writer)
 
     def send(self, event: str, **fields: object) -> None:
         """Give the agent an order."""
         self.channel.send({"event": event, **fields})
 
-    def tell(self, message: Message, line: int | None = None) -> None:
-        """Pass a message to one line, or to every rank of this host."""
-        self.send("tell", message=message, line=line)
+    def tell(self, message: Message, connection: int | None = None) -> None:
+        """Pass a message to one connection, or to every rank of this host."""
+        self.send("tell", message=message, connection=connection)
 
-    def watch(self, patience: Callable[[Host], float]) -> None:
-        """Close the channel once the agent has been silent for `patience(self)` seconds."""
+    def watch(self, limit: Callable[[Host], float]) -> None:
+        """Close the channel once the agent has been silent for `limit(self)` seconds."""
 
         def look(heard: int, silence: int) -> None:
             silence = silence + 1 if self.heard == heard else 0
-            if silence >= patience(self):
+            if silence >= limit(self):
                 self._silence = silence
                 self.channel.close()
             elif not self.channel.closed:
@@ -127,15 +127,16 @@ class Host:
             report = f"lost host {self}: its agent or remote shell {processes.describe_exit(code)}"
         elif code in (126, 127):
             report = f"host {self} has no Python at {self._python}; name one with --python"
-        elif b"No module named" in self._complaint:
+        # Python exits with a plain 1 before any code of ours runs there, so only its text tells.
+        elif b"No module named" in self._printed:
             report = f"on host {self}, {self._python} does not have nuvec-mpi installed"
         else:
             report = f"can't reach host {self}: the remote shell {processes.describe_exit(code)}"
-        return report + self.complaint()
+        return report + self.shell_output()
 
-    def complaint(self) -> str:
+    def shell_output(self) -> str:
         """Return what the remote shell has printed, as lines to add to a report."""
-        lines = self._complaint.decode(errors="replace").splitlines()
+        lines = self._printed.decode(errors="replace").splitlines()
         return "".join(f"\n  {line}" for line in lines if line.strip())
 
     def reap(self) -> int:
@@ -145,7 +146,7 @@ class Host:
             with suppress(ChildProcessError):
                 if self._pid:
                     self._code = os.waitstatus_to_exitcode(self._wait())
-            while self._read_complaint():
+            while self._read_stderr():
                 pass
             if self._stderr is not None:
                 self._loop.close_fd(self._stderr)
@@ -169,20 +170,20 @@ class Host:
             self.heard += 1
             self._on_message(self, message)
 
-        self.channel = Channel(
+        self.channel = MessageChannel(
             self._loop,
             reader,
             writer,
             hear,
             lambda: self._on_close(self),
             opening=agent.OPENING,
-            on_noise=self._note,
+            on_preamble=self._note,
         )
 
     def _note(self, text: bytes) -> None:
-        self._complaint = (self._complaint + text)[-_COMPLAINT_BYTES:]
+        self._printed = (self._printed + text)[-_STDERR_BYTES:]
 
-    def _read_complaint(self) -> bool:
+    def _read_stderr(self) -> bool:
         if self._stderr is None:
             return False
         data = read_some(self._stderr)

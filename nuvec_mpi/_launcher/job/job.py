@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from time import monotonic
 from typing import Protocol
 
@@ -15,25 +14,25 @@ from .. import processes
 from ..loop import Loop
 from ..output.console import Console
 from ..output.merging import Output, Source
-from ..plan import LaunchError, Plan
-from . import environment
-from .address_chooser import Matchmaker
+from ..plan import JobPlan, LaunchError
+from .address_chooser import AddressChooser
 from .host import Host
-from .pytest_relay import Bulletin
+from .pytest_relay import PytestRelay
 from .rank import Rank
-from .rank_status import Census
+from .rank_status import RankStatus
+from .start_order import start_ranks
 from .verdict import Verdict
 
 #: Seconds that a report waits for the rank that may have caused it.
-_HINDSIGHT = 0.5
+_CAUSE_TIMEOUT = 0.5
 #: So many times as long if that rank is exiting: taking a large interpreter apart is slow.
 _SLOW_EXIT = 5
 #: Seconds for an agent to do as it is told, once the job is over.
-_LAST_CALL = 3.0
-#: Seconds without an agent's pulse. ssh itself takes hours to notice a host that has vanished.
+_FINISH_TIMEOUT = 3.0
+#: Seconds without an agent's heartbeat. ssh itself takes hours to notice a host that has vanished.
 _SILENCE, _SILENCE_AFTER_FAILURE = 60.0, 5.0
 #: A signal that comes twice within this time was sent once: to us, and to our process group.
-_ECHO = 0.25
+_DUPLICATE_WINDOW = 0.25
 #: Open MPI's exit code for a job that ran out of time.
 _TIMED_OUT = 110
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -42,9 +41,9 @@ _SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP)
 
 
 class Service(Protocol):
-    """Serves the lines that ranks open for one purpose."""
+    """Serves the connections that ranks open for one purpose."""
 
-    def hear(self, rank: Rank, line: int, message: Message) -> None: ...
+    def hear(self, rank: Rank, connection: int, message: Message) -> None: ...
 
     def lose(self, rank: Rank) -> None: ...
 
@@ -59,7 +58,7 @@ class Job:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: JobPlan,
         stdin: int | None = None,
         stdout: int = 1,
         stderr: int = 2,
@@ -76,12 +75,12 @@ class Job:
             "bye": self._on_bye,
             "detached": self._on_detached,
             "exiting": lambda rank, m: self._verdict.leaving(rank.number, m["text"], m["code"]),
-            "bereaved": lambda rank, m: self._verdict.bereaved(rank.number, m["ranks"]),
+            "bereaved": lambda rank, m: self._verdict.lost_peers(rank.number, m["ranks"]),
             "raised": self._on_raised,
             "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
             "notice": self._on_notice,
             "inspect": self._on_inspect,
-            "here": lambda rank, m: self._census.answered(rank, m["text"]),
+            "here": lambda rank, m: self._status.answered(rank, m["text"]),
         }
         self.ranks: list[Rank] = []
         self._hosts: dict[str, Host] = {}
@@ -97,14 +96,14 @@ class Job:
         self._sources: dict[tuple[int, int], Source] = {}
         self._notices: set[object] = set()
         self._signalled: dict[int, float] = {}
-        self._frozen: set[int] = set()
+        self._suspended: set[int] = set()
         self._grace: Deadline | None = None
-        self._hindsight: Deadline | None = None
-        self._started = self._ending = self._impatient = False
+        self._cause_timer: Deadline | None = None
+        self._started = self._ending = self._output_abandoned = False
         self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
         #: By purpose.
         self._services: dict[str, Service] = {
-            "pytest": Bulletin(self.loop, plan, self.ranks, self._verdict)
+            "pytest": PytestRelay(self.loop, plan, self.ranks, self._verdict)
         }
         self._trace = None
         if plan.trace is not None:
@@ -116,9 +115,9 @@ class Job:
                 text = f"can't write the trace to {plan.trace}: {error.strerror}"
                 raise LaunchError(text) from None
             plan.exported["NUVEC_MPI_TRACE"] = "1"
-        self._census = Census(self.loop, self.ranks, self.output.say)
+        self._status = RankStatus(self.loop, self.ranks, self.output.say)
         self._console = Console(self.loop, stdin, self.output.out, self._on_pause)
-        self._matchmaker = Matchmaker(
+        self._address_chooser = AddressChooser(
             self.loop, plan.environ | plan.exported, self._start_ranks, self._fail
         )
 
@@ -141,7 +140,7 @@ class Job:
             report, whole = self._trace.close()
             self.output.say(report)
             code = code or int(not whole)
-        self.loop.run_until(lambda: self.output.written() or self._impatient)
+        self.loop.run_until(lambda: self.output.written() or self._output_abandoned)
         self.loop.run_due()
         unwritten = 0 if self.output.written() else 128 + (self._verdict.interrupted_by or 0)
         return code or self._verdict.code or unwritten
@@ -156,7 +155,7 @@ class Job:
         if self._verdict.interrupted_by is not None or not self._started or self._ending:
             self._verdict.interrupted_by = self._verdict.interrupted_by or number
             self._kill(f"still running at a further {processes.signal_name(number)}")
-            self._lose_patience(0.5)
+            self._abandon_output_after(0.5)
             return
         self._verdict.report(patient=False)
         self._verdict.interrupted_by = number
@@ -164,11 +163,11 @@ class Job:
         self._signal(self._running, signal.SIGCONT)  # a stopped rank could not act on it
         self._start_grace()
         if not self.plan.keep_going:
-            self._lose_patience(self.plan.grace + 1)
+            self._abandon_output_after(self.plan.grace + 1)
 
-    def _lose_patience(self, seconds: float) -> None:
+    def _abandon_output_after(self, seconds: float) -> None:
         """After `seconds`, stop waiting for a reader of our output that doesn't read."""
-        self.loop.later(seconds, lambda: setattr(self, "_impatient", True))
+        self.loop.later(seconds, lambda: setattr(self, "_output_abandoned", True))
 
     # Starting
 
@@ -193,8 +192,8 @@ class Job:
             self._fail(str(error), error.code)
             return
         for host in self._live:
-            host.watch(self._patience)
-        self._matchmaker.begin(list(self._hosts.values()))
+            host.watch(self._silence_limit)
+        self._address_chooser.begin(list(self._hosts.values()))
         if (limit := self.plan.time_limit) is not None:
             text = f"the job has reached its time limit of {limit:g} s"
             self.loop.later(limit, lambda: None if self._ending else self._fail(text, _TIMED_OUT))
@@ -203,28 +202,7 @@ class Job:
         if self._ending:
             return
         self._started = True
-        job = {"NUVEC_MPI_KEY": os.urandom(32).hex(), "NUVEC_MPI_JOB": os.urandom(8).hex()}
-        directory = os.curdir
-        with suppress(OSError):
-            directory = os.getcwd()
-        for host in self._hosts.values():
-            ranks = []
-            for number in host.ranks:
-                index = self.ranks[number].program
-                program = self.plan.programs[index]
-                own = self.plan.exported | program.env | job
-                own["NUVEC_MPI_COORDINATOR"] = coordinators[host]
-                own |= environment.identity(number, len(self.ranks), index, host.ranks)
-                ranks.append((number, program.command, program.directory, own))
-            host.send(
-                "start",
-                ranks=ranks,
-                env=environment.inherited(self.plan.environ, remote=bool(host.name)),
-                remote=bool(host.name),
-                directory=directory,
-                input_rank=None if self._stdin is None else self.plan.input_rank,
-                input_fd=self._stdin if host.forked else None,
-            )
+        start_ranks(self.plan, self.ranks, coordinators, self._stdin)
 
     # What agents say
 
@@ -233,25 +211,25 @@ class Job:
         if event == "output":
             self._source(message["rank"], message["stream"]).feed(message["data"])
         elif event == "said" and message["purpose"] == "prompt":
-            self._console.hear(host, message["line"], message["message"])
+            self._console.hear(host, message["connection"], message["message"])
         elif event == "said" and message["purpose"] in self._services:
             service = self._services[message["purpose"]]
-            service.hear(self.ranks[message["rank"]], message["line"], message["message"])
+            service.hear(self.ranks[message["rank"]], message["connection"], message["message"])
         elif event == "said" and message["rank"] in host.ranks:
             rank, said = self.ranks[message["rank"]], message["message"]
             if said["event"] == "attached":
-                rank.line = message["line"]
-            if rank.line == message["line"] and said["event"] in self.listeners:
+                rank.connection = message["connection"]
+            if rank.connection == message["connection"] and said["event"] in self.listeners:
                 self.listeners[said["event"]](rank, said)
                 self._review()
         elif event == "started":
             self.ranks[message["rank"]].pid = message["pid"]
         elif event == "exited":
             self._on_exit(self.ranks[message["rank"]], message["code"])
-        elif event == "hungry":
+        elif event == "input_wanted":
             self._console.feed(host)
         elif event == "inspected":
-            self._census.inspected(message["id"], host, message["ranks"])
+            self._status.inspected(message["id"], host, message["ranks"])
         elif event == "signalled":
             self._on_signal(signal.Signals[message["name"]])
         elif event == "refused" and not self._ending:
@@ -259,7 +237,7 @@ class Job:
                 (f"on host {host}: " if host.name else "") + message["text"], message["code"]
             )
         else:
-            self._matchmaker.hear(host, message)
+            self._address_chooser.hear(host, message)
 
     def _source(self, rank: int, stream: int) -> Source:
         if (rank, stream) not in self._sources:
@@ -276,14 +254,14 @@ class Job:
         self._lose(rank, processes.describe_exit(code), quietly=rank.finalized and code == 0)
         self._review()
 
-    def _lose(self, rank: Rank, fate: str, quietly: bool = False) -> None:
-        rank.fate = fate
+    def _lose(self, rank: Rank, exit_text: str, quietly: bool = False) -> None:
+        rank.exit_text = exit_text
         self._running.discard(rank.number)
         for service in self._services.values():
             service.lose(rank)
         if not quietly:
             # A rank's goodbye reaches only those that it has a link to.
-            text = self._verdict.own_account(rank.number) or fate
+            text = self._verdict.own_failure(rank.number) or exit_text
             self._broadcast({"event": "exited", "rank": rank.number, "text": text})
 
     def _on_host_closed(self, host: Host) -> None:
@@ -306,12 +284,12 @@ class Job:
         self._verdict.returned(rank.number)
         if self._console.paused:
             rank.tell({"event": "pause", "on": True})
-            self._freeze()
+            self._suspend_for_pause()
 
     def _on_joined(self, rank: Rank, message: Message) -> None:
         rank.assembling = False
         rank.worlds += 1
-        self._freeze()
+        self._suspend_for_pause()
 
     def _on_bye(self, rank: Rank, message: Message) -> None:
         rank.finalized = True
@@ -319,7 +297,7 @@ class Job:
             self._verdict.leaving(rank.number)
 
     def _on_detached(self, rank: Rank, message: Message) -> None:
-        rank.line, rank.assembling = None, False
+        rank.connection, rank.assembling = None, False
         if not rank.finalized:
             self._verdict.leaving(rank.number)
 
@@ -336,33 +314,33 @@ class Job:
         def answer(found: dict[int, str]) -> None:
             rank.tell({"event": "inspected", "id": message["id"], "ranks": found})
 
-        self._census.inspect(message["ranks"], answer)
+        self._status.inspect(message["ranks"], answer)
 
     def _on_pause(self, on: bool) -> None:
         self._broadcast({"event": "pause", "on": on})
-        self._freeze()
+        self._suspend_for_pause()
         if self._grace is not None and self._verdict.interrupted_by is None:
             self.loop.cancel(self._grace)
             self._grace = None
         self._review()
 
-    def _freeze(self) -> None:
+    def _suspend_for_pause(self) -> None:
         """Suspend the ranks that can't hear of a pause yet. That, too, stops their deadlines."""
-        if self._console.paused or self._frozen:
+        if self._console.paused or self._suspended:
             wanted = {r.number for r in self.ranks if r.assembling and self._console.paused}
-            self._signal(wanted - self._frozen, signal.SIGSTOP)
-            self._signal(self._frozen - wanted, signal.SIGCONT)
-            self._frozen = wanted
+            self._signal(wanted - self._suspended, signal.SIGSTOP)
+            self._signal(self._suspended - wanted, signal.SIGCONT)
+            self._suspended = wanted
 
     # Ending
 
     def _review(self) -> None:
         """Draw the consequences of whatever has just happened."""
         if not self._verdict.report(patient=True):
-            self.loop.cancel(self._hindsight)  # the next report gets its full time
-            self._hindsight = None
-        elif self._hindsight is None:
-            self._hindsight = self.loop.later(_HINDSIGHT, self._report_now)
+            self.loop.cancel(self._cause_timer)  # the next report gets its full time
+            self._cause_timer = None
+        elif self._cause_timer is None:
+            self._cause_timer = self.loop.later(_CAUSE_TIMEOUT, self._report_now)
         if not self._running:
             self._finish()
         elif not self._ending:
@@ -372,25 +350,27 @@ class Job:
 
     def _report_now(self, rounds: int = 1) -> None:
         if rounds < _SLOW_EXIT and self._verdict.awaits_code():
-            self._hindsight = self.loop.later(_HINDSIGHT, lambda: self._report_now(rounds + 1))
+            self._cause_timer = self.loop.later(
+                _CAUSE_TIMEOUT, lambda: self._report_now(rounds + 1)
+            )
             return
-        self._hindsight = None
+        self._cause_timer = None
         self._verdict.report(patient=False)
 
     def _release_stranded(self) -> None:
         """End the ranks that wait to assemble a world with a rank that is gone."""
         if len(self._running) == len(self.ranks):
             return
-        ended = (rank for rank in self.ranks if rank.fate and not rank.stranded)
+        ended = (rank for rank in self.ranks if rank.ended and not rank.stranded)
         gone = min(ended, key=lambda rank: rank.worlds)
         stranded = [
-            r for r in self.ranks if r.assembling and not r.fate and r.worlds >= gone.worlds
+            r for r in self.ranks if r.assembling and not r.ended and r.worlds >= gone.worlds
         ]
         if not stranded:
             return
         if not self._verdict.failed and self._verdict.interrupted_by is None:
-            text = f"{gone.name()} {gone.fate} before it joined the job, and the others wait for it"
-            self._verdict.job_failed(text, 1)
+            text = f"{gone.name()} {gone.exit_text} before it joined the job"
+            self._verdict.job_failed(f"{text}, and the others wait for it", 1)
         for rank in stranded:
             rank.assembling, rank.stranded = False, True
         why = f"waiting for rank {gone.number} to start MPI"
@@ -423,10 +403,10 @@ class Job:
             else:
                 host.channel.close()
 
-    def _patience(self, host: Host) -> float:
+    def _silence_limit(self, host: Host) -> float:
         """Return for how many seconds an agent may be silent before its host is given up."""
         if self._ending:
-            return _LAST_CALL
+            return _FINISH_TIMEOUT
         if not (host.name and host.heard):
             return float("inf")
         return _SILENCE_AFTER_FAILURE if self._verdict.failed else _SILENCE
@@ -443,14 +423,14 @@ class Job:
         if number in _PASSED_ON:
             self._signal(self._running, number)
         elif number == signal.SIGQUIT:
-            self._census.take()
+            self._status.print_all()
         elif number == signal.SIGTSTP:
             self._signal(self._running, signal.SIGSTOP)
             os.kill(os.getpid(), signal.SIGSTOP)
-            self._signal(self._running - self._frozen, signal.SIGCONT)
+            self._signal(self._running - self._suspended, signal.SIGCONT)
         elif number in _ENDING and not (number == signal.SIGINT and self._console.interrupt()):
             previous, self._signalled[number] = self._signalled.get(number), monotonic()
-            if previous is None or monotonic() - previous > _ECHO:
+            if previous is None or monotonic() - previous > _DUPLICATE_WINDOW:
                 self.interrupt(number)
 
     def _signal(self, ranks: Iterable[int], number: int) -> None:

@@ -11,17 +11,27 @@ from .host import Host
 from .rank import Rank
 
 #: Seconds for a rank to say where it is, and then for its agent to find out.
-_PATIENCE = 0.5
+_ANSWER_TIMEOUT = 0.5
+#: The words for each state that an agent's inspection finds, with {} for the place.
+_STATES = {
+    "stopped": "stopped by a signal (SIGSTOP)",
+    "outside_mpi": "running outside MPI",
+    "holds_gil": "holds the GIL at {}",
+    "silent": "does not answer",
+}
+
+#: A state and a place, by rank.
+Findings = dict[int, tuple[str, str]]
 
 
-class Census:
+class RankStatus:
     """Asks the ranks where they are, and the agents about those that don't say."""
 
     def __init__(self, loop: Loop, ranks: list[Rank], say: Callable[[str], object]) -> None:
         self._loop = loop
         self._ranks = ranks
         self._say = say
-        self._inspections: dict[int, Callable[[Host, dict[int, str]], None]] = {}
+        self._inspections: dict[int, Callable[[Host, Findings], None]] = {}
         self._inspections_made = 0
         self._places: dict[int, str] = {}
         self._awaited: set[int] = set()
@@ -30,40 +40,50 @@ class Census:
     def inspect(self, numbers: Iterable[int], answer: Callable[[dict[int, str]], object]) -> None:
         """Call `answer` once, with what can be seen of these ranks from outside."""
         ranks = [self._ranks[number] for number in numbers if 0 <= number < len(self._ranks)]
-        found = {rank.number: rank.fate for rank in ranks if rank.fate}
-        hosts = {rank.host for rank in ranks if not rank.fate}
+        ended = {rank.number: rank.exit_text for rank in ranks if rank.ended}
+
+        def in_words(found: Findings) -> None:
+            answer(ended | {n: _STATES[state].format(at) for n, (state, at) in found.items()})
+
+        self._ask_agents(ranks, in_words)
+
+    def _ask_agents(self, ranks: list[Rank], answer: Callable[[Findings], object]) -> None:
+        found: Findings = {}
+        hosts = {rank.host for rank in ranks if not rank.ended}
         serial = self._inspections_made = self._inspections_made + 1
 
         def conclude() -> None:
             if self._inspections.pop(serial, None):
                 answer(found)
 
-        def collect(host: Host, part: dict[int, str]) -> None:
+        def collect(host: Host, part: Findings) -> None:
             found.update(part)
             hosts.discard(host)
             if not hosts:
                 conclude()
 
         self._inspections[serial] = collect
-        self._loop.later(_PATIENCE if hosts else 0, conclude)
+        self._loop.later(_ANSWER_TIMEOUT if hosts else 0, conclude)
         for host in hosts:
             host.send("inspect", id=serial, ranks=[rank.number for rank in ranks])
 
-    def inspected(self, serial: int, host: Host, found: dict[int, str]) -> None:
+    def inspected(self, serial: int, host: Host, found: Findings) -> None:
         """Take an agent's answer."""
         if collect := self._inspections.get(serial):
             collect(host, found)
 
-    def take(self) -> None:
+    def print_all(self) -> None:
         """Print where every rank is, within about a second."""
         if self._awaited:
             return
         self._places = {}
         for rank in self._ranks:
-            if rank.line is not None and not (rank.fate or rank.assembling or rank.finalized):
+            if rank.connection is not None and not (
+                rank.ended or rank.assembling or rank.finalized
+            ):
                 self._awaited.add(rank.number)
                 rank.tell({"event": "where"})
-        self._timer = self._loop.later(_PATIENCE if self._awaited else 0, self._look)
+        self._timer = self._loop.later(_ANSWER_TIMEOUT if self._awaited else 0, self._look)
 
     def answered(self, rank: Rank, place: str) -> None:
         """Take a rank's own answer."""
@@ -77,21 +97,31 @@ class Census:
         self._loop.cancel(self._timer)
         self._awaited.clear()
         places = self._places
-        silent = [rank.number for rank in self._ranks if rank.number not in places]
-        self.inspect(silent, lambda found: self._print(places, found))
+        silent = [rank for rank in self._ranks if rank.number not in places]
+        self._ask_agents(silent, lambda found: self._print(places, found))
 
-    def _print(self, places: dict[int, str], found: dict[int, str]) -> None:
+    def _print(self, places: dict[int, str], found: Findings) -> None:
         groups: dict[str, list[int]] = {}
         for rank in self._ranks:
-            place = places.get(rank.number) or found.get(rank.number, "does not answer")
-            if place.startswith("holds the GIL") and (rank.assembling or rank.finalized):
-                doing = "waiting for the others to start" if rank.assembling else "finalized, now"
-                place = place.replace("holds the GIL", doing)
+            place = places.get(rank.number) or _describe(rank, found)
             groups.setdefault(place, []).append(rank.number)
         rows = []
         for place, numbers in groups.items():
             first = self._ranks[numbers[0]]
-            if len(numbers) == 1 and first.pid and not first.fate and "pid " not in place:
+            if len(numbers) == 1 and first.pid and not first.ended:
                 place += f" ({first.host}, pid {first.pid})"
             rows.append((name_ranks(numbers), place))
         self._say(f"where the ranks are:\n{table(rows)}")
+
+
+def _describe(rank: Rank, found: Findings) -> str:
+    """Return where a rank is that has not said so itself."""
+    if rank.ended and rank.number not in found:
+        return rank.exit_text
+    state, place = found.get(rank.number, ("silent", ""))
+    # Such a rank has no engine to answer with, so its silence says nothing about the GIL.
+    if state == "holds_gil" and rank.assembling:
+        return f"waiting for the others to start at {place}"
+    if state == "holds_gil" and rank.finalized:
+        return f"finalized, now at {place}"
+    return _STATES[state].format(place)

@@ -1,32 +1,56 @@
 """Which failure was the cause, and which merely followed from it. No I/O.
 
 Ranks are ordered by when they began to leave, not by when they were reaped: a bystander
-is often gone before the rank whose exit it noticed. And as each rank's news travels on a line
+is often gone before the rank whose exit it noticed. And as each rank's news has a connection
 of its own, one that has met with another's end comes after it, whichever is heard of first.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from enum import Enum, auto
 from signal import SIGKILL
 
 from ..._base.wording import name_ranks
 from ..processes import describe_exit
 
+
+class _Kind(Enum):
+    """How a rank has failed."""
+
+    EXIT = auto()
+    ABORT = auto()
+    #: A call failed because of another rank's end.
+    RANK_FAILED = auto()
+    INTERRUPT = auto()
+    TIMEOUT = auto()
+    MISMATCH = auto()
+    DEADLOCK = auto()
+    OTHER_EXCEPTION = auto()
+
+
+#: By the name of the exception's class, which is what a rank sends.
+_EXCEPTION_KINDS = {
+    "RankFailedError": _Kind.RANK_FAILED,
+    "KeyboardInterrupt": _Kind.INTERRUPT,
+    "RankTimeoutError": _Kind.TIMEOUT,
+    "MismatchError": _Kind.MISMATCH,
+    "DeadlockError": _Kind.DEADLOCK,
+}
 #: Errors that every rank of a failed operation raises, each in its own words.
-_SHARED = ("RankTimeoutError", "MismatchError", "DeadlockError", "KeyboardInterrupt")
+_SHARED = (_Kind.TIMEOUT, _Kind.MISMATCH, _Kind.DEADLOCK, _Kind.INTERRUPT)
 
 
 class _Failure:
-    """What one rank did wrong. `kind` is an exception's name, "abort" or "exit"."""
+    """What one rank did wrong."""
 
-    def __init__(self, kind: str, text: str, code: int, blamed: Iterable[int] = ()) -> None:
+    def __init__(self, kind: _Kind, text: str, code: int, blamed: Iterable[int] = ()) -> None:
         self.kind = kind
         self.text = text
         self.code = code
         self.blamed = set(blamed)
         #: The rest of a sentence that starts with the rank.
-        self.told = text if kind in ("exit", "abort") else f"raised an exception:\n{text}"
+        self.told = text if kind in (_Kind.EXIT, _Kind.ABORT) else f"raised an exception:\n{text}"
 
 
 class Verdict:
@@ -66,7 +90,7 @@ class Verdict:
         if detail:
             self._details[rank], self._promised[rank] = detail, code
 
-    def bereaved(self, rank: int, missed: Iterable[int]) -> None:
+    def lost_peers(self, rank: int, missed: Iterable[int]) -> None:
         """Note that a call of `rank` has failed for want of these ranks."""
         self._missed.setdefault(rank, set()).update(missed)
 
@@ -76,22 +100,23 @@ class Verdict:
             for notes in (self._left, self._details, self._promised, self._missed):
                 notes.pop(rank, None)
 
-    def raised(self, rank: int, kind: str, text: str, blamed: Collection[int]) -> None:
+    def raised(self, rank: int, class_name: str, text: str, blamed: Collection[int]) -> None:
         """Note an uncaught exception."""
-        if kind == "RankFailedError":
-            self.bereaved(rank, blamed)
-        self._fail(rank, _Failure(kind, text, 130 if kind == "KeyboardInterrupt" else 1, blamed))
+        kind = _EXCEPTION_KINDS.get(class_name, _Kind.OTHER_EXCEPTION)
+        if kind is _Kind.RANK_FAILED:
+            self.lost_peers(rank, blamed)
+        self._fail(rank, _Failure(kind, text, 130 if kind is _Kind.INTERRUPT else 1, blamed))
 
     def aborted(self, rank: int, code: int, text: str) -> None:
         """Note a call of Abort. Only 0 itself becomes the exit code 0."""
-        self._fail(rank, _Failure("abort", text, code % 256 or int(code != 0)))
+        self._fail(rank, _Failure(_Kind.ABORT, text, code % 256 or int(code != 0)))
 
-    def own_account(self, rank: int) -> str:
+    def own_failure(self, rank: int) -> str:
         """Return the Abort or the exception, other than a bystander's, that ended a rank."""
         failure = self._failures.get(rank)
-        return (
-            "" if failure is None or failure.kind in ("exit", "RankFailedError") else failure.told
-        )
+        if failure is None or failure.kind in (_Kind.EXIT, _Kind.RANK_FAILED):
+            return ""
+        return failure.told
 
     def killing(self, ranks: Iterable[int], why: str) -> None:
         """Note that the launcher itself is ending these ranks."""
@@ -113,7 +138,7 @@ class Verdict:
             text = describe_exit(code)
             if code > 0 and rank in self._details:
                 text += f": it {self._details[rank]}"
-            self._fail(rank, _Failure("exit", text, code if code > 0 else 128 - code))
+            self._fail(rank, _Failure(_Kind.EXIT, text, code if code > 0 else 128 - code))
 
     def job_failed(self, text: str, code: int) -> None:
         """Report a failure that no rank's end explains."""
@@ -180,9 +205,9 @@ class Verdict:
         return self._left[rank] < self._left[self.cause]
 
     def _is_interruption(self, failure: _Failure) -> bool:
-        if self.interrupted_by is None or failure.kind == "KeyboardInterrupt":
+        if self.interrupted_by is None or failure.kind is _Kind.INTERRUPT:
             return False  # one traceback is worth seeing: it shows where the job was
-        return failure.kind == "RankFailedError" or failure.code == 128 + self.interrupted_by
+        return failure.kind is _Kind.RANK_FAILED or failure.code == 128 + self.interrupted_by
 
     def _misses_only_the_killed(self, rank: int) -> bool:
         """Return whether a rank that we are killing has outlived another, as on a farther host."""
@@ -193,7 +218,7 @@ class Verdict:
         """Return the summary's sentence for a failure that is no news, or else nothing."""
         if not self._shown:
             return ""
-        if failure.kind == "RankFailedError" and failure.blamed <= self._explained:
+        if failure.kind is _Kind.RANK_FAILED and failure.blamed <= self._explained:
             return "{} then raised RankFailedError"
         for shown in self._shown:
             if shown.kind == failure.kind and (shown.kind in _SHARED or shown.text == failure.text):

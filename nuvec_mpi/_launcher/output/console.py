@@ -24,14 +24,14 @@ class AgentHandle(Protocol):
 
     def send(self, event: str, **fields: object) -> None: ...
 
-    def tell(self, message: Message, line: int) -> None: ...
+    def tell(self, message: Message, connection: int) -> None: ...
 
 
 _Caller = tuple[AgentHandle, int]
 
 
 class Console:
-    """Serves the lines that `debugger` opens. `on_pause` hears when someone is at a prompt."""
+    """Serves `debugger` on the ranks. `on_pause` hears when someone is at a prompt."""
 
     def __init__(
         self, loop: Loop, fd: int | None, sink: Sink, on_pause: Callable[[bool], object]
@@ -43,7 +43,7 @@ class Console:
         self._source = Source(sink)
         self._source.ended = True  # so that no rank's output waits behind the prompt
         self._on_pause = on_pause
-        self._hungry: AgentHandle | None = None
+        self._wants_input: AgentHandle | None = None
         self._stopped: dict[_Caller, None] = {}  # in order of arrival
         self._turn: _Caller | None = None
         self._step: Deadline | None = None
@@ -51,19 +51,19 @@ class Console:
 
     def feed(self, host: AgentHandle) -> None:
         """Send `host` the next chunk of input, when there is one."""
-        self._hungry = host
+        self._wants_input = host
         self._listen()
 
-    def hear(self, host: AgentHandle, line: int, message: Message) -> None:
+    def hear(self, host: AgentHandle, connection: int, message: Message) -> None:
         """Act on a message from a debugger."""
-        caller, event = (host, line), message["event"]
+        caller, event = (host, connection), message["event"]
         if text := message.get("text"):
-            self._sink.interject(self._source, text.encode(errors="backslashreplace"))
+            self._sink.write_now(self._source, text.encode(errors="backslashreplace"))
         if event == "stopped":
             self._stopped[caller] = None
             if caller == self._turn:
                 self._loop.cancel(self._step)
-                host.tell({"event": "turn"}, line)
+                host.tell({"event": "turn"}, connection)
         elif event == "read":
             self._command = bytearray()
         elif event in ("stepping", "continuing", "detached"):
@@ -99,7 +99,7 @@ class Console:
 
     def _listen(self) -> None:
         if self._fd is not None:
-            wanted = self._command is not None or (self._hungry and not self.paused)
+            wanted = self._command is not None or (self._wants_input and not self.paused)
             self._loop.on_readable(self._fd, self._read if wanted else None)
         elif self._command is not None:
             self._answer({"event": "command", "data": b""})
@@ -111,9 +111,9 @@ class Console:
             self._loop.later(0.25, self._listen)
         elif self._command is not None:
             self._read_command(self._fd, self._command)
-        elif self._hungry is not None and (data := read_some(self._fd)) is not None:
-            self._hungry.send("input", data=data)
-            self._hungry = None
+        elif self._wants_input is not None and (data := read_some(self._fd)) is not None:
+            self._wants_input.send("input", data=data)
+            self._wants_input = None
             self._listen()
 
     def _read_command(self, fd: int, command: bytearray) -> None:

@@ -1,7 +1,7 @@
 """Merging the ranks' output into ours, a whole line at a time.
 
-A line that isn't finished is shown after a moment, because it may be a prompt. Its
-source then has the floor: the others wait for the end of that line, though not for ever.
+A line that isn't finished is shown after a moment, because it may be a prompt. The
+other sources then wait for the end of that line, though not for ever.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ WINDOW = 1 << 20
 #: Seconds before an unfinished line is shown.
 _PROMPT_DELAY = 0.1
 #: Seconds that finished lines wait behind an unfinished one: on a terminal, and elsewhere.
-_TERMINAL_PATIENCE, _PATIENCE = 0.5, 3.0
+_TERMINAL_HOLD, _HOLD = 0.5, 3.0
 #: Buffered output comes in multiples of this, cut anywhere. Its tail is no prompt.
 _BLOCK = 4096
 
@@ -84,17 +84,18 @@ class Sink:
         self._fd = fd
         self._on_error = on_error
         self._broken = False
-        self._floor: Source | None = None
+        #: The source whose unfinished line was written last.
+        self._mid_line: Source | None = None
         self._waiting: dict[Source, None] = {}
         self._timer: Deadline | None = None
-        self._patience = _TERMINAL_PATIENCE if os.isatty(fd) else _PATIENCE
+        self._hold = _TERMINAL_HOLD if os.isatty(fd) else _HOLD
         # The descriptor is shared with other processes, so it has to stay blocking.
         # A pipe that is writable takes this much without blocking.
         self._portion = WINDOW if stat.S_ISREG(os.fstat(fd).st_mode) else select.PIPE_BUF
 
     def offer(self, source: Source) -> None:
         """Write what `source` has ready, as soon as no other line is in the way."""
-        if source is self._floor and source.pending:
+        if source is self._mid_line and source.pending:
             source.ready = source.ready or len(source.pending)
             if self._waiting:  # it may finish its line, but not begin another
                 self._take(source, source.pending.rfind(b"\n") + 1 or source.ready)
@@ -104,7 +105,7 @@ class Sink:
             self._waiting[source] = None
         self._serve()
 
-    def interject(self, source: Source, data: bytes) -> None:
+    def write_now(self, source: Source, data: bytes) -> None:
         """Write `data` now, after the lines that wait, even if that cuts a line in two."""
         self.release()
         source.pending += data
@@ -112,29 +113,29 @@ class Sink:
 
     def end_line(self, source: Source) -> None:
         """Note that the unfinished line of `source` was ended for it, by a terminal's echo."""
-        if self._floor is source:
-            self._floor = None
+        if self._mid_line is source:
+            self._mid_line = None
             self._serve()
 
     def release(self) -> None:
-        """Write everything that waits for the floor."""
+        """Write everything that waits behind an unfinished line."""
         while self._waiting:
             self._take_next()
         self._serve()
 
     def _serve(self) -> None:
-        while self._waiting and (self._floor is None or self._floor.ended):
+        while self._waiting and (self._mid_line is None or self._mid_line.ended):
             self._take_next()
         if not self._waiting:
             self._stop_timer()
         elif self._timer is None:
-            self._timer = self.loop.later(self._patience, self._lose_patience)
+            self._timer = self.loop.later(self._hold, self._on_hold_expired)
 
     def _stop_timer(self) -> None:
         self.loop.cancel(self._timer)
         self._timer = None
 
-    def _lose_patience(self) -> None:
+    def _on_hold_expired(self) -> None:
         self._timer = None
         if not self.backlog:  # or else the delay is our reader's doing
             self._take_next()
@@ -154,11 +155,11 @@ class Sink:
         finished = data.endswith(b"\n")
         if source.label:
             data = data[:-1].replace(b"\n", b"\n" + source.label) + data[-1:]
-        if self._floor is not source:
-            data = (b"" if self._floor is None else b"\n") + source.label + data
+        if self._mid_line is not source:
+            data = (b"" if self._mid_line is None else b"\n") + source.label + data
         if finished or size >= _BLOCK:  # a long line on its way is worth waiting for
             self._stop_timer()
-        self._floor = None if finished else source
+        self._mid_line = None if finished else source
         self.backlog.append((memoryview(data), source, size))
         if len(self.backlog) == 1:
             self._write()
@@ -202,7 +203,7 @@ class Output:
     def say(self, text: str) -> None:
         """Print a report of the launcher's own."""
         line = f"nuvec-mpirun: {text.rstrip()}\n"
-        self.err.interject(self._own, line.encode(errors="backslashreplace"))
+        self.err.write_now(self._own, line.encode(errors="backslashreplace"))
 
     def release(self) -> None:
         """Stop holding lines back."""

@@ -16,17 +16,20 @@ from typing import Any
 import pytest
 from _pytest.junitxml import xml_key
 from _pytest.runner import call_and_report
+from _pytest.skipping import xfailed_key
 
 from ..._bootstrap.supervisor import VARIABLE, Supervisor
 from ..._compat.choice import transport
 from ..._runtime.placement import discover
 from ..._runtime.world import without_our_frames
 from . import reports
-from .reports import Account, Blame, Report, trouble_in
-from .sync_points import FINISH, Arrival, Meetings
+from .reports import Blame, RankReport, Report, trouble_in
+from .sync_points import FINISH, Arrival, SyncPoints, Trouble
 
 #: The result of a hook that another wraps. This style works with pytest 7 too.
 _Wrapping = Generator[None, Any, None]
+#: A `RankReport` on its way to the other ranks, with the report as JSON.
+_Packed = tuple[str, int, bool]
 
 
 def join(config: pytest.Config) -> None:
@@ -36,12 +39,12 @@ def join(config: pytest.Config) -> None:
     if place.launcher != "nuvec-mpirun" or place.size == 1 or distributed or transport() != "star":
         return
     try:
-        meetings = Meetings(Supervisor(os.environ[VARIABLE], place.rank, "pytest"), place.rank)
+        sync = SyncPoints(Supervisor(os.environ[VARIABLE], place.rank, "pytest"), place.rank)
     except OSError:
         return  # as for a rank that its command put in a container
-    config.add_cleanup(meetings.close)
-    if meetings.open():
-        config.pluginmanager.register(OneRun(config, meetings), "nuvec_mpi_ranks")
+    config.add_cleanup(sync.close)
+    if sync.open():
+        config.pluginmanager.register(RankHooks(config, sync), "nuvec_mpi_ranks")
 
 
 class _TestHooks:
@@ -66,19 +69,21 @@ class _TestHooks:
             self._hooks.pytest_exception_interact(call=call, **others)
 
 
-class OneRun:
+class RankHooks:
     """One rank's part in a test run."""
 
-    def __init__(self, config: pytest.Config, meetings: Meetings) -> None:
+    def __init__(self, config: pytest.Config, sync: SyncPoints) -> None:
         self._config = config
-        self._meetings = meetings
+        self._sync = sync
         self._tests = 0
         self._error: BaseException | None = None
+        #: The latest report that failed only by passing under `xfail(strict=True)`.
+        self._unexpected_pass: Report | None = None
         self._collection_errors: list[Any] = []
         #: Why this rank runs no more tests, if that is news to the others.
-        self._farewell = ""
+        self._stop_reason = ""
         #: Fixtures that failed only because another rank had.
-        self._let_down: list[tuple[pytest.FixtureDef[Any], Any]] = []
+        self._failed_by_peer: list[tuple[pytest.FixtureDef[Any], Any]] = []
         self._reported_dead: set[int] = set()
         self._terminal: Any = None
         self._session: pytest.Session | None = None
@@ -87,8 +92,8 @@ class OneRun:
 
     @property
     def _reports(self) -> bool:
-        meetings = self._meetings
-        return meetings.rank == min(set(meetings.ranks or ()) - meetings.gone.keys())
+        sync = self._sync
+        return sync.rank == min(set(sync.ranks or ()) - sync.gone.keys())
 
     def _choose_reporter(self) -> None:
         """Silence this rank's terminal report, or bring it back if those before it have died."""
@@ -107,7 +112,7 @@ class OneRun:
             config.option.usepdb_cls = "nuvec_mpi._launcher.debugger", "Debugger"
         if config.option.basetemp:  # pytest empties it, under the other ranks' feet
             os.makedirs(config.option.basetemp, exist_ok=True)
-            own = f"rank{self._meetings.rank}"
+            own = f"rank{self._sync.rank}"
             config.option.basetemp = os.path.join(config.option.basetemp, own)
 
     @pytest.hookimpl(tryfirst=True)
@@ -119,18 +124,22 @@ class OneRun:
         join_world()
 
     def pytest_report_header(self) -> str:
-        return f"nuvec-mpi: one report for {len(self._meetings.ranks or ())} ranks"
+        return f"nuvec-mpi: one report for {len(self._sync.ranks or ())} ranks"
 
-    # Accounts
+    # Reports
 
-    def _pack(self, report: Report) -> tuple[str, int]:
+    def _pack(self, report: Report) -> _Packed:
         blame = reports.blame_for(self._error)
-        if self._meetings.let_down and blame == Blame.OWN and not report.passed:
+        if self._sync.failed_by_peer and blame == Blame.OWN and not report.passed:
             blame = Blame.BYSTANDER  # it may have caught our error, or had it in a thread
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        return json.dumps(data, default=str, skipkeys=True), int(blame)
+        return (
+            json.dumps(data, default=str, skipkeys=True),
+            int(blame),
+            report is self._unexpected_pass,
+        )
 
-    def _unpack(self, packed: tuple[str, int]) -> Account:
+    def _unpack(self, packed: _Packed) -> RankReport:
         config, data = self._config, json.loads(packed[0])
         report = config.hook.pytest_report_from_serializable(config=config, data=data)
         # JSON has no tuples.
@@ -139,14 +148,14 @@ class OneRun:
         if isinstance(report, pytest.TestReport):
             report.location = tuple(report.location)  # type: ignore[assignment]
             report.user_properties = list(map(tuple, report.user_properties))  # type: ignore[arg-type]
-        return Account(report, packed[1])
+        return RankReport(report, *packed[1:])
 
-    def _merge(self, packed: Mapping[int, tuple[str, int]], dead: Mapping[int, str]) -> Any:
-        accounts = {rank: self._unpack(each) for rank, each in packed.items()}
-        return reports.merge(accounts, dead, len(self._meetings.ranks or ()))
+    def _merge(self, packed: Mapping[int, _Packed], dead: Mapping[int, str]) -> Any:
+        by_rank = {rank: self._unpack(each) for rank, each in packed.items()}
+        return reports.merge(by_rank, dead, len(self._sync.ranks or ()))
 
     def _newly_dead(self, arrivals: Mapping[int, Arrival]) -> dict[int, str]:
-        gone = self._meetings.gone
+        gone = self._sync.gone
         dead = {r: gone[r] for r in gone if r not in arrivals and r not in self._reported_dead}
         self._reported_dead |= dead.keys()
         self._choose_reporter()
@@ -155,29 +164,29 @@ class OneRun:
     def _clean_up_after(self, arrivals: Mapping[int, Arrival]) -> None:
         """Reset the communicators, unless all ranks passed or all skipped."""
         troubles = {arrival.trouble for arrival in arrivals.values()}
-        spoilt = any(arrival.spoilt for arrival in arrivals.values())
-        if spoilt or "failed" in troubles or len(troubles) > 1:
-            self._meetings.reset()
+        needs_reset = any(arrival.needs_reset for arrival in arrivals.values())
+        if needs_reset or Trouble.FAILED in troubles or len(troubles) > 1:
+            self._sync.reset()
 
     def _stop_if_short(self, session: pytest.Session, arrivals: Mapping[int, Arrival]) -> None:
-        """End the run if a rank has missed a meeting, since it will run no more tests."""
+        """End the run if a rank has missed a sync point, since it will run no more tests."""
         if session.shouldfail or session.shouldstop:
             return
-        for rank, fate in self._meetings.gone.items():
+        for rank, exit_text in self._sync.gone.items():
             if rank in self._reported_dead:
-                session.shouldfail = f"stopping, because rank {rank} {fate}"
-        for rank, arrival in self._meetings.finished().items():
+                session.shouldfail = f"stopping, because rank {rank} {exit_text}"
+        for rank, arrival in self._sync.finished().items():
             if rank not in arrivals:
-                session.shouldstop = f"rank {rank} {arrival.trouble}"
+                session.shouldstop = f"rank {rank} {arrival.describe()}"
 
     # Collecting
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self) -> _Wrapping:
-        self._meetings.head_for("collected")
+        self._sync.expect("collected")
         outcome = yield
         if isinstance(error := outcome.excinfo and outcome.excinfo[1], pytest.UsageError):
-            self._farewell = f"stopped: {error}"
+            self._stop_reason = f"stopped: {error}"
             if not self._reports:  # pytest would print it on every rank
                 code = pytest.ExitCode.USAGE_ERROR
                 outcome.force_exception(pytest.exit.Exception(str(error), code))
@@ -198,18 +207,19 @@ class OneRun:
     ) -> _Wrapping:
         yield
         errors, self._collection_errors = self._collection_errors, []
-        load = [item.nodeid for item in items], errors
-        arrivals = self._meetings.meet("collected", "failed" if errors else "", load)
+        payload = [item.nodeid for item in items], errors
+        trouble = Trouble.FAILED if errors else Trouble.NONE
+        arrivals = self._sync.wait_at("collected", trouble, payload)
         self._clean_up_after(arrivals)
         dead = self._newly_dead(arrivals)
-        self._log_collection_errors({rank: each.load[1] for rank, each in arrivals.items()})
-        collected = {rank: arrival.load[0] for rank, arrival in arrivals.items()}
+        self._log_collection_errors({rank: each.payload[1] for rank, each in arrivals.items()})
+        collected = {rank: arrival.payload[0] for rank, arrival in arrivals.items()}
         if session.testsfailed:  # it explains what some ranks lack
             shared = set.intersection(*map(set, collected.values()))
             items[:] = [item for item in items if item.nodeid in shared]
             collected = {r: [n for n in names if n in shared] for r, names in collected.items()}
-        order = reports.order_for(collected, self._meetings.rank)
-        problems = [f"rank {rank} {fate}" for rank, fate in dead.items()]
+        order = reports.order_for(collected, self._sync.rank)
+        problems = [f"rank {rank} {exit_text}" for rank, exit_text in dead.items()]
         problems += [reports.differences(collected)] if order is None else []
         items[:] = [] if problems else [items[place] for place in order or ()]
         for problem in problems:
@@ -234,18 +244,21 @@ class OneRun:
         # A unittest case keeps its errors itself.
         for raised in filter(None, [call.excinfo, *(getattr(item, "_excinfo", None) or ())]):
             without_our_frames(raised.value)
-        yield
+        outcome = yield
         self._error = call.excinfo.value if call.excinfo else None
+        xfail = item.stash.get(xfailed_key, None)
+        if xfail and xfail.strict and call.when == "call" and not (call.excinfo or outcome.excinfo):
+            self._unexpected_pass = outcome.get_result()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> _Wrapping:
         outcome = yield
         if outcome.excinfo and reports.blame_for(outcome.excinfo[1]) == Blame.BYSTANDER:
-            self._let_down.append((fixturedef, request))
+            self._failed_by_peer.append((fixturedef, request))
 
     @contextmanager
     def _holding_subtests(self, session: Any) -> Iterator[list[Any]]:
-        """Collect the title and the account of each subtest that fails, instead of logging it."""
+        """Collect the title and the report of each subtest that fails, instead of logging it."""
         held: list[Any] = []
         hooks_for = session.gethookproxy
 
@@ -260,35 +273,36 @@ class OneRun:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        meetings, session = self._meetings, item.session
+        sync, session = self._sync, item.session
         self._tests += 1
         ran, ended = f"ran {self._tests}", f"ended {self._tests}"
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        meetings.head_for(ran, ended)
+        sync.expect(ran, ended)
         with self._holding_subtests(session) as subreports:
             setup = last = call_and_report(item, "setup", log=False)
             if setup.passed and not item.config.getoption("setuponly", False):
                 last = call_and_report(item, "call", log=False)
-        trouble = "failed" if subreports else trouble_in(last)
+        trouble = Trouble.FAILED if subreports else trouble_in(last)
 
         # Fixtures are torn down together, and on clean communicators, unless some rank
         # can't get here before the others' teardown.
-        arrivals = meetings.meet(ran, trouble, (self._pack(last), subreports))
-        if met := bool(arrivals):
+        arrivals = sync.wait_at(ran, trouble, (self._pack(last), subreports))
+        if synced := bool(arrivals):
             self._clean_up_after(arrivals)
             self._log_test(item, setup, arrivals)
-            trouble = next((each.trouble for each in arrivals.values() if each.trouble), "")
-            meetings.head_for(ended)
-        for fixture, request in self._let_down:  # or pytest would repeat the error in each test
+            trouble = next(filter(None, (each.trouble for each in arrivals.values())), Trouble.NONE)
+            sync.expect(ended)
+        # Or pytest would repeat the error in each test.
+        for fixture, request in self._failed_by_peer:
             with suppress(Exception):
                 fixture.finish(request)
-        self._let_down.clear()
+        self._failed_by_peer.clear()
         stopping = session.shouldfail or session.shouldstop
         teardown = call_and_report(item, "teardown", False, nextitem=None if stopping else nextitem)
-        arrivals = meetings.meet(ended, trouble_in(teardown) or trouble, self._pack(teardown))
+        arrivals = sync.wait_at(ended, trouble_in(teardown) or trouble, self._pack(teardown))
         self._clean_up_after(arrivals)
-        if not met:
-            self._log_test(item, setup, meetings.recall(ran))
+        if not synced:
+            self._log_test(item, setup, sync.take_arrivals(ran))
         self._log_teardown(item, arrivals, bool(trouble or self._reported_dead))
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         if isinstance(item, pytest.Function):  # let go of the fixtures' values, as pytest does
@@ -300,7 +314,7 @@ class OneRun:
     ) -> None:
         log = item.ihook.pytest_runtest_logreport
         dead = self._newly_dead(arrivals)
-        report = self._merge({rank: each.load[0] for rank, each in arrivals.items()}, dead)
+        report = self._merge({rank: each.payload[0] for rank, each in arrivals.items()}, dead)
         if report.when == "call":
             setup.outcome, setup.longrepr, setup.sections = "passed", None, []
             vars(setup).pop("wasxfail", None)
@@ -316,13 +330,13 @@ class OneRun:
         subtests: dict[tuple[str, int], dict[int, Any]] = {}
         for rank, arrival in arrivals.items():
             seen: Counter[str] = Counter()  # titles need not differ
-            for title, packed in arrival.load[1]:
+            for title, packed in arrival.payload[1]:
                 subtests.setdefault((title, seen[title]), {})[rank] = packed
                 seen[title] += 1
         causes = [
             each
             for each in subtests.values()
-            if any(blame != Blame.BYSTANDER for _, blame in each.values())
+            if any(blame != Blame.BYSTANDER for _, blame, _ in each.values())
         ]
         return [self._merge(each, {}) for each in causes or subtests.values()]
 
@@ -330,10 +344,10 @@ class OneRun:
         self, item: pytest.Item, arrivals: Mapping[int, Arrival], explained: bool
     ) -> None:
         dead = self._newly_dead(arrivals)
-        report = self._merge({rank: each.load for rank, each in arrivals.items()}, dead)
+        report = self._merge({rank: each.payload for rank, each in arrivals.items()}, dead)
         if report.failed and explained and not dead:
-            accounts = [self._unpack(each.load) for each in arrivals.values()]
-            if not any(each.report.failed and each.blame == Blame.OWN for each in accounts):
+            by_rank = [self._unpack(each.payload) for each in arrivals.values()]
+            if not any(each.report.failed and each.blame == Blame.OWN for each in by_rank):
                 report.outcome, report.longrepr = "passed", None  # it follows from the test's end
         report.nodeid, report.location = item.nodeid, item.location
         item.ihook.pytest_runtest_logreport(report=report)
@@ -342,34 +356,33 @@ class OneRun:
     # Finishing
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._farewell = self._farewell or f"stopped: {excinfo.exconly()}"
+        self._stop_reason = self._stop_reason or f"stopped: {excinfo.exconly()}"
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._farewell = f"had an internal error:\n{excrepr}"
+        self._stop_reason = f"had an internal error:\n{excrepr}"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> _Wrapping:
-        meetings = self._meetings
+        sync = self._sync
         if self._collection_errors:  # collecting was cut short
             with suppress(session.Failed):
-                self._log_collection_errors({meetings.rank: self._collection_errors})
-        meetings.head_for()
-        trouble = self._farewell or "stopped"
-        arrivals = meetings.meet(FINISH, trouble, (int(session.exitstatus), bool(self._farewell)))
-        if any(arrival.load[1] for arrival in arrivals.values()):
-            meetings.reset()
-        meetings.head_for("reported")
+                self._log_collection_errors({sync.rank: self._collection_errors})
+        sync.expect()
+        arrivals = sync.wait_at(FINISH, Trouble.STOPPED, int(session.exitstatus), self._stop_reason)
+        if any(arrival.reason for arrival in arrivals.values()):
+            sync.reset()
+        sync.expect("reported")
         self._choose_reporter()
         if not self._reports and (xml := self._config.stash.get(xml_key, None)):
             xml.logfile = os.devnull
         # The rank that stopped first knows why.
-        codes = [arrival.load[0] for arrival in arrivals.values()]
-        session.exitstatus = next(filter(None, codes), int(bool(meetings.gone)))
+        codes = [arrival.payload for arrival in arrivals.values()]
+        session.exitstatus = next(filter(None, codes), int(bool(sync.gone)))
         self._session = session
         yield
 
     def pytest_unconfigure(self) -> None:
         if (session := self._session) is not None:
             # The report says which rank failed; the launcher would name whichever exits first.
-            self._meetings.tell_launcher({"event": "concluded", "code": int(session.exitstatus)})
-            self._meetings.meet("reported")
+            self._sync.tell_launcher({"event": "concluded", "code": int(session.exitstatus)})
+            self._sync.wait_at("reported")

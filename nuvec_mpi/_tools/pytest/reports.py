@@ -1,4 +1,4 @@
-"""From each rank's account of a test to the one report that pytest shows."""
+"""From each rank's report of a test to the one report that pytest shows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import pytest
 
 from ..._base.errors import Fault, RankFailedError
 from ..._base.wording import name_ranks, table
+from .sync_points import Trouble
 
 Report = pytest.TestReport | pytest.CollectReport
 
@@ -23,11 +24,13 @@ class Blame(IntEnum):
     BYSTANDER = 2
 
 
-class Account(NamedTuple):
+class RankReport(NamedTuple):
     """What one rank says of one phase."""
 
     report: Any
     blame: int
+    #: It counts as failed only because it passed under `xfail(strict=True)`.
+    passed_unexpectedly: bool
 
 
 def blame_for(error: BaseException | None) -> Blame:
@@ -41,47 +44,43 @@ def blame_for(error: BaseException | None) -> Blame:
     return Blame.SHARED if isinstance(error, Fault) else Blame.OWN
 
 
-def trouble_in(report: Report) -> str:
-    """Return how a rank left a phase early, or nothing if it didn't."""
+def trouble_in(report: Report) -> Trouble:
+    """Return how a rank left a phase early, if it did."""
     if report.passed:
-        return ""
-    return "failed" if report.failed or hasattr(report, "wasxfail") else "skipped this test"
+        return Trouble.NONE
+    return Trouble.FAILED if report.failed or hasattr(report, "wasxfail") else Trouble.SKIPPED
 
 
 def _is_xfail(report: Report) -> bool:
     return report.skipped and hasattr(report, "wasxfail")
 
 
-def _passed_unexpectedly(report: Report) -> bool:
-    return isinstance(report.longrepr, str) and report.longrepr.startswith("[XPASS(strict)]")
-
-
-def _gist(report: Report) -> str:
+def _summary(report: Report) -> str:
     """Return the line that pytest's short summary would show."""
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = report.longreprtext.strip().splitlines() or [""]
     return str(crash.message).partition("\n")[0] if crash else lines[-1]
 
 
-def merge(accounts: Mapping[int, Account], dead: Mapping[int, str], size: int) -> Any:
-    """Return the report for all ranks. `accounts` are in the order in which they were given."""
-    reports = {rank: account.report for rank, account in accounts.items()}
+def merge(by_rank: Mapping[int, RankReport], dead: Mapping[int, str], size: int) -> Any:
+    """Return the report for all ranks. `by_rank` is in the order of arrival."""
+    reports = {rank: each.report for rank, each in by_rank.items()}
     xfailed = {rank: report for rank, report in reports.items() if _is_xfail(report)}
     failed = [
         rank
         for rank, report in reports.items()
-        if report.failed and not (xfailed and _passed_unexpectedly(report))
+        if report.failed and not (xfailed and by_rank[rank].passed_unexpectedly)
     ]
-    failed.sort(key=lambda rank: accounts[rank].blame)
+    failed.sort(key=lambda rank: by_rank[rank].blame)
     skipped = [rank for rank, report in reports.items() if report.skipped and rank not in xfailed]
     passed = sorted(rank for rank, report in reports.items() if report.passed)
-    has_cause = bool(failed) and accounts[failed[0]].blame != Blame.BYSTANDER
-    if dead and not (failed and accounts[failed[0]].blame == Blame.OWN):
+    has_cause = bool(failed) and by_rank[failed[0]].blame != Blame.BYSTANDER
+    if dead and not (failed and by_rank[failed[0]].blame == Blame.OWN):
         merged = _death(reports[min(reports)], dead)
     elif has_cause or (failed and not (xfailed or skipped)):
-        merged = _failure(accounts, failed, dead)
+        merged = _failure(by_rank, failed, dead)
     elif xfailed:
-        merged = xfailed[min(xfailed, key=lambda rank: accounts[rank].blame)]
+        merged = xfailed[min(xfailed, key=lambda rank: by_rank[rank].blame)]
     elif passed and not failed:
         merged = reports[passed[0]]
     else:
@@ -101,29 +100,31 @@ def merge(accounts: Mapping[int, Account], dead: Mapping[int, str], size: int) -
 
 def _death(report: Report, dead: Mapping[int, str]) -> Report:
     report.outcome = "failed"
-    report.longrepr = "\n".join(f"rank {rank} {fate}" for rank, fate in dead.items())
+    report.longrepr = "\n".join(f"rank {rank} {exit_text}" for rank, exit_text in dead.items())
     vars(report).pop("wasxfail", None)
     return report
 
 
-def _failure(accounts: Mapping[int, Account], failed: list[int], dead: Mapping[int, str]) -> Report:
+def _failure(
+    by_rank: Mapping[int, RankReport], failed: list[int], dead: Mapping[int, str]
+) -> Report:
     """Return the first cause's report, with a line on each rank that failed in its own right."""
-    first, blame = accounts[failed[0]]
-    causes = [rank for rank in failed if accounts[rank].blame == blame]
+    first, blame, _ = by_rank[failed[0]]
+    causes = [rank for rank in failed if by_rank[rank].blame == blame]
     if blame == Blame.OWN:
-        first = accounts[min(causes)].report  # they are independent, so the order is chance
-    by_gist: dict[str, list[int]] = {}
+        first = by_rank[min(causes)].report  # they are independent, so the order is chance
+    by_summary: dict[str, list[int]] = {}
     by_place: dict[str, list[int]] = {}
     for rank in sorted(causes):
-        report = accounts[rank].report
+        report = by_rank[rank].report
         crash = getattr(report.longrepr, "reprcrash", None)
-        by_gist.setdefault(_gist(report if blame == Blame.OWN else first), []).append(rank)
+        by_summary.setdefault(_summary(report if blame == Blame.OWN else first), []).append(rank)
         by_place.setdefault(f"{crash.path}:{crash.lineno}" if crash else "", []).append(rank)
-    rows = [(name_ranks(ranks), gist) for gist, ranks in by_gist.items()]
-    rows += [(f"rank {rank}", fate) for rank, fate in dead.items()]
+    rows = [(name_ranks(ranks), summary) for summary, ranks in by_summary.items()]
+    rows += [(f"rank {rank}", exit_text) for rank, exit_text in dead.items()]
     sections = [(f"failed on {name_ranks(causes)}", table(rows))]
     for ranks in list(by_place.values())[1:] if blame == Blame.OWN else ():
-        sections.append((f"rank {ranks[0]}", accounts[ranks[0]].report.longreprtext))
+        sections.append((f"rank {ranks[0]}", by_rank[ranks[0]].report.longreprtext))
     if hasattr(first.longrepr, "addsection"):
         for title, text in sections:
             first.longrepr.addsection(title, text)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 from ..._launcher.job import Job
 from ..._launcher.loop import CHUNK
-from ..._launcher.plan import Plan
+from ..._launcher.plan import JobPlan
 
 #: Seconds that interrupted ranks get to unwind before they are killed.
 _UNWINDING = 1.0
@@ -26,7 +26,7 @@ class BackgroundJob:
     The caller's thread shows the output, because that is how Jupyter finds the right cell.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: JobPlan) -> None:
         self.code = 0
         self.cause: int | None = None
         self.failures: list[str] = []

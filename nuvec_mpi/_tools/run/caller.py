@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 from ..._base.errors import RankFailedError
 from ..._base.settings import Settings
-from ..._launcher.plan import MOST_RANKS, Plan, Program
+from ..._launcher.plan import MOST_RANKS, JobPlan, Program
 from . import rank as rank_side
 from . import result_file, serialize
 from .background_job import BackgroundJob
@@ -46,7 +46,7 @@ def run(fn: Callable[..., T], /, *args: Any, n: int = 4) -> list[T]:
     with result_file.create(n) as store:
         classes = serialize.pack_call(store.at_call(), fn, args)
         command = [sys.executable, "-c", _RANK_PROGRAM, store.path, str(n)]
-        plan = Plan([Program(command, n)])
+        plan = JobPlan([Program(command, n)])
         plan.exported.update(
             NUVEC_MPI_TRANSPORT="star", NUVEC_MPI_ALIAS="1", PYTHONIOENCODING="utf-8"
         )

@@ -1,0 +1,108 @@
+"""All that the pytest plugin knows of the engine. The rest of it deals in rank numbers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Container
+from time import monotonic
+from typing import NamedTuple
+
+from ..._base.errors import Fault
+from ..._dynamic.ports import Stranger
+from ..._engine import sites
+from ..._engine.context import Context, derive_id
+from ..._engine.engine import Engine
+from ..._protocol.operations import AnyOf, Operation
+from ..._protocol.peer import Peer
+from ..._runtime.world import PROCESS
+
+
+class Awaited(NamedTuple):
+    """A process that an operation waits for."""
+
+    #: Its rank, if it belongs to the test run.
+    rank: int | None
+    #: Seconds for which no data has moved to or from it, as far as we have looked.
+    silence: float
+
+
+class PendingCall:
+    """A wait that lasts, or a poll that has found nothing."""
+
+    def __init__(self, access: EngineAccess, operation: Operation, waited: float | None) -> None:
+        #: For how many seconds it has waited; None for a poll.
+        self.waited = waited
+        #: Whether it waits at a port, for a process that it does not know yet.
+        self.awaits_unknown = isinstance(operation, Stranger)
+        #: Whether it ends once any one of its `needs` is met.
+        self.needs_only_one = isinstance(operation, AnyOf)
+        self._access = access
+        self._operation = operation
+
+    def needs(self, watched: Container[int]) -> list[list[Awaited]]:
+        """Return who could meet each of its needs. Only `watched` ranks count as silent."""
+        needs = [need for leaf in self._operation.leaves() for need in leaf.needs()]
+        peers = {peer for need in needs for peer in need}
+        awaited = {peer: self._access.look_at(peer, watched) for peer in peers}
+        return [[awaited[peer] for peer in need] for need in needs]
+
+    def name(self) -> str:
+        """Return the name of the MPI call."""
+        return sites.caller(sys._getframe())[0]
+
+
+class EngineAccess:
+    """The engines of this process. `judge` returns the error that a pending call should raise."""
+
+    def __init__(self, judge: Callable[[PendingCall], Fault | None]) -> None:
+        self._judge = judge
+        self._ranks: dict[tuple[str, int], int] = {}
+        self._last_heard: dict[Peer, tuple[int, float]] = {}
+
+    def attach(self, ranks: dict[tuple[str, int], int]) -> None:
+        """Start to judge calls. `ranks` has those of the test run, by host name and process id."""
+        self._ranks = ranks
+        Engine.referee = self
+
+    def detach(self) -> None:
+        """Stop judging calls."""
+        Engine.referee = None
+
+    def objection(self, operation: Operation, waited: float | None) -> Fault | None:
+        """Answer the engine, which asks whether `operation` should be given up."""
+        return self._judge(PendingCall(self, operation, waited))
+
+    def needs_reset(self) -> bool:
+        """Return whether a communicator of the test run refuses further collectives."""
+        return any(context.refusal is not None for context in self._contexts())
+
+    def reset(self) -> None:
+        """Leave all messages and failures of the test run's communicators behind."""
+        for context in self._contexts():
+            context.renew(derive_id(context.id, "renewed"))
+
+    def forget_silences(self) -> None:
+        """Count every rank's silence from the next look at it."""
+        self._last_heard.clear()
+
+    def look_at(self, peer: Peer, watched: Container[int]) -> Awaited:
+        """Return a peer's rank, and its silence if that rank is `watched`."""
+        rank = self._rank_of(peer)
+        if rank is None or rank not in watched:
+            return Awaited(rank, 0.0)
+        count, since = self._last_heard.get(peer, (-1, 0.0))
+        if count != peer.received or peer.landing or peer.accepted or peer.outbox:
+            count, since = self._last_heard[peer] = peer.received, monotonic()
+        return Awaited(rank, monotonic() - since)
+
+    def _rank_of(self, peer: Peer) -> int | None:
+        return self._ranks.get((peer.card.hostname, peer.card.pid))
+
+    def _contexts(self) -> list[Context]:
+        return [
+            context
+            for engine in PROCESS.engines
+            if not engine.closed
+            for context in list(engine.contexts.values())
+            if all(self._rank_of(peer) is not None for peer in context.members)
+        ]
