@@ -3,56 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 import textwrap
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from harness import Result, run_job, run_plain
+from harness import Result, load, run_job, run_plain
 
 LANES = ["shm,direct", "direct", "none"]
 
-_PRELUDE = """\
-import json, os, signal, sys, threading, time
-import nuvec_mpi
-from nuvec_mpi import MPI
-
-comm = MPI.COMM_WORLD
-rank, size = comm.rank, comm.size
-
-def attempt(label, call, *args, **keywords):
-    began, kind, ranks, value = time.monotonic(), None, (), None
-    try:
-        value = call(*args, **keywords)
-    except BaseException as error:
-        kind, ranks, value = type(error).__name__, getattr(error, "ranks", ()), str(error)
-    fields = [label, rank, kind, list(ranks), value, began, time.monotonic()]
-    os.write(1, ("outcome " + json.dumps(fields, default=repr) + "\\n").encode())
-
-def note(label, value=None):
-    attempt(label, lambda: value)
-
-def hold_the_gil(seconds):
-    import ctypes
-    ctypes.PyDLL(None).usleep(int(seconds * 1e6))
-
-def reach(step):
-    os.mkdir(os.path.join(os.environ["STEPS"], str(step)))
-
-def until(*steps):
-    while not set(os.listdir(os.environ["STEPS"])).issuperset(map(str, steps)):
-        time.sleep(0.005)
-
-def once_blocked(action, *args):
-    from nuvec_mpi._engine.report import blocked_in
-
-    def watch(caller=threading.get_ident()):
-        while caller not in blocked_in:
-            time.sleep(0.002)
-        action(*args)
-
-    threading.Thread(target=watch, daemon=True).start()
-"""
+_PRELUDE = load("rank_tools.py") + "import signal, sys, nuvec_mpi\n"
+_IMPORT = re.compile(r"^from rank_tools import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 class Outcome(NamedTuple):
@@ -72,12 +34,15 @@ class Outcome(NamedTuple):
 
 
 def program(body: str) -> str:
-    """Return a program that has `comm`, `rank`, `size` and the functions above.
+    """Return a program that has `comm`, `rank`, `size` and all else in rank_tools.py.
+
+    That file's text is put first, so that the program is one file and needs no search path.
+    A body that is a file imports from it for the linter's sake, and the import is dropped.
 
     Ranks that must act in order say so with `reach`, `until` and `once_blocked`, which bypass
     MPI. A sleep orders nothing on a busy machine.
     """
-    return _PRELUDE + textwrap.dedent(body)
+    return _PRELUDE + _IMPORT.sub("", textwrap.dedent(body))
 
 
 def line(source: str, mark: str) -> str:

@@ -1,6 +1,7 @@
 """Starts jobs for the tests that watch one from outside, and checks that they leave no process.
 
-A program is Python source, the path of a script, or a whole command as a list.
+A program is Python source, the path of a script, or a whole command as a list. A short one
+is a string in its test; a long one is a file in `programs/` beside it, where the linter sees it.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ _OUTER = (
     "PYTHONUNBUFFERED",
     "PYTHONBREAKPOINT",
 )
+#: These choose what the whole suite runs on.
+_PASSED_ON = ("NUVEC_MPI_LANES", "NUVEC_MPI_CORE")
 
 # A shell's & and nohup start commands with these ignored, and the jobs would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
@@ -52,6 +55,11 @@ class Result(NamedTuple):
     seconds: float
 
 
+def load(path: str) -> str:
+    """Return the source of a program, given its path from this folder."""
+    return Path(__file__).parent.joinpath(path).read_text()
+
+
 def free_port() -> int:
     """Return a port below the range from which the system picks, so that no socket takes it."""
     while True:
@@ -66,7 +74,7 @@ def environment(env: Env = None) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(_OUTER) or name == "NUVEC_MPI_LANES"
+        if not name.startswith(_OUTER) or name in _PASSED_ON
     }
     return {name: value for name, value in {**kept, **(env or {})}.items() if value is not None}
 

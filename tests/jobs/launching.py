@@ -4,26 +4,10 @@ import os
 from pathlib import Path
 
 import pytest
+from harness import load
 
 #: Uses collectives and every pair of ranks, and has a child that must be a world of one.
-PROGRAM = """
-import os, socket, subprocess, sys
-from nuvec_mpi import MPI
-
-comm = MPI.COMM_WORLD
-rank, size = comm.rank, comm.size
-hosts = comm.allgather(socket.gethostname())
-for step in range(1, size):
-    source = (rank - step) % size
-    assert comm.sendrecv(rank, (rank + step) % size, source=source) == source
-if rank == size - 1:
-    child = "from nuvec_mpi import MPI; assert MPI.COMM_WORLD.size == 1"
-    subprocess.run([sys.executable, "-c", child], check=True, close_fds=False, timeout=20)
-if os.path.exists("/proc/self/maps"):
-    assert "libmpi" not in open("/proc/self/maps").read()
-comm.Barrier()
-os.write(1, f"rank {rank} of {size} on {hosts[rank]}\\n".encode())
-"""
+PROGRAM = load("runtime/programs/one_world.py")
 ABORT = """
 import time
 from nuvec_mpi import MPI

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import run_job, start
+from harness import load, run_job, start
 
 import nuvec_mpi
 
@@ -84,25 +84,7 @@ def test_a_wrong_command_line(arguments, message):
 
 
 def test_the_minimal_package(tmp_path):
-    source = """
-        import importlib.util
-        assert importlib.util.find_spec("mpi4py").origin
-        import mpi4py.rc
-        assert importlib.util.find_spec("mpi4py") is mpi4py.__spec__
-        assert (mpi4py.__version__, mpi4py.get_config()) == ("4.1.2", {})
-        from importlib import metadata
-        assert metadata.version("mpi4py") == mpi4py.__version__
-        assert "mpi4py" not in [each.name for each in metadata.distributions()]
-        mpi4py.rc.initialize = False
-        assert vars(mpi4py.rc) == {"initialize": False} and mpi4py.rc.threads is True
-        try:
-            mpi4py.rc(threads=False, colour="red")
-        except TypeError:
-            assert mpi4py.rc.threads is True
-        from mpi4py import MPI
-        print(MPI.Is_initialized())
-        from mpi4py import futures
-    """
+    source = load("compat/programs/minimal_package.py")
     result = without_mpi4py(source, tmp_path)
     assert result.out == "False\n"
     assert "ModuleNotFoundError" in result.err and "pip install mpi4py" in result.err

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import run_plain, start, wait_until
+from harness import load, run_plain, start, wait_until
 
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 GATHER = """
@@ -77,27 +77,7 @@ def test_a_missing_library_says_what_to_install():
 
 
 def test_objects_are_mpi4pys_own(mpich):
-    source = """
-        import pickle, subprocess, sys
-        import mpi4py.MPI, nuvec_mpi, nuvec_mpi.MPI
-        from mpi4py.util import pkl5
-
-        MPI = nuvec_mpi.MPI
-        comm = MPI.COMM_WORLD
-        assert mpi4py.MPI.__file__.endswith(".so") and comm is mpi4py.MPI.COMM_WORLD
-        assert type(comm.Split(0)) is type(comm.Dup()) is MPI.Intracomm is mpi4py.MPI.Intracomm
-        assert type(comm.Create_cart([2])) is MPI.Cartcomm
-        assert pickle.loads(pickle.dumps(comm)) is comm
-        assert pkl5.Intracomm(comm).bcast(obj=comm.rank, root=1) == 1
-        assert MPI.Request.waitall([comm.Ibarrier()]) == [None]
-        for name in "RankTimeoutError RankFailedError MismatchError DeadlockError".split():
-            try:
-                raise getattr(nuvec_mpi, name)("report", [1])
-            except MPI.Exception as error:
-                assert (str(error), error.ranks) == ("report", (1,))
-        child = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
-        assert subprocess.check_output([sys.executable, "-c", child]) == b"1\\n"
-    """
+    source = load("compat/programs/own_objects.py")
     result = run_on(mpich, source)
     assert (result.code, result.err) == (0, "")
 

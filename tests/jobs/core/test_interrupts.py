@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from faults import program, run
-from harness import start, start_job
+from harness import load, start, start_job
 
 
 def test_ctrl_c_shows_the_programs_line_once():
@@ -104,26 +104,7 @@ def test_ctrl_c_ends_a_rank_that_waits_at_exit_to_deliver():
 
 
 def test_a_wait_that_was_interrupted_can_be_made_again():
-    source = program("""
-        def ring(number, frame):
-            raise TimeoutError("alarm")
-
-        signal.signal(signal.SIGALRM, ring)
-        twin = comm.Dup()
-        if rank == 0:
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
-            attempt("recv", comm.recv, source=1)
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
-            attempt("collective", comm.allgather, "first")
-            comm.send("go", 1)
-            attempt("recv again", comm.recv, source=1)
-        else:
-            while not comm.iprobe(0):
-                time.sleep(0.01)
-            attempt("partner", comm.allgather, "first")
-            comm.send("kept", 0)
-        attempt("next", comm.allgather, "second")
-    """)
+    source = program(load("core/programs/interrupted_wait.py"))
     job = run(source, 2)
     job.raised("recv", [0], "TimeoutError")
     job.raised("collective", [0], "TimeoutError")
@@ -150,24 +131,7 @@ def test_a_request_whose_error_gave_way_to_ctrl_c_still_fails_afterwards():
 
 
 def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_others_hear():
-    source = program("""
-        def fold(*_):
-            if rank == 0:
-                raise KeyboardInterrupt
-
-        request = comm.Allreduce_init(MPI.IN_PLACE, bytearray(1 << 20), MPI.Op.Create(fold))
-        if rank == 0:
-            with comm._state.engine.lock:  # keeps the step in this thread
-                request.Start()
-                reach("started")
-                attempt("first", lambda: any(iter(request.Test, True)))
-        else:
-            until("started")
-            request.Start()
-        attempt("again", request.Wait)
-        attempt("done with", request.Test)
-        comm.Barrier()
-    """)
+    source = program(load("core/programs/interrupted_step.py"))
     job = run(source, 3)
     job.raised("first", [0], "KeyboardInterrupt")
     own, *others = job.of("again", range(3))
@@ -206,93 +170,24 @@ def test_collectives_work_after_ctrl_c_in_a_call_that_the_root_works_on(call, wa
 
 
 def interrupted_all_the_time(handler):
-    source = program(f"""
-        import random
-
-        def ring(number, frame, handler={handler}):
-            global armed
-            if armed:
-                armed = False  # and stays so if the handler raises
-                handler(number, frame)
-                armed = True
-
-        armed, alarms, random = False, 0, random.Random(1)
-        signal.signal(signal.SIGALRM, ring)
-        signal.signal(signal.SIGINT, ring)
-        comm.Barrier()
-        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.00037)
-        for turn in range(300):
-            message = bytes([turn % 251]) * random.choice([1, 30_000, 700_000])
-            room = bytearray(len(message))
-            requests = [comm.Irecv(room, 1 - rank), comm.Isend(message, 1 - rank)]
-            while True:
-                try:
-                    armed = True
-                    done = MPI.Request.Get_status_all(requests)
-                    armed = False
-                except KeyboardInterrupt:
-                    armed, alarms, done = False, alarms + 1, False
-                except MPI.Exception:
-                    armed = False
-                    signal.setitimer(signal.ITIMER_REAL, 0)
-                    raise
-                if done:
-                    break
-            MPI.Request.Waitall(requests)
-            assert room == message
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        note("alarms", alarms > 10)
-    """)
-    return run(source, 2)
+    source = program(load("core/programs/constant_interrupts.py"))
+    return run(source, 2, HANDLER=handler)
 
 
 def test_ctrl_c_at_random_moments_loses_and_corrupts_nothing():
-    job = interrupted_all_the_time("signal.getsignal(signal.SIGINT)")
+    job = interrupted_all_the_time("installed")
     job.assert_healthy()
     job.returned("alarms", [0, 1], True)
 
 
 def test_another_handler_that_raises_amid_a_transfer_gives_an_error_and_no_wrong_data():
-    job = interrupted_all_the_time("signal.default_int_handler")
+    job = interrupted_all_the_time("default")
     assert job.code
     assert "was raised in the middle of a transfer" in job.err
     assert "AssertionError" not in job.err
 
 
 def test_ctrl_c_at_any_line_of_the_hand_over_loses_no_step_of_a_task():
-    source = """
-        import itertools, signal, sys, time
-        from nuvec_mpi import MPI
-        from nuvec_mpi._engine.task import Task
-
-        engine = MPI.COMM_WORLD._state.engine
-
-        def steps():
-            yield from ()
-
-        def is_lost(count):
-            def trace(frame, event, _, lines=itertools.count()):
-                if frame.f_code.co_name in ("sweep", "_resume"):
-                    if next(lines) == count:
-                        sent.append(frame.f_code.co_name)
-                        signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
-                    return trace
-
-            with engine.lock:
-                sent, task = [], Task(engine, steps()).schedule()
-            try:
-                sys.settrace(trace)
-                engine.sweep()
-                sys.settrace(None)
-                while sent:  # until it is raised
-                    time.sleep(0.001)
-            except KeyboardInterrupt:
-                sys.settrace(None)
-            engine.sweep()
-            return sent, not task.done
-
-        outcomes = [is_lost(count) for count in range(60)]
-        assert (["_resume"], False) in outcomes and not any(lost for _, lost in outcomes), outcomes
-    """
+    source = load("core/programs/interrupted_hand_over.py")
     result = start([], source).wait()
     assert (result.code, result.err) == (0, "")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import free_port, run_job
+from harness import free_port, load, run_job
 
 import nuvec_mpi
 from nuvec_mpi._bootstrap import shm
@@ -61,55 +61,12 @@ def test_counts_and_offsets_past_2_gib():
 
 
 def test_a_rank_can_start_processes_by_any_method():
-    program = """
-        import multiprocessing, os, subprocess, sys, warnings
-        from mpi4py import MPI
-
-        def world_size(_):
-            return MPI.COMM_WORLD.size
-
-        def talk(_):
-            try:
-                MPI.COMM_WORLD.Barrier()
-            except MPI.Exception as error:
-                return str(error)
-
-        if __name__ == "__main__":
-            warnings.simplefilter("ignore", DeprecationWarning)  # Python's, on fork with threads
-            comm = MPI.COMM_WORLD
-            if comm.rank == 1:
-                for method in ("spawn", "forkserver"):
-                    with multiprocessing.get_context(method).Pool(1) as pool:
-                        assert pool.map(world_size, [0]) == [1]
-                with multiprocessing.get_context("fork").Pool(1) as pool:
-                    assert "fork of a rank" in pool.map(talk, [0])[0]
-                code = "from mpi4py import MPI; print(MPI.COMM_WORLD.size)"
-                assert subprocess.check_output([sys.executable, "-c", code]) == b"1\\n"
-            if os.fork() == 0:
-                sys.exit(0)  # runs the exit handlers, which must not finalize the parent's rank
-            os.wait()
-            assert comm.allgather(comm.rank) == [0, 1, 2]
-    """
+    program = load("core/programs/child_processes.py")
     check(run_job(program, timeout=60))
 
 
 def test_no_send_is_taken_after_finalize():
-    program = """
-        from nuvec_mpi import MPI
-
-        comm = MPI.COMM_WORLD
-        calls = [comm.Send_init(b"x", comm.rank).Start]
-        for send in (comm.send, comm.isend, comm.bsend, comm.Send, comm.Isend, comm.Bsend):
-            calls += [lambda send=send, to=to: send(b"x", to) for to in range(comm.size)]
-        MPI.Finalize()
-        for call in calls:
-            try:
-                call()
-            except MPI.Exception as error:
-                assert "finalized" in str(error)
-            else:
-                raise AssertionError(call)
-    """
+    program = load("core/programs/send_after_finalize.py")
     check(run_job(program, 2))
 
 
@@ -133,25 +90,7 @@ def test_a_waiting_rank_sleeps():
 
 
 def test_a_dropped_send_is_delivered_while_its_rank_computes_and_after_it_ends(tmp_path):
-    program = """
-        import pathlib, sys, time
-        import numpy as np
-        from nuvec_mpi import MPI
-
-        comm, flag = MPI.COMM_WORLD, pathlib.Path(sys.argv[1])
-        if comm.rank == 1:
-            comm.Isend(np.full(2**20, 1.0), 2)
-            while not flag.exists():
-                time.sleep(0.01)
-            comm.Isend(np.full(2**20, 2.0), 2)
-        elif comm.rank == 2:
-            out = np.zeros(2**20)
-            for want in (1, 2):
-                comm.Recv(out, 1)
-                assert set(out) == {want}
-                flag.touch()
-                time.sleep(0.3)
-    """
+    program = load("core/programs/dropped_send.py")
     check(run_job(program, 3, tmp_path / "flag"))
 
 

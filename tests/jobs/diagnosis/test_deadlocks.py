@@ -2,49 +2,9 @@
 
 import pytest
 from faults import line, program, run
-from harness import free_port
+from harness import free_port, load
 
-KNOTS = program("""
-    right, left = (rank + 1) % size, (rank - 1) % size
-    twin = comm.Dup()
-    twin.name = "twin"
-
-    def cycle():
-        comm.recv(source=right)  # cycle
-
-    def wrong_tag():
-        comm.send("near", left, tag=1)
-        comm.recv(source=right, tag=2)
-
-    def wrong_communicator():
-        twin.send("near", left, tag=7)
-        comm.recv(source=right, tag=7)
-
-    def either():
-        MPI.Request.waitany([comm.irecv(source=left, tag=4), comm.issend(None, right, tag=3)])
-
-    def in_a_thread():
-        thread = threading.Thread(target=attempt, args=("thread", cycle))
-        thread.start()
-        thread.join()
-
-    cases = {
-        "cycle": cycle,
-        "wildcard": comm.recv,
-        "large sends": lambda: comm.Send(bytes(1 << 20), right),
-        "wrong tag": wrong_tag,
-        "wrong communicator": wrong_communicator,
-        "waitany": either,
-        "collectives": lambda: (twin if rank else comm).Barrier(),
-        "mixed": lambda: comm.Barrier() if rank else comm.probe(size - 1),
-        "joined": in_a_thread,
-    }
-    for label, case in cases.items():
-        attempt(label, case)
-        nuvec_mpi.reset(comm)
-        nuvec_mpi.reset(twin)
-        attempt("after " + label, comm.allreduce, 1)
-""")
+KNOTS = program(load("diagnosis/programs/knots.py"))
 
 
 @pytest.mark.parametrize(("n", "lanes", "launcher"), [(4, None, True), (2, "none", False)])
@@ -119,25 +79,7 @@ def test_threads_that_only_do_a_librarys_chores_hide_no_deadlock():
 
 
 def test_ranks_that_are_threads():
-    source = program("""
-        address = os.environ["ADDRESS"]
-
-        def member(number):
-            own = nuvec_mpi.connect(number, 3, address, key="k" * 16, timeout=10)
-            attempt("cycle", own.recv, source=(number + 1) % 3)
-            nuvec_mpi.reset(own)
-            attempt("mismatch", own.Barrier if number == 1 else lambda: own.allgather(number))
-            attempt("after", own.allgather, number)
-            with nuvec_mpi.timeout(0.3):
-                if number == 2:
-                    until(0, 1)
-                attempt("late", own.Barrier)
-            reach(number)
-
-        threads = [threading.Thread(target=member, args=(number,)) for number in range(3)]
-        [thread.start() for thread in threads]
-        [thread.join() for thread in threads]
-    """)
+    source = program(load("diagnosis/programs/stuck_threads.py"))
     job, thrice = run(source, 1, ADDRESS=f"127.0.0.1:{free_port()}"), [0, 0, 0]
     job.raised("cycle", thrice, "DeadlockError", [0, 1, 2], within=3)
     job.raised("mismatch", thrice, "MismatchError", [1])

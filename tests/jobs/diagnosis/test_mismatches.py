@@ -2,56 +2,9 @@
 
 import pytest
 from faults import line, program, run
+from harness import load
 
-DISAGREE = program("""
-    from array import array
-
-    odd = rank == int(os.environ["ODD"])
-
-    def allgather(count, code="d", room=None):
-        out = array(code, [0]) * (size * (room or count))
-        comm.Allgather(array(code, [rank]) * count, out)  # helper
-
-    def allreduce(count, op, how="blocking"):
-        data = array("d", [rank]) * count
-        if how == "blocking":
-            return comm.Allreduce(MPI.IN_PLACE, data, op)
-        if how == "nonblocking":
-            return comm.Iallreduce(MPI.IN_PLACE, data, op).Wait()
-        request = comm.Allreduce_init(MPI.IN_PLACE, data, op)
-        request.Start()
-        request.Wait()
-
-    def collective():
-        if odd:
-            return comm.Barrier()  # Barrier
-        return comm.allgather(bytes(100_000))  # allgather
-
-    def count():
-        if odd:
-            return allgather(3)  # three
-        return allgather(2)  # two
-
-    op = MPI.MAX if odd else MPI.SUM
-    cases = {
-        "collective": collective,
-        "count": count,
-        "large count": lambda: allgather(50_000 + odd),
-        "small and large": lambda: allgather(50_000 if odd else 1),
-        "type": lambda: allgather(1, "q" if odd else "d"),
-        "large type": lambda: allgather(50_000, "q" if odd else "d"),
-        "own slot": lambda: allgather(2 + odd, room=2),
-        "op": lambda: allreduce(1, op),
-        "large op": lambda: allreduce(100_000, op),
-        "nonblocking": lambda: allreduce(1, op, "nonblocking"),
-        "persistent": lambda: allreduce(1, op, "persistent"),
-        "object op": lambda: comm.allreduce(1, op),
-    }
-    for label, case in cases.items():
-        comm.Barrier()
-        attempt(label, case)
-        attempt("after " + label, comm.allgather, label)
-""")
+DISAGREE = program(load("diagnosis/programs/disagree.py"))
 
 
 @pytest.mark.parametrize(
@@ -165,26 +118,7 @@ def test_types_that_match_and_the_switch():
 
 
 def test_a_refused_call_never_happened():
-    source = program("""
-        class Fragile:
-            def __reduce__(self):
-                return int, ("cannot be rebuilt",)
-
-        if rank == 1:
-            attempt("unpicklable", comm.allgather, threading.Lock())
-            attempt("root", comm.bcast, None, size)
-            attempt("read-only", comm.Bcast, b"frozen", 0)
-            attempt("items", comm.alltoall, [1])
-            attempt("rank", comm.send, None, size)
-        attempt("again", comm.allgather, rank)
-        attempt("unpickling", comm.bcast, Fragile())
-        for nbytes in (16, 1 << 20):
-            if rank == 0:
-                comm.Send(bytes(nbytes), 1)
-            if rank == 1:
-                attempt("truncation", comm.Recv, bytearray(8), 0)
-        attempt("after", comm.allgather, rank)
-    """)
+    source = program(load("diagnosis/programs/refused_call.py"))
     job = run(source)
     job.raised("unpicklable", [1], "TypeError", None, "cannot pickle")
     job.raised("root", [1], "Exception", None, "the root is 3")

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from faults import LANES, Run, program, run
-from harness import start_job
+from harness import load, start_job
 
 from nuvec_mpi._bootstrap import shm
 
@@ -84,48 +84,12 @@ def test_an_exception_that_the_program_shows_through_the_excepthook():
 
 
 def test_an_idle_worker_is_off_the_clock():
-    healthy("""
-        from nuvec_mpi._engine import waiting
-
-        comm.Barrier()
-        waiting.COLLECTIVE_TIMEOUT = waiting.NOTICE_AFTER = 0.3
-        if rank == 0:
-            time.sleep(1.5)
-            comm.send("task", 1)
-            comm.ssend("task", 2)
-            time.sleep(0.1)
-        elif rank == 1:
-            assert comm.recv() == "task"
-        else:
-            stop = comm.Ibarrier()
-            assert MPI.Request.waitany([stop, comm.irecv(source=0)]) == (1, "task")
-        waiting.COLLECTIVE_TIMEOUT = waiting.NOTICE_AFTER = 60
-        (stop if rank == 2 else comm.Ibarrier()).Wait()
-    """)
+    healthy(load("diagnosis/programs/idle_worker.py"))
 
 
 @pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("none", False)])
 def test_ranks_that_finish_far_apart_with_rank_0_first(lanes, launcher):
-    source = """
-        rest = comm.Split(rank > 0)
-        if rank == 0:
-            comm.isend(bytes(1 << 20), 3)
-            comm.bcast("early")
-            sys.exit()
-        time.sleep(0.7)
-        assert comm.bcast(None) == "early"
-        assert rest.allgather(rank) == [1, 2, 3]
-        if rank == 1:
-            comm.isend("never waited for", 2)
-        if rank == 2:
-            hold_the_gil(1.2)
-            assert comm.recv(source=1) == "never waited for"
-            comm.send("last", 3)
-        if rank == 3:
-            assert comm.recv(source=2) == "last"
-            time.sleep(0.5)
-            assert comm.recv(source=0) == bytes(1 << 20)
-    """
+    source = load("diagnosis/programs/finish_far_apart.py")
     healthy(source, 4, lanes=lanes, launcher=launcher)
 
 
@@ -188,28 +152,5 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
 @pytest.mark.skipif(not shm.AVAILABLE, reason="this system has no shm lane")
 @pytest.mark.parametrize("lane", ["None", "memory"])
 def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane):
-    source = f"""
-        from nuvec_mpi._bootstrap import shm
-        engine, redeem = comm._state.engine, shm.redeem
-
-        def redeem_slowly(ticket):
-            memory = redeem(ticket)
-            reach("answering")
-            while os.path.exists(f"/proc/{{ticket[0]}}/fd/{{ticket[1]}}"):
-                time.sleep(0.01)
-            return {lane}
-
-        if rank == 2:
-            shm.redeem = redeem_slowly
-        comm.Barrier()
-        if rank == 1:
-            with engine.lock:
-                engine.need_link(engine.world[2])
-        until("answering")
-        if rank == 2:
-            try:
-                comm.recv(source=1)
-            except nuvec_mpi.RankFailedError as error:
-                assert "rank 1 reached the end of its program" in str(error), error
-    """
-    healthy(source, lanes="shm,direct", launcher=False)
+    source = load("diagnosis/programs/finish_while_dialling.py")
+    healthy(source, lanes="shm,direct", launcher=False, LANE=lane)

@@ -2,23 +2,9 @@
 
 import pytest
 from faults import line, program, run
+from harness import load
 
-LATE = program("""
-    how, late = os.environ["HOW"], int(os.environ["LATE"])
-    comm.Barrier()
-    if rank == late:
-        if how == "stop":
-            os.kill(os.getpid(), signal.SIGSTOP)
-        if how == "gil":
-            sum(range(1 << 60))  # gil
-        time.sleep(60)  # sleep
-    with nuvec_mpi.timeout(0.7):
-        attempt("late", comm.Allgather, bytes(1 << 17), bytearray(size << 17))
-    attempt("next", comm.Barrier)
-    reach(rank)
-    until(*set(range(size)) - {late})
-    sys.exit(1)
-""")
+LATE = program(load("diagnosis/programs/late.py"))
 
 
 @pytest.mark.parametrize(
@@ -87,39 +73,7 @@ def test_a_wait_inside_a_package_shows_the_programs_line_too():
 
 
 def test_what_is_usable_after_a_timeout():
-    source = program("""
-        twin, data = comm.Dup(), bytearray(4)
-
-        def until_told():
-            while not comm.iprobe(0, 9):
-                time.sleep(0.01)
-
-        if rank == 2:
-            until_told()
-        with nuvec_mpi.timeout(0.3 if rank == 0 else 20):
-            if rank != 2:
-                attempt("gather", comm.gather, rank)
-            attempt("refused", comm.Barrier)
-            if rank == 0:
-                attempt("Recv", comm.Recv, data, 1, 1)
-                request = comm.irecv(source=1, tag=2)
-                attempt("wait", request.wait)
-                comm.send(None, 1, tag=9)
-                comm.send(None, 2, tag=9)
-        if rank == 1:
-            until_told()
-        attempt("twin", twin.allreduce, 1)
-        if rank == 1:
-            comm.Send(b"late", 0, 1)
-            comm.send("second", 0, 2)
-        if rank == 0:
-            attempt("wait again", request.wait)
-            note("untouched", list(data))
-            attempt("Recv again", lambda: comm.Recv(data, 1, 1) or data.decode())
-        twin.Barrier()
-        nuvec_mpi.reset(comm)
-        attempt("reset", comm.gather, -rank)
-    """)
+    source = program(load("diagnosis/programs/after_timeout.py"))
     job = run(source)
     assert [each.kind for each in job.of("gather", [0, 1])] == ["RankTimeoutError", None]
     job.raised("refused", range(3), "RankTimeoutError", [2], "gather on COMM_WORLD", within=2)
@@ -152,23 +106,7 @@ def test_nonblocking_and_persistent_collectives_have_the_deadline_too():
 
 
 def test_a_deadline_that_passes_between_two_steps_of_a_nonblocking_collective():
-    source = program("""
-        from nuvec_mpi._engine import diagnosis
-
-        def expire(wait, expire=diagnosis.expire):
-            (call,) = wait.calls()
-            with wait.engine.lock:  # as when another rank's verdict arrives at this moment
-                call.fail(nuvec_mpi.RankTimeoutError("rank 1 did not arrive", [1]))
-            return (yield from expire(wait))
-
-        diagnosis.expire = expire
-        if rank == 1:
-            until("done")
-        else:
-            with nuvec_mpi.timeout(0.1):
-                attempt("Wait", comm.Ibarrier().Wait)
-            reach("done")
-    """)
+    source = program(load("diagnosis/programs/deadline_between_steps.py"))
     run(source, 2).raised("Wait", [0], "RankTimeoutError", [1])
 
 

@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import LAUNCHER, run_job, start, wait_until
+from harness import LAUNCHER, load, run_job, start, wait_until
 
 PRELUDE = """
 import os, signal, sys, time
@@ -166,31 +166,7 @@ def test_a_parents_exception_is_reported_once():
     assert result.code == 1 and result.err.count("Traceback") == 1
 
 
-POOL = """
-    import os, sys, time
-    from mpi4py.futures import BrokenExecutor, MPICommExecutor, MPIPoolExecutor
-
-    def after(event, action, argument):
-        while not os.path.exists(__file__ + event):
-            time.sleep(0.01)
-        action(argument)
-
-    if __name__ == "__main__":
-        with eval(sys.argv[1]) as pool:
-            if pool is not None:
-                assert list(pool.map(abs, [-1, -2, -3])) == [1, 2, 3]
-                futures = [pool.submit(after, ".queued", os._exit, 5)]
-                futures += [pool.submit(after, ".broken", abs, 0) for _ in range(3)]
-                open(__file__ + ".queued", "w").close()
-                errors = [future.exception(10) for future in futures]
-                open(__file__ + ".broken", "w").close()
-                assert isinstance(errors[0], BrokenExecutor), errors
-                assert isinstance(errors[-1], BrokenExecutor), errors
-                try:
-                    pool.submit(abs, 0)
-                except BrokenExecutor as error:
-                    print(error)
-"""
+POOL = load("dynamic/programs/dead_worker.py")
 
 
 @pytest.mark.parametrize(
@@ -204,7 +180,7 @@ POOL = """
 )
 def test_a_dead_worker_breaks_its_pool(launcher, pool, tmp_path):
     pytest.importorskip("mpi4py")
-    (tmp_path / "pool.py").write_text(textwrap.dedent(POOL))
+    (tmp_path / "pool.py").write_text(POOL)
     result = start(launcher, [tmp_path / "pool.py", pool]).wait()
     assert "exited with code 5" in result.out, result.err
     assert result.code == 5

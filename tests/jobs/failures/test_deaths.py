@@ -2,48 +2,10 @@
 
 import pytest
 from faults import LANES, Run, line, program, run
-from harness import free_port, start
+from harness import free_port, load, start
 from launching import OPEN_MPI_ENV
 
-DEATH = program("""
-    how, victim = os.environ["HOW"], int(os.environ["VICTIM"])
-    living = comm.Split(MPI.UNDEFINED if rank == victim else 0)
-    twin, data = comm.Dup(), bytearray(8)
-    persistent = comm.Allreduce_init(MPI.IN_PLACE, [data, MPI.DOUBLE])
-    if rank == victim:
-        for other in set(range(size)) - {rank}:
-            comm.send("last words", other, tag=5)
-    comm.Barrier()
-    if rank == victim:
-        time.sleep(0.1)
-        note("death")
-        if how == "raise":
-            raise RuntimeError("boom")  # raise
-        if how == "abort":
-            comm.Abort(7)  # abort
-        if how == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if how == "vanish":
-            os._exit(5)
-        sys.exit(int(how))  # exit
-
-    def poll():
-        request = twin.Ibarrier()
-        while not request.Test():
-            time.sleep(0.001)
-
-    attempt("needs", comm.allgather, rank)
-    attempt("sent before", comm.recv, source=victim, tag=5)
-    attempt("again", comm.Barrier)
-    attempt("recv", comm.recv, source=victim, tag=1)
-    attempt("probe", comm.Probe, victim, 1)
-    attempt("Wait", comm.Irecv(data, victim, 1).Wait)
-    attempt("Ssend", comm.Ssend, data, victim)
-    attempt("Bcast", twin.Bcast, bytearray(1 << 20), victim)
-    attempt("persistent", lambda: (persistent.Start(), persistent.Wait()))
-    attempt("polling", poll)
-    attempt("living", living.allreduce, 1)
-""")
+DEATH = program(load("failures/programs/death.py"))
 NEEDY = ["needs", "again", "recv", "probe", "Wait", "Ssend", "Bcast", "persistent", "polling"]
 
 
@@ -81,26 +43,7 @@ def test_only_what_needs_a_dead_rank_fails(how, n, victim, lanes, launcher, code
 
 @pytest.mark.parametrize("lanes", LANES)
 def test_a_death_in_the_middle_of_a_transfer(lanes):
-    source = program("""
-        mine, result = bytearray([rank]) * (8 << 20), bytearray(size * (8 << 20))
-        living = comm.Split(rank == 1)
-
-        def for_ever():
-            while True:
-                comm.Allgather(mine, result)
-                for other in (0, 2) if rank == 1 else (1,):
-                    comm.Sendrecv_replace(mine, other, source=other)
-
-        def die():
-            note("death")
-            os.kill(os.getpid(), signal.SIGKILL)
-
-        if rank == 1:
-            threading.Timer(0.3, die).start()
-        with nuvec_mpi.timeout(10):
-            attempt("transfer", for_ever)
-        attempt("living", living.allgather, rank)
-    """)
+    source = program(load("failures/programs/death_in_transfer.py"))
     job = run(source, 3, lanes=lanes)
     job.raised("transfer", [0, 2], "RankFailedError", [1], "was killed by SIGKILL")
     assert all(
@@ -162,27 +105,7 @@ def test_a_wildcard_fails_only_when_no_living_rank_can_send():
 
 
 def test_memory_that_a_failed_rank_had_offered_is_not_read_later():
-    source = program("""
-        from nuvec_mpi._runtime.world import PROCESS
-
-        data = bytearray(1 << 20)
-        if rank == 0:
-            comm.Isend(data, 1)
-            comm.Barrier()
-            until("deaf")
-            with nuvec_mpi.timeout(0.1):
-                MPI.Finalize()
-            data[:] = b"x" * len(data)
-            reach("reused")
-            until("done")
-        else:
-            comm.Barrier()
-            with PROCESS.world.lock:
-                reach("deaf")
-                until("reused")
-            attempt("late", comm.Recv, data, 0)
-            reach("done")
-    """)
+    source = program(load("failures/programs/offered_memory.py"))
     run(source, 2).raised("late", [1], "RankFailedError", [0], "called Finalize")
 
 
@@ -246,29 +169,7 @@ def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
 
 
 def test_ranks_that_are_threads_or_forked_children():
-    source = program("""
-        import multiprocessing
-
-        def member(number, place):
-            global rank
-            own = nuvec_mpi.connect(number, 3, place, key="k" * 16)
-            if number == 1:
-                until(place)  # by now rank 2 has left, without a goodbye if it was forked
-            gathered = own.gather(number)
-            if number == 0:
-                note("gather", gathered)
-                attempt("barrier", own.Barrier)
-            own.Free()
-
-        kinds = multiprocessing.get_context("fork").Process, threading.Thread
-        for kind, place in zip(kinds, os.environ["ADDRESSES"].split()):
-            members = [kind(target=member, args=(number, place)) for number in range(3)]
-            [each.start() for each in members]
-            members[2].join()
-            time.sleep(0.4)  # for rank 0 to make what it will of that
-            reach(place)
-            [each.join() for each in members]
-    """)
+    source = program(load("failures/programs/threads_and_forks.py"))
     job = run(source, 1, ADDRESSES=f"127.0.0.1:{free_port()} 127.0.0.1:{free_port()}")
     job.returned("gather", [0, 0], [0, 1, 2])
     job.raised("barrier", [0, 0], "RankFailedError", within=1)
@@ -304,24 +205,7 @@ def test_a_forked_child_neither_hides_a_death_nor_causes_one():
     ],
 )
 def test_another_launcher_ends_the_job_with_a_failure(library, how, cause, saved, request):
-    source = program("""
-        if os.environ["HOW"] == "sleep":  # nobody will save any work
-            sys.modules["nuvec_mpi._runtime.world"]._GRACE = 0.3
-        comm.Barrier()
-        if rank == 1:
-            if os.environ["HOW"] == "raise":
-                raise RuntimeError("boom")
-            if os.environ["HOW"] == "leave":
-                sys.exit(0)
-            time.sleep(60)
-        try:
-            comm.Barrier()
-        except nuvec_mpi.RankFailedError as error:
-            note("saved", error.ranks)
-            if os.environ["HOW"] == "raise":
-                time.sleep(60)
-            raise
-    """)
+    source = program(load("failures/programs/under_another_launcher.py"))
     folder = request.getfixturevalue(library)
     extra = ["--oversubscribe"] if library == "openmpi" else []
     env = {**OPEN_MPI_ENV, "HOW": how, "NUVEC_MPI_TIMEOUT": "1" if how == "sleep" else None}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from faults import program, run
-from harness import run_job, run_plain
+from harness import load, run_job, run_plain
 
 EXAMPLE = Path(__file__).parents[3] / "examples/survive.py"
 
@@ -42,26 +42,7 @@ def test_agree_raises_everywhere_until_the_failure_is_acknowledged():
 
 
 #: Rank 0 dies as it is about to send its nth message of an agreement, and rank 1 at its mth.
-DYING_MIDWAY = """
-    import os, sys
-    from mpi4py import MPI
-    from nuvec_mpi._engine import agreement
-    comm = MPI.COMM_WORLD
-    left, tell = int(sys.argv[1 + comm.rank]) if comm.rank < 2 else -1, agreement._tell
-
-    def tell_or_die(*message):
-        global left
-        left -= 1
-        if left == 0:
-            os._exit(9)
-        tell(*message)
-
-    agreement._tell = tell_or_die
-    comm.Barrier()
-    shrunk = comm.Shrink()
-    if comm.rank > 1:
-        print(shrunk.group.Translate_ranks(None, comm.group))
-"""
+DYING_MIDWAY = load("failures/programs/dying_midway.py")
 
 
 @pytest.mark.parametrize(
@@ -75,35 +56,7 @@ def test_survivors_decide_alike_whenever_others_die(first, second):
 
 
 def test_a_vote_for_the_next_chair_that_overtakes_the_dead_chairs_commit():
-    source = program("""
-        from nuvec_mpi._engine import agreement
-
-        hear, tell, held = agreement.Agreement.hear, agreement._tell, []
-
-        def die_after_one_commit(engine, peer, *message):
-            tell(engine, peer, *message)
-            if "commit" in message:
-                os._exit(9)
-
-        def hear_the_vote_first(self, sender, kind, body):
-            if kind == "commit":
-                held.append((sender, kind, body))
-                self._advance = lambda: None  # as it has yet to read of the death
-            elif kind == "vote" and held:
-                hear(self, *held.pop())
-            else:
-                hear(self, sender, kind, body)
-
-        comm.alltoall([0] * size)
-        if rank == 0:
-            agreement._tell = die_after_one_commit
-        if rank == 1:
-            agreement.Agreement.hear = hear_the_vote_first
-        with nuvec_mpi.timeout(5):
-            attempt("agreed", comm.Agree, 3)
-        reach(rank)
-        until(1, 2)
-    """)
+    source = program(load("failures/programs/overtaking_vote.py"))
     run(source).returned("agreed", [1, 2], 3)
 
 
@@ -118,22 +71,5 @@ def test_an_agreement_that_a_rank_never_joins_is_a_deadlock():
 
 
 def test_every_rank_learns_who_is_late_for_an_agreement():
-    program = """
-        import time
-        import nuvec_mpi
-        from mpi4py import MPI
-        if MPI.COMM_WORLD.rank == 2:
-            while not (MPI.COMM_WORLD.iprobe(0) and MPI.COMM_WORLD.iprobe(1)):
-                time.sleep(0.01)
-        else:
-            try:  # the chair, rank 0, has left the call when rank 1 asks why it waits
-                with nuvec_mpi.timeout(0.6 + 0.3 * MPI.COMM_WORLD.rank):
-                    MPI.COMM_WORLD.Agree(1)
-            except nuvec_mpi.RankTimeoutError as error:
-                print(error.ranks)
-                MPI.COMM_WORLD.send(None, 2)
-                while MPI.COMM_WORLD.rank == 0 and not MPI.COMM_WORLD.iprobe(1):
-                    time.sleep(0.01)
-                MPI.COMM_WORLD.send(None, 0)
-    """
+    program = load("failures/programs/late_for_agreement.py")
     assert run_job(program, 3).out == "(2,)\n" * 2

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 from faults import Run, program
-from harness import start
+from harness import load, start
 from hosts import Cluster
 
 #: Put before a program, this gives a host up after 3 s instead of 14.
@@ -31,25 +31,7 @@ def keep_busy_watch(self, peer, sock):
 connections.Connections._keep_watch = keep_busy_watch
 connections.SocketLink.unsent = lambda link: True
 """
-SOURCE = program("""
-    def transfer():
-        mine, result = bytes(4 << 20), bytearray(size * (4 << 20))
-        comm.Allgather(mine, result)
-        print("ready", flush=True)
-        while True:
-            comm.Allgather(mine, result)
-
-    def idle():
-        comm.Barrier()
-        print("ready", flush=True)
-        comm.recv(source=(rank + 2) % 4 if os.environ["LAYOUT"] == "aabb" else 2 * (rank != 2))
-
-    neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    if os.environ["CASE"] == "idle":
-        threading.Thread(target=time.sleep, args=(60,), daemon=True).start()  # it might yet send
-    attempt("cut", globals()[os.environ["CASE"]])
-    attempt("neighbours", neighbours.allreduce, 1)
-""")
+SOURCE = program(load("failures/programs/cut_off.py"))
 UNREAD = program("""
     comm.Barrier()
     if rank == 1:

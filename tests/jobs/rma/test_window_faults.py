@@ -6,30 +6,9 @@ import sys
 import textwrap
 
 import pytest
-from harness import run_job, start_job
+from harness import load, run_job, start_job
 
-PRELUDE = """
-import os, signal, time
-from array import array
-import nuvec_mpi
-from nuvec_mpi import MPI
-
-world = MPI.COMM_WORLD
-rank, cell = world.rank, array("q", [0])
-win = MPI.Win.Create(array("q", [7]), 8, comm=world)
-
-def attempt(call, *args):
-    try:
-        call(*args)
-    except MPI.Exception as error:
-        print(rank, type(error).__name__, error.ranks, flush=True)
-
-def fetch(target):
-    win.Lock(target)
-    win.Get(cell, target)
-    win.Unlock(target)
-    return cell[0]
-"""
+PRELUDE = load("rma/programs/prelude.py") + "import os, signal, time, nuvec_mpi\n"
 
 
 def outcome(body, n=3, **options):

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from harness import free_port, run_plain, start
+from harness import free_port, load, run_plain, start
 from launching import PROGRAM, TWICE, check
 
 
@@ -33,51 +33,14 @@ def test_the_second_program_of_a_script_joins_a_new_world(tmp_path):
 
 
 def test_descendants_are_worlds_of_one():
-    program = """
-        import multiprocessing, os, subprocess, sys
-        BEFORE = dict(os.environ)
-        CHILD = "from nuvec_mpi import MPI; print(MPI.COMM_WORLD.size)"
-
-        def size():
-            from nuvec_mpi import MPI
-            return MPI.COMM_WORLD.size
-
-        if __name__ == "__main__":
-            early = multiprocessing.get_context("fork").Pool(1)
-            from nuvec_mpi import MPI
-            if MPI.COMM_WORLD.rank == 1:
-                subprocess.run(f"'{sys.executable}' -c '{CHILD}'; true", shell=True)
-                for method in ("spawn", "forkserver"):
-                    with multiprocessing.get_context(method).Pool(1) as pool:
-                        print(pool.apply(size))
-                if sys.platform == "linux":
-                    subprocess.run([sys.executable, "-c", CHILD], env=BEFORE)
-                    print(early.apply(size))
-            early.terminate()
-            MPI.COMM_WORLD.Barrier()
-    """
+    program = load("runtime/programs/descendants.py")
     results = run_plain(program, 2)
     assert [each.code for each in results] == [0, 0], results
     assert results[1].out.split() == ["1"] * (5 if sys.platform == "linux" else 3)
 
 
 def test_a_low_soft_limit_on_descriptors_is_raised_and_a_hard_one_explained():
-    program = """
-        import os, resource, sys
-        from nuvec_mpi._runtime.placement import join_star
-        rank, port, hard = map(int, sys.argv[1:])
-        def join(rank):
-            try:
-                return join_star(rank, 30, f"127.0.0.1:{port}", 10, b"k" * 16).size
-            except Exception as error:
-                return error
-        if rank == 0:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (16, hard))
-            print(join(0))
-        else:
-            from concurrent.futures import ThreadPoolExecutor
-            print(*set(map(str, ThreadPoolExecutor(29).map(join, range(1, 30)))))
-    """
+    program = load("runtime/programs/descriptor_limits.py")
     for hard, expected in ((128, "30\n"), (16, "rank 0 ran out of file descriptors: it needs")):
         port = free_port()
         with start([], program, (0, port, hard)) as hub, start([], program, (1, port, 0)) as rest:

@@ -8,7 +8,7 @@ import time
 import uuid
 
 import pytest
-from harness import MARK, environment, marked_processes, start, wait_until
+from harness import MARK, environment, load, marked_processes, start, wait_until
 
 PRELUDE = """
 import os, signal, sys, threading, time, traceback
@@ -36,41 +36,8 @@ def test_functions_of_every_kind_and_nothing_left_behind(tmp_path):
     (tmp_path / "eager.py").write_text(
         "import nuvec_mpi\ndef one():\n    return 1\nONES = nuvec_mpi.run(one, n=1)\n"
     )
-    script = """
-        import functools, beside, eager
-        assert eager.ONES == [1]
-        scale = 1
-
-        class Point:
-            def scaled(self):
-                return scale
-
-        @functools.cache
-        def fibonacci(n):
-            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-
-        def outer(offset):
-            def inner(a, b):
-                import mpi4py.MPI
-                assert mpi4py.MPI.COMM_WORLD == comm
-                point, function = comm.bcast((Point(), outer))
-                assert type(point) is Point and function is outer
-                assert comm.bcast(fibonacci)(80) == 23416728348467685
-                return comm.rank + offset, comm.allreduce(beside.double(a) + b), Point()
-            return inner
-
-        before = sorted(os.listdir("/dev/fd")), threading.active_count()
-        results = run(outer(10), 2, 1)
-        assert [result[:2] for result in results] == [(10, 20), (11, 20), (12, 20), (13, 20)]
-        scale = 5
-        assert type(results[0][2]) is Point and results[0][2].scaled() == 5
-        thread = threading.Thread(target=lambda: results.append(run(lambda: comm.size, n=2)))
-        thread.start()
-        thread.join()
-        assert results[-1] == [2, 2]
-        assert (sorted(os.listdir("/dev/fd")), threading.active_count()) == before
-    """
-    (tmp_path / "main.py").write_text(PRELUDE + textwrap.dedent(script))
+    script = load("tools/programs/kinds_of_function.py")
+    (tmp_path / "main.py").write_text(script)
     result = start([], tmp_path / "main.py").wait(60)
     assert result[:3] == (0, "", "")
 

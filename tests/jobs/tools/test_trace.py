@@ -8,7 +8,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import run_job, start, start_job, wait_until
+from harness import load, run_job, start, start_job, wait_until
 
 from nuvec_mpi._launcher.trace_summary import Summary
 
@@ -107,35 +107,7 @@ def test_the_table_says_who_kept_whom_waiting(tmp_path):
 
 
 def test_waits_of_other_kinds_are_blamed_on_the_late_rank(tmp_path):
-    source = program("""
-        from mpi4py.util import pkl5
-        from nuvec_mpi._engine.report import blocked_in
-        from threading import Thread
-        request, group = comm.Barrier_init(), comm.group
-
-        def report(is_waiting):
-            while not is_waiting():
-                time.sleep(0.001)
-            comm.send(None, 1)
-
-        def late(is_waiting=lambda: blocked_in):
-            comm.Barrier()
-            if rank == 1:
-                comm.recv(source=2), time.sleep(0.05)
-            elif rank == 2:
-                Thread(target=report, args=[is_waiting]).start()
-
-        late(); request.Start(); request.Wait()
-        late(); comm.Agree(1)
-        late(); comm.Create_group(group)
-        late(); win = MPI.Win.Allocate(8, comm=comm)
-        late(); pkl5.Intracomm(comm).bcast(0, root=1)
-        rank == 1 and win.Lock(0)
-        claims = win._window._locks._claims
-        late(lambda: 0 in claims and claims[0].holders)
-        rank == 2 and win.Lock(0)
-        rank and win.Unlock(0)
-    """)
+    source = program(load("tools/programs/other_waits.py"))
     # The table would leave out whatever a busy machine makes the ninth longest.
     launcher = (
         "from nuvec_mpi._launcher import main, trace_summary\n"

@@ -1,0 +1,24 @@
+"""A program for test_interrupts.py."""
+
+from rank_tools import attempt, comm, rank, reach, until
+
+from nuvec_mpi import MPI
+
+
+def fold(*_):
+    if rank == 0:
+        raise KeyboardInterrupt
+
+
+request = comm.Allreduce_init(MPI.IN_PLACE, bytearray(1 << 20), MPI.Op.Create(fold))
+if rank == 0:
+    with comm._state.engine.lock:  # keeps the step in this thread
+        request.Start()
+        reach("started")
+        attempt("first", lambda: any(iter(request.Test, True)))
+else:
+    until("started")
+    request.Start()
+attempt("again", request.Wait)
+attempt("done with", request.Test)
+comm.Barrier()

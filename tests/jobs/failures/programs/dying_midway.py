@@ -1,0 +1,26 @@
+"""A program for test_recovery.py."""
+
+import os
+import sys
+
+from mpi4py import MPI
+
+from nuvec_mpi._engine import agreement
+
+comm = MPI.COMM_WORLD
+left, tell = int(sys.argv[1 + comm.rank]) if comm.rank < 2 else -1, agreement._tell
+
+
+def tell_or_die(*message):
+    global left
+    left -= 1
+    if left == 0:
+        os._exit(9)
+    tell(*message)
+
+
+agreement._tell = tell_or_die
+comm.Barrier()
+shrunk = comm.Shrink()
+if comm.rank > 1:
+    print(shrunk.group.Translate_ranks(None, comm.group))

@@ -1,0 +1,44 @@
+"""A program for test_trace.py."""
+
+import time
+from threading import Thread
+
+from mpi4py.util import pkl5
+from rank_tools import comm, rank
+
+from nuvec_mpi import MPI
+from nuvec_mpi._engine.report import blocked_in
+
+request, group = comm.Barrier_init(), comm.group
+
+
+def report(is_waiting):
+    while not is_waiting():
+        time.sleep(0.001)
+    comm.send(None, 1)
+
+
+def late(is_waiting=lambda: blocked_in):
+    comm.Barrier()
+    if rank == 1:
+        comm.recv(source=2), time.sleep(0.05)
+    elif rank == 2:
+        Thread(target=report, args=[is_waiting]).start()
+
+
+late()
+request.Start()
+request.Wait()
+late()
+comm.Agree(1)
+late()
+comm.Create_group(group)
+late()
+win = MPI.Win.Allocate(8, comm=comm)
+late()
+pkl5.Intracomm(comm).bcast(0, root=1)
+rank == 1 and win.Lock(0)
+claims = win._window._locks._claims
+late(lambda: 0 in claims and claims[0].holders)
+rank == 2 and win.Lock(0)
+rank and win.Unlock(0)
