@@ -19,20 +19,45 @@ NAMES = """Bcast Gather Gatherv Scatter Scatterv Allgather Allgatherv Alltoall A
     Reduce Allreduce Reduce_scatter Scan Exscan""".split()  # noqa: SIM905
 
 
-def draw(random, comm):
-    """Return a collective's name, this rank's arguments, its output, and what that should be."""
-    name, dtype = random.choice(NAMES), np.dtype(random.choice(DTYPES))
+def values(key, count, dtype, op, size):
+    """Return random numbers, of which any `size` combine exactly under `op` in any order.
+
+    They are as varied as that allows, so that data from a wrong rank or offset shows.
+    """
+    random = np.random.default_rng(key)
+    if dtype.kind in "iu":
+        numbers = np.frombuffer(random.bytes(count * dtype.itemsize), dtype)
+        return numbers | dtype.type(op == "PROD")  # even factors would soon wrap round to 0
+    digits = np.finfo(dtype).nmant
+    limit = int(2 ** (digits / size - 0.5)) if op == "PROD" else 2**digits // size
+    parts = random.integers(-limit, limit, (1 + (dtype.kind == "c"), count))
+    parts += parts >= 0  # no zeros, which would hide the other factors
+    numbers = parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]
+    if op == "PROD":
+        numbers = numbers * 2.0 ** random.integers(-8, 9, count)
+    return numbers.astype(dtype)
+
+
+def draw(random, comm, name, turn=0):
+    """Return this rank's arguments for a collective, its output, and what that should be.
+
+    Another `turn` gives a call of the same shape, with other data.
+    """
+    dtype = np.dtype(random.choice(DTYPES))
     size, me, root = comm.size, comm.rank, int(random.integers(comm.size))
     uneven = name.endswith(("v", "scatter"))
     counts = random.choice(COUNTS, (size, size) if uneven else 1) * np.ones((size, size), int)
     allowed = [op for op in OPS if op != "BXOR" or dtype.kind in "iu"]
     op = random.choice(allowed[:2] if dtype.kind == "c" else allowed)
-    salt = int(random.integers(3))
+    applied = op if name in NAMES[NAMES.index("Reduce") :] else None
+    in_place, salt = random.integers(3) == 0, int(random.integers(2**32))
+    group = comm.group
+    world_ranks = group.Translate_ranks(range(size))
+    group.Free()
 
     def piece(source, target, count=None):
-        """Small whole numbers, on which every order of operations is exact."""
         count = counts[source, target] if count is None else count
-        return ((np.arange(count) * (source + 1) + target + salt) % 2 + 1).astype(dtype)
+        return values([salt, turn, world_ranks[source], target], count, dtype, applied, size)
 
     def fold(sources, target=0):
         parts = [piece(source, target, counts[0, target]) for source in sources]
@@ -45,33 +70,33 @@ def draw(random, comm):
     if name == "Bcast":
         want = piece(root, 0)
         out = want.copy() if me == root else np.zeros_like(want)
-        return name, (out, root), out, want
+        return (out, root), out, want
     if name.startswith(("Gather", "Allgather")):
         want = np.concatenate([piece(rank, 0) for rank in ranks])
         out = np.zeros_like(want)
         args = (piece(me, 0), spec(out, counts[:, 0]))
         if name.startswith("All"):
-            return name, args, out, want
-        return name, (*args, root), out, want if me == root else out.copy()
+            return args, out, want
+        return (*args, root), out, want if me == root else out.copy()
     if name.startswith("Scatter"):
         whole, want = np.concatenate([piece(root, rank) for rank in ranks]), piece(root, me)
         out = np.zeros_like(want)
-        return name, (spec(whole, counts[root]), out, root), out, want
+        return (spec(whole, counts[root]), out, root), out, want
     if name.startswith("Alltoall"):
         mine = np.concatenate([piece(me, rank) for rank in ranks])
         want = np.concatenate([piece(rank, me) for rank in ranks])
         out = np.zeros_like(want)
-        return name, (spec(mine, counts[me]), spec(out, counts[:, me])), out, want
+        return (spec(mine, counts[me]), spec(out, counts[:, me])), out, want
     if name == "Reduce_scatter":
         mine = np.concatenate([piece(me, rank, counts[0, rank]) for rank in ranks])
         out = np.zeros(counts[0, me], dtype)
-        return name, (mine, out, list(counts[0]), mpi_op), out, fold(ranks, me)
+        return (mine, out, list(counts[0]), mpi_op), out, fold(ranks, me)
     sources = {"Scan": range(me + 1), "Exscan": range(me)}.get(name, ranks)
     has_result = len(sources) and (name != "Reduce" or me == root)
     out = piece(me, 0)
-    mine = MPI.IN_PLACE if salt == 0 and (name != "Reduce" or me == root) else out.copy()
+    mine = MPI.IN_PLACE if in_place and (name != "Reduce" or me == root) else out.copy()
     args = (mine, out, mpi_op, root) if name == "Reduce" else (mine, out, mpi_op)
-    return name, args, out, fold(sources) if has_result else None
+    return args, out, fold(sources) if has_result else None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -84,7 +109,9 @@ def test_random_program(seed):
     requests, persistent, checks = [], [], []
     for step in range(25):
         comm, form = comms[random.integers(len(comms))], random.integers(3)
-        name, args, out, want = draw(np.random.default_rng([seed, step]), comm)
+        own = np.random.default_rng([seed, step])
+        name = own.choice(NAMES)
+        args, out, want = draw(own, comm, name)
         if form == 0:
             getattr(comm, name)(*args)
         elif form == 1:
@@ -98,3 +125,24 @@ def test_random_program(seed):
         made.Free()
     for label, _, out, want in checks:
         assert want is None or np.array_equal(out, want), label
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_calls_of_one_shape_each_use_their_own_buffers(world, name):
+    """What is kept from one call for the next must hold no buffer, and no scratch space in use."""
+    for shape in range(2):
+        key = [NAMES.index(name), shape]
+        calls = [draw(np.random.default_rng(key), world, name, turn) for turn in range(8)]
+        arguments = [args for args, _, _ in calls]
+        getattr(world, name)(*arguments[0])
+        getattr(world, name)(*arguments[1])
+        persistent = [getattr(world, name + "_init")(*args) for args in arguments[2:4]]
+        requests = [getattr(world, "I" + name.lower())(*args) for args in arguments[4:7]]
+        for request in persistent:
+            request.Start()
+        getattr(world, name)(*arguments[7])
+        MPI.Request.Waitall(requests + persistent)
+        for request in persistent:
+            request.Free()
+        for turn, (_, out, want) in enumerate(calls):
+            assert want is None or np.array_equal(out, want), (shape, turn)
