@@ -147,7 +147,7 @@ def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_oth
 def test_collectives_work_after_ctrl_c_in_a_call_that_the_root_works_on(call, wait, tmp_path):
     source = program(f"""
         from nuvec_mpi._engine.waiting import Wait
-        from nuvec_mpi._runtime import ports
+        from nuvec_mpi._dynamic import ports
 
         def interrupt(*_, usual={wait}):
             {wait} = usual
