@@ -107,7 +107,7 @@ def test_the_table_says_who_kept_whom_waiting(tmp_path):
 
 
 def test_waits_of_other_kinds_are_blamed_on_the_late_rank(tmp_path):
-    source = program(load("tools/programs/other_waits.py"))
+    source = load("tools/programs/other_waits.py")
     # The table would leave out whatever a busy machine makes the ninth longest.
     launcher = (
         "from nuvec_mpi._launcher import main, trace_summary\n"

@@ -4,11 +4,12 @@ import time
 from threading import Thread
 
 from mpi4py.util import pkl5
-from rank_tools import comm, rank
 
 from nuvec_mpi import MPI
 from nuvec_mpi._engine.report import blocked_in
 
+comm = MPI.COMM_WORLD
+rank = comm.rank
 request, group = comm.Barrier_init(), comm.group
 
 
