@@ -1,9 +1,20 @@
-"""Fixtures for the tests that need a real MPI."""
+"""The choice of the slow tests, and fixtures for the tests that need a real MPI."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` is applied
+def pytest_collection_modifyitems(items):
+    cases = Counter()
+    for item in items:
+        if marker := item.get_closest_marker("slow_after"):
+            cases[item.function] += 1
+            if cases[item.function] > marker.args[0]:
+                item.add_marker(pytest.mark.slow)
 
 
 def _environment(variable):

@@ -56,6 +56,7 @@ def test_install_after_the_real_module_is_an_error(mpich):
     assert result.code == 1 and "came too late" in result.err
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("form", [["app/main.py"], ["-m", "app.main"], ["-c", "SOURCE"], ["-"]])
 def test_a_program_sees_what_it_would_under_python(form, tmp_path):
     source = f"{VENDOR}\nimport sys\nprint(__name__, sys.argv, sys.path[0])\nsys.exit(4)"
@@ -124,6 +125,7 @@ def test_mpi4pys_runner_names_this_package_as_the_library():
     assert result[:3] == (0, f"{Path(nuvec_mpi.__file__).parent}\n", "")
 
 
+@pytest.mark.slow
 def test_pytest_mpi(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import pytest\n"

@@ -45,6 +45,7 @@ def test_auto_delegates_to_the_launchers_own_library(real):
     assert result.out in ("mpi mpi MPICH\n", "mpi mpi Open MPI\n")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("launcher", "library"), [("openmpi", "mpich"), ("mpich", "openmpi")])
 def test_a_foreign_library(request, launcher, library):
     launcher = [*mpiexec(request.getfixturevalue(launcher)), "-n", 2]
@@ -55,6 +56,7 @@ def test_a_foreign_library(request, launcher, library):
     assert "MPICH" in refused.err and "Open MPI" in refused.err and "auto" in refused.err
 
 
+@pytest.mark.slow_after(1)
 def test_one_rank_without_a_library_keeps_all_on_the_star(real):
     lacking = ["env", "MPI4PY_LIBMPI=/nowhere/libmpi.so", *python(real, GATHER)]
     result = run(mpiexec(real), ["-n", 1, *python(real, GATHER), ":", "-n", 1, *lacking], "auto")
@@ -82,6 +84,7 @@ def test_objects_are_mpi4pys_own(mpich):
     assert (result.code, result.err) == (0, "")
 
 
+@pytest.mark.slow
 def test_rc_is_honoured(mpich):
     source = """
         import mpi4py
@@ -108,6 +111,7 @@ with nuvec_mpi.timeout(0.3):
 """
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("comm", "call"),
     [
@@ -127,6 +131,7 @@ def test_a_deadline_names_the_call_and_line_and_ends_the_job(mpich, comm, call):
     assert place in " ".join(result.err.split())
 
 
+@pytest.mark.slow
 def test_the_variable_sets_the_deadline(real):
     source = """
         import time
@@ -141,6 +146,7 @@ def test_the_variable_sets_the_deadline(real):
     assert result.code != 0 and "Barrier on COMM_WORLD did not finish within 1 s" in result.err
 
 
+@pytest.mark.slow_after(1)
 def test_an_uncaught_exception_ends_the_job(real):
     source = """
         from mpi4py import MPI
@@ -192,6 +198,7 @@ FAILING_EXIT = """
 """
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("leave", "said"),
     [
@@ -204,6 +211,7 @@ def test_a_failing_exit_ends_the_job_with_its_code(real, leave, said):
     assert result.code == 5 and f"rank 1 {said}" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["sys.exit(5)", "MPI.COMM_WORLD.allreduce(1)"])
 def test_a_job_ends_though_hydra_is_busy_with_output(mpich, ending):
     source = FAILING_EXIT.format(ending, "while True: os.write(1, bytes(1000))")
@@ -216,6 +224,7 @@ def test_a_job_ends_though_hydra_is_busy_with_output(mpich, ending):
         assert job.wait().code != 0
 
 
+@pytest.mark.slow
 def test_ranks_that_all_exit_with_an_error_are_not_cut_short(mpich):
     source = """
         import atexit, sys, time
@@ -227,12 +236,14 @@ def test_ranks_that_all_exit_with_an_error_are_not_cut_short(mpich):
     assert run_on(mpich, source)[:3] == (4, "22", "")
 
 
+@pytest.mark.slow
 def test_a_rank_that_never_starts_mpi_does_not_hang_the_others(mpich):
     source = "import os\nif os.environ['PMI_RANK'] == '0':\n    from mpi4py import MPI"
     result = run_on(mpich, source, NUVEC_MPI_CONNECT_TIMEOUT="0.5")
     assert result.code != 0 and "_wait_for_all_ranks_to_start" in result.err
 
 
+@pytest.mark.slow
 def test_info_explains_the_choice(mpich):
     info = [mpich / "bin/python", "-m", "nuvec_mpi", "--info"]
     alone = run([], info, "auto")

@@ -23,6 +23,7 @@ def test_ctrl_c_shows_the_programs_line_once():
     assert "_engine" not in result.err
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "step",
     [
@@ -50,6 +51,7 @@ def test_ctrl_c_lets_every_rank_save_its_work(step):
     assert (result.code, result.out.count("saved"), result.err) == (130, 3, "")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("lag", "kind"), [(0.05, "KeyboardInterrupt"), (None, "RankFailedError")])
 def test_a_ctrl_c_that_comes_late_is_raised_instead_of_what_it_did_to_others(lag, kind):
     source = program(f"""
@@ -113,6 +115,7 @@ def test_a_wait_that_was_interrupted_can_be_made_again():
     job.returned("next", [0, 1], ["second", "second"])
 
 
+@pytest.mark.slow
 def test_a_request_whose_error_gave_way_to_ctrl_c_still_fails_afterwards():
     source = program("""
         comm.Barrier()
@@ -130,6 +133,7 @@ def test_a_request_whose_error_gave_way_to_ctrl_c_still_fails_afterwards():
     job.raised("again", [0], "RankFailedError", [1])
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_others_hear():
     source = program(load("core/programs/interrupted_step.py"))
     job = run(source, 3)
@@ -140,6 +144,7 @@ def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_oth
     job.returned("done with", range(3), True)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("call", "wait"),
     [("Accept(MPI.Open_port())", "ports.doze"), ("Create_intercomm(0, comm, 2)", "Wait.run")],

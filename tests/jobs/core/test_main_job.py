@@ -22,6 +22,7 @@ def check(result):
     assert (result.code, result.err) == (0, ""), result.err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB on Linux")
 @pytest.mark.parametrize("lanes", LANES)
 def test_a_large_allgather_makes_no_copy(lanes):
@@ -41,6 +42,7 @@ def test_a_large_allgather_makes_no_copy(lanes):
     check(run_job(program, 4, env={"NUVEC_MPI_LANES": lanes}, timeout=90))
 
 
+@pytest.mark.slow
 def test_counts_and_offsets_past_2_gib():
     program = """
         import numpy as np
@@ -89,6 +91,7 @@ def test_a_waiting_rank_sleeps():
     check(run_job(program))
 
 
+@pytest.mark.slow
 def test_a_dropped_send_is_delivered_while_its_rank_computes_and_after_it_ends(tmp_path):
     program = load("core/programs/dropped_send.py")
     check(run_job(program, 3, tmp_path / "flag"))
@@ -110,6 +113,7 @@ def test_exit_handlers_may_use_mpi_and_rc_is_honoured():
     assert result.out.split() == ["3"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", ["shm,direct", "none"])
 def test_rings_and_trees_on_many_ranks(lanes):
     """Past eight ranks other algorithms are chosen."""

@@ -7,6 +7,7 @@ from harness import free_port, load
 KNOTS = program(load("diagnosis/programs/knots.py"))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("n", "lanes", "launcher"), [(4, None, True), (2, "none", False)])
 def test_knots_of_every_kind_and_a_reset_after_each(n, lanes, launcher):
     job, everybody = run(KNOTS, n, lanes=lanes, launcher=launcher), range(n)
@@ -27,6 +28,7 @@ def test_knots_of_every_kind_and_a_reset_after_each(n, lanes, launcher):
     assert (job.code, job.err) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_knot_among_some_while_rank_0_is_silent():
     source = program("""
         comm.Barrier()
@@ -78,6 +80,7 @@ def test_threads_that_only_do_a_librarys_chores_hide_no_deadlock():
     run(source, 2).raised("cycle", [0, 1], "DeadlockError", [0, 1])
 
 
+@pytest.mark.slow
 def test_ranks_that_are_threads():
     source = program(load("diagnosis/programs/stuck_threads.py"))
     job, thrice = run(source, 1, ADDRESS=f"127.0.0.1:{free_port()}"), [0, 0, 0]

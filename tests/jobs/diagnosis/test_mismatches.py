@@ -7,6 +7,7 @@ from harness import load
 DISAGREE = program(load("diagnosis/programs/disagree.py"))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("n", "odd", "lanes"), [(3, 2, None), (4, 0, "none"), (5, 1, "direct"), (2, 0, None)]
 )
@@ -32,6 +33,7 @@ def test_every_rank_hears_both_sides_and_the_communicator_goes_on(n, odd, lanes)
     assert (job.code, job.err) == (0, "")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("launcher", [True, False])
 @pytest.mark.parametrize(
     ("n", "calls"),
@@ -52,6 +54,7 @@ def test_a_root_that_differs_fails_the_job(n, calls, launcher):
     assert job.err.count(line(source, "call")) >= 2
 
 
+@pytest.mark.slow
 def test_a_mismatch_that_nobody_waited_for_comes_at_a_later_call():
     source = program("""
         comm.Barrier()
@@ -65,6 +68,7 @@ def test_a_mismatch_that_nobody_waited_for_comes_at_a_later_call():
     assert all(each.kind == "MismatchError" and "gather(root=1)" in each.value for each in errors)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("none", False)])
 def test_a_mismatch_that_shows_only_after_its_communicator_is_freed(lanes, launcher):
     source = program("""
@@ -96,6 +100,7 @@ def test_a_collective_that_a_rank_skips_fails_the_job():
     assert line(source, "call") in job.err
 
 
+@pytest.mark.slow
 def test_types_that_match_and_the_switch():
     source = program("""
         def gather(datatype):

@@ -17,6 +17,7 @@ def healthy(source, n=3, **options):
     return job
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("direct", False)])
 def test_a_rank_that_holds_the_gil(lanes, launcher):
     source = """
@@ -32,6 +33,7 @@ def test_a_rank_that_holds_the_gil(lanes, launcher):
     healthy(source, lanes=lanes, launcher=launcher)
 
 
+@pytest.mark.slow
 def test_a_rank_that_polls_and_one_whose_other_thread_will_send():
     polling = """
         if rank == 0:
@@ -87,12 +89,14 @@ def test_an_idle_worker_is_off_the_clock():
     healthy(load("diagnosis/programs/idle_worker.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lanes", "launcher"), [(None, True), ("none", False)])
 def test_ranks_that_finish_far_apart_with_rank_0_first(lanes, launcher):
     source = load("diagnosis/programs/finish_far_apart.py")
     healthy(source, 4, lanes=lanes, launcher=launcher)
 
 
+@pytest.mark.slow
 def test_a_message_from_a_rank_that_has_said_goodbye_before_it_could_connect():
     healthy("""
         comm.Barrier()
@@ -105,6 +109,7 @@ def test_a_message_from_a_rank_that_has_said_goodbye_before_it_could_connect():
     """)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("lanes", LANES)
 def test_messages_that_are_never_received(lanes):
     source = """
@@ -121,6 +126,7 @@ def test_messages_that_are_never_received(lanes):
     healthy(source, lanes=lanes)
 
 
+@pytest.mark.slow
 def test_a_whole_job_suspended_for_longer_than_its_timeout():
     source = program("""
         resumed = []
@@ -149,6 +155,7 @@ def test_a_whole_job_suspended_for_longer_than_its_timeout():
     assert result.of("resumed", range(3))[0].seconds > 2
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.skipif(not shm.AVAILABLE, reason="this system has no shm lane")
 @pytest.mark.parametrize("lane", ["None", "memory"])
 def test_a_rank_that_finishes_while_its_dial_is_being_answered(lane):

@@ -7,6 +7,7 @@ from harness import load
 LATE = program(load("diagnosis/programs/late.py"))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("how", "n", "late", "lanes", "where"),
     [
@@ -24,6 +25,7 @@ def test_a_rank_that_sleeps_is_stopped_or_holds_the_gil(how, n, late, lanes, whe
     job.raised("next", others, "RankTimeoutError", [late], *phrases, within=0.5)
 
 
+@pytest.mark.slow
 def test_without_our_launcher_a_silent_rank_is_named_alone():
     source = program("""
         comm.Barrier()
@@ -36,6 +38,7 @@ def test_without_our_launcher_a_silent_rank_is_named_alone():
     job.raised("late", range(3), "RankTimeoutError", [0], "not answering", within=2)
 
 
+@pytest.mark.slow
 def test_blame_goes_to_the_end_of_a_chain_of_waits():
     source = program("""
         pair = comm.Split(rank < 2)
@@ -87,6 +90,7 @@ def test_what_is_usable_after_a_timeout():
     assert job.code == 0
 
 
+@pytest.mark.slow
 def test_nonblocking_and_persistent_collectives_have_the_deadline_too():
     source = program("""
         twin = comm.Dup()
@@ -110,6 +114,7 @@ def test_a_deadline_that_passes_between_two_steps_of_a_nonblocking_collective():
     run(source, 2).raised("Wait", [0], "RankTimeoutError", [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [True, False])
 def test_one_notice_for_each_call_site(launcher):
     source = program("""

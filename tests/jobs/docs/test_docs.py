@@ -55,6 +55,7 @@ def check_example(source, folder):
         assert line in result.out.splitlines()
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("source", blocks(lambda language, _: language == "python"))
 def test_example(source, tmp_path):
     check_example(source, tmp_path)

@@ -81,6 +81,7 @@ def test_a_port_ignores_callers_without_the_key(home, tmp_path):
     assert not (tmp_path / "trapped").exists()
 
 
+@pytest.mark.slow
 def test_jobs_on_two_hosts_stop_listening_only_on_loopback(home):
     with Cluster() as cluster:
         near, far = cluster.host("near", "10.1.0.1/24"), cluster.host("far", "10.1.0.2/24")
@@ -91,6 +92,7 @@ def test_jobs_on_two_hosts_stop_listening_only_on_loopback(home):
             assert server.wait().code == 0
 
 
+@pytest.mark.slow
 def test_children_start_on_the_host_that_the_info_names(tmp_path):
     program = """
         import sys
@@ -121,6 +123,7 @@ def test_sessions_work_without_init():
     assert start([*LAUNCHER, "-n", 2], program).wait()[:3] == (0, "2 False\n" * 4, "")
 
 
+@pytest.mark.slow
 def test_a_pool_uses_a_server_that_was_started_apart(home):
     pytest.importorskip("mpi4py")
     program = """

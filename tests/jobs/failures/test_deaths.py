@@ -9,6 +9,7 @@ DEATH = program(load("failures/programs/death.py"))
 NEEDY = ["needs", "again", "recv", "probe", "Wait", "Ssend", "Bcast", "persistent", "polling"]
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize(
     ("how", "n", "victim", "lanes", "launcher", "code", "cause"),
     [
@@ -41,6 +42,7 @@ def test_only_what_needs_a_dead_rank_fails(how, n, victim, lanes, launcher, code
     assert job.codes[0 if launcher else victim] == code
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("lanes", LANES)
 def test_a_death_in_the_middle_of_a_transfer(lanes):
     source = program(load("failures/programs/death_in_transfer.py"))
@@ -84,6 +86,7 @@ def test_a_bystander_that_catches_the_error_and_leaves_is_not_blamed():
     run(source, 4).raised("chain", range(3), "RankFailedError", [3], "SIGKILL", within=1)
 
 
+@pytest.mark.slow
 def test_a_wildcard_fails_only_when_no_living_rank_can_send():
     source = program("""
         comm.Barrier()
@@ -109,6 +112,7 @@ def test_memory_that_a_failed_rank_had_offered_is_not_read_later():
     run(source, 2).raised("late", [1], "RankFailedError", [0], "called Finalize")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "cause"), [(True, "boom"), (False, "rank 2")])
 def test_a_busy_rank_0_does_not_delay_the_news(launcher, cause):
     source = program("""
@@ -138,6 +142,7 @@ def test_without_our_launcher_a_traceback_is_written_whole():
     assert written.value.count('  File "') == 1
 
 
+@pytest.mark.slow
 def test_an_exit_that_was_caught_is_not_taken_for_the_end():
     source = program("""
         try:
@@ -153,6 +158,7 @@ def test_an_exit_that_was_caught_is_not_taken_for_the_end():
     assert (job.code, job.err) == (0, "")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("leave", "launcher"), [("sys.exit", True), ("exit", False)])
 def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
     source = program(f"""
@@ -168,6 +174,7 @@ def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
     assert job.code == 3
 
 
+@pytest.mark.slow
 def test_ranks_that_are_threads_or_forked_children():
     source = program(load("failures/programs/threads_and_forks.py"))
     job = run(source, 1, ADDRESSES=f"127.0.0.1:{free_port()} 127.0.0.1:{free_port()}")
@@ -175,6 +182,7 @@ def test_ranks_that_are_threads_or_forked_children():
     job.raised("barrier", [0, 0], "RankFailedError", within=1)
 
 
+@pytest.mark.slow
 def test_a_forked_child_neither_hides_a_death_nor_causes_one():
     source = program("""
         if (child := os.fork()) == 0:
@@ -195,6 +203,7 @@ def test_a_forked_child_neither_hides_a_death_nor_causes_one():
     job.raised("needs", [0], "RankFailedError", [1], within=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 @pytest.mark.parametrize(
     ("how", "cause", "saved"),

@@ -9,6 +9,7 @@ from harness import load, run_job, run_plain
 EXAMPLE = Path(__file__).parents[3] / "examples/survive.py"
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("victims", [[0], [2, 0]])
 def test_the_example_loses_ranks_and_gets_the_right_answer(victims):
     result = run_job(EXAMPLE, 4, *victims, flags=["--keep-going"])
@@ -17,6 +18,7 @@ def test_the_example_loses_ranks_and_gets_the_right_answer(victims):
     assert "Traceback" not in result.err
 
 
+@pytest.mark.slow
 def test_the_example_needs_no_launcher():
     results = run_plain(EXAMPLE, 3, {"NUVEC_MPI_ALIAS": "1"})
     assert [result.code for result in results] == [-9, 0, 0]
@@ -45,6 +47,7 @@ def test_agree_raises_everywhere_until_the_failure_is_acknowledged():
 DYING_MIDWAY = load("failures/programs/dying_midway.py")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("first", "second"), [(1, 0), (3, 0), (5, 0), (6, 0), (1, 3), (2, 4), (6, 3), (5, 5)]
 )
@@ -70,6 +73,7 @@ def test_an_agreement_that_a_rank_never_joins_is_a_deadlock():
     assert "DeadlockError" in result.err and "waiting in Agree" in result.err
 
 
+@pytest.mark.slow
 def test_every_rank_learns_who_is_late_for_an_agreement():
     program = load("failures/programs/late_for_agreement.py")
     assert run_job(program, 3).out == "(2,)\n" * 2

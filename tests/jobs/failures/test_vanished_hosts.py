@@ -62,17 +62,18 @@ def ranks_on(layout, source, **env):
         yield cluster, jobs
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("case", "layout", "unplugged", "prefix"),
     [
-        ("transfer", "aabb", "a", ""),
         ("transfer", "abc", "c", HASTY),
+        ("transfer", "aabb", "a", ""),
         ("idle", "aabb", "b", HASTY),
         ("idle", "abc", "c", HASTY),
         ("transfer", "ab", "b", HASTY + UNWATCHED),
         ("transfer", "ab", "b", HASTY + UNACKNOWLEDGED),
     ],
-    ids=["transfer, rank 0 too", "transfer", "idle, a split", "idle", "no watch", "a busy watch"],
+    ids=["transfer", "transfer, rank 0 too", "idle, a split", "idle", "no watch", "a busy watch"],
 )
 def test_an_error_within_20_seconds(case, layout, unplugged, prefix):
     with ranks_on(layout, prefix + SOURCE, CASE=case, LAYOUT=layout) as (cluster, jobs):
@@ -98,6 +99,7 @@ def test_an_error_within_20_seconds(case, layout, unplugged, prefix):
         assert each.value == layout.count(layout[each.rank])
 
 
+@pytest.mark.slow
 def test_a_peer_that_does_not_read_is_not_cut_off():
     with ranks_on("ab", HASTY + UNREAD) as (_, jobs):
         result = Run(*(job.wait(40) for job in jobs))

@@ -23,6 +23,7 @@ def test_a_full_device():
     ]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("call", "ranks"),
     [

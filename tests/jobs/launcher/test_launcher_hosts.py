@@ -39,6 +39,7 @@ def launch(cluster, flags, program, args=(), **options):
     return start(launcher, program, args, **options)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("hosts", "env", "names", "coordinator"),
     [
@@ -61,12 +62,14 @@ def test_ranks_meet_at_an_address_that_works(cluster, hosts, env, names, coordin
     assert address.startswith(coordinator)
 
 
+@pytest.mark.slow
 def test_hosts_that_share_no_network_each_get_their_own_way_to_rank_0(cluster):
     result = launch(cluster, ["-H", "a:2,b,c"], WHO, env={"NUVEC_MPI_LANES": "none"}).wait()
     assert (result.code, result.err) == (0, "")
     assert result.out.startswith("(['a', 'a', 'b', 'c'], [], '10.3.0.1:")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("flags", "report"),
     [
@@ -82,6 +85,7 @@ def test_a_host_that_cannot_take_part_is_named_at_once(cluster, flags, report):
     assert report in result.err
 
 
+@pytest.mark.slow
 def test_a_remote_shell_that_never_answers():
     flags = ["-H", "mute", "--rsh", "sh -c 'echo Password:; sleep 60'"]
     result = run_job(["true"], flags=flags, env={"NUVEC_MPI_CONNECT_TIMEOUT": "0.3"}, timeout=5)
@@ -97,6 +101,7 @@ def test_a_remote_failure_names_its_host(cluster):
     assert "rank 1 on b exited with code 6" in result.err
 
 
+@pytest.mark.slow
 def test_keep_going_does_not_wait_for_a_host_that_has_gone_silent():
     script = ["sh", "-c", "[ $PMI_RANK = 0 ] && exit 6; kill -STOP $PPID"]
     rsh = """sh -c 'shift; exec "$@"' rsh"""

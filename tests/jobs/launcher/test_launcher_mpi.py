@@ -21,17 +21,20 @@ def program(body):
     return PRELUDE + textwrap.dedent(body).lstrip("\n")
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_do_not_meet():
     jobs = [start_job(GATHER, 2) for _ in range(3)]
     assert [job.wait()[:3] for job in jobs] == [(0, "[0, 1]\n", "")] * 3
 
 
+@pytest.mark.slow
 def test_a_rank_can_start_a_job_of_its_own():
     inner = [*LAUNCHER, "-n", "3", sys.executable, "-c", GATHER]
     source = program(f"import subprocess\nif comm.rank: subprocess.run({inner})\ncomm.Barrier()")
     assert run_job(source, 2)[:3] == (0, "[0, 1, 2]\n", "")
 
 
+@pytest.mark.slow
 def test_a_script_can_run_one_program_after_another():
     script = ["sh", "-ec", '"$0" -c "$1"; "$0" -c "$1"', sys.executable, GATHER]
     assert run_job(script, 2)[:3] == (0, "[0, 1]\n[0, 1]\n", "")
@@ -45,6 +48,7 @@ def test_one_traceback_for_the_cause_and_none_for_the_bystanders():
     assert result.err.endswith("nuvec-mpirun: ranks 0-1 then raised RankFailedError\n")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("leave", ["sys.exit(3)", "raise SystemExit(3)", "comm.Abort(3)"])
 def test_the_exit_code_is_not_that_of_a_quicker_bystander(leave):
     source = program(f"""
@@ -64,6 +68,7 @@ def test_the_exit_code_is_not_that_of_a_quicker_bystander(leave):
     assert result.err.startswith("nuvec-mpirun: rank 1 ")
 
 
+@pytest.mark.slow
 def test_the_cause_is_found_when_the_agent_reads_a_bystanders_line_first():
     source = program("""
         from nuvec_mpi._runtime.world import PROCESS
@@ -118,6 +123,7 @@ def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
         assert job.wait().code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before_mpi", [False, True])
 def test_no_deadline_expires_at_a_breakpoint(before_mpi):
     stop = "import os\nif os.environ['PMI_RANK'] == '1': breakpoint()\n"
@@ -151,6 +157,7 @@ def test_strangers_on_the_agents_line_change_nothing():
         assert job.wait()[::2] == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 def test_handing_the_job_to_the_real_mpiexec(library, request):
     python = request.getfixturevalue(library) / "bin" / "python"

@@ -62,6 +62,7 @@ def test_the_first_failure_is_told_from_the_ranks_that_were_killed(failure, code
     ]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("flags", [[], ["--grace", 0, "--keep-going"]])
 def test_survivors_get_time_to_finish(flags):
     script = "[ $PMI_RANK = 1 ] && exit 4; sleep 0.3; echo saved; exit 9"
@@ -74,6 +75,7 @@ def test_time_limit():
     assert "time limit of 0.2 s" in result.err
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 129), ("SIGUSR1", 0)]
 )

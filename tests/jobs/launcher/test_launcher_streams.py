@@ -31,6 +31,7 @@ def test_lines_stay_whole_and_in_order_when_both_streams_are_one_pipe():
         assert own == [f"{rank} {i} {'abc'[rank] * 70}" for i in range(2000)]
 
 
+@pytest.mark.slow
 def test_lines_stay_whole_when_they_are_huge_or_slow():
     source = (
         RANK + "print('abc'[rank] * 5_000_000); print(rank, end=''); time.sleep(0.3); print('!')"
@@ -56,6 +57,7 @@ def test_last_lines_without_a_newline_are_kept_apart():
     assert run_job(shell("printf end$PMI_RANK"), 2).out in ("end0\nend1", "end1\nend0")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("flags", [[], ["-H", "far", "--rsh", "sh -c 'shift; exec \"$@\"' rsh"]])
 def test_binary_input_goes_through_rank_0_unchanged(flags):
     data = random.Random(1).randbytes(6_000_000)
@@ -94,6 +96,7 @@ def test_a_closed_reader_ends_the_job_quietly():
         assert job.wait()[:3] == (141, "", "")
 
 
+@pytest.mark.slow
 def test_a_reader_that_stalls_holds_up_the_ranks_but_not_the_launcher(tmp_path):
     reader, writer = os.pipe()
     script = f"echo ready >&2; head -c 50000000 /dev/zero; touch {tmp_path}/done"

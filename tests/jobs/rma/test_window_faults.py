@@ -16,6 +16,7 @@ def outcome(body, n=3, **options):
     return result.code, sorted(result.out.splitlines())
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     "call",
     [
@@ -48,6 +49,7 @@ def test_a_dead_target_or_holder_fails_the_wait(call):
     assert (code != 0, lines) == (True, ["2 RankFailedError (1,)"])
 
 
+@pytest.mark.slow
 def test_the_dead_holder_of_a_mutex_ends_the_spinning():
     pytest.importorskip("mpi4py")
     _, lines = outcome("""
@@ -64,6 +66,7 @@ def test_the_dead_holder_of_a_mutex_ends_the_spinning():
     assert lines == ["0 RankFailedError (1,)", "2 RankFailedError (1,)"]
 
 
+@pytest.mark.slow
 def test_a_holder_that_finishes_fails_the_wait():
     assert outcome("""
         if rank == 1:
@@ -89,6 +92,7 @@ def test_a_cycle_of_locks_is_a_deadlock_that_can_be_undone():
     """) == (0, ["1 DeadlockError (1, 2)", "2 DeadlockError (1, 2)"])
 
 
+@pytest.mark.slow
 def test_a_computing_holder_is_no_deadlock_while_the_target_is_blocked():
     assert outcome("""
         if rank == 1:
@@ -107,6 +111,7 @@ def test_a_computing_holder_is_no_deadlock_while_the_target_is_blocked():
     """) == (0, ["7"])
 
 
+@pytest.mark.slow
 def test_a_timeout_names_the_holder():
     assert outcome("""
         if rank == 1:
@@ -125,6 +130,7 @@ def test_a_timeout_names_the_holder():
     """) == (0, ["2 RankTimeoutError (1,)"])
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("ending", ["pass", "MPI.Finalize()"])
 def test_a_rank_that_has_finished_still_serves_its_window(ending):
     assert outcome(f"""
@@ -141,6 +147,7 @@ def test_a_fence_against_a_free_is_a_mismatch():
     assert [line.split()[1] for line in lines] == ["MismatchError"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("portable", [False, True])
 def test_shared_memory_has_no_name_to_leave_behind(tmp_path, portable):
     folders = [tmp_path, *(["/dev/shm"] if sys.platform == "linux" else [])]

@@ -26,11 +26,13 @@ def test_one_host(mpiexec):
     check(run(mpiexec("-n", 3)), 3)
 
 
+@pytest.mark.slow
 @both
 def test_a_launcher_that_our_rank_starts_forms_its_own_world(mpiexec):
     check(run([*LAUNCHER, "-n", 1, *mpiexec("-n", 2)]), 2)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("size", [1, 2])
 def test_hydra_with_a_port_for_pmi(size):
     check(run(hydra("-pmi-port", "-n", size)), size)
@@ -41,6 +43,7 @@ def test_abort_ends_the_job_with_its_code(mpiexec):
     assert run(mpiexec("-n", 2), ABORT).code == 7
 
 
+@pytest.mark.slow
 @both
 def test_a_rank_that_never_joins_is_named(mpiexec):
     program = """
@@ -53,16 +56,19 @@ def test_a_rank_that_never_joins_is_named(mpiexec):
     assert result.code != 0 and "rank 1 did not" in result.err, result
 
 
+@pytest.mark.slow
 def test_a_second_program_joins_a_new_world_under_open_mpi():
     check(run(open_mpi("-n", 2, *TWICE)), 2, times=2)
 
 
+@pytest.mark.slow
 def test_a_second_program_says_why_it_cannot_join_under_hydra():
     result = run(hydra("-n", 2, *TWICE))
     assert result.code != 0 and "only one program of a rank's script" in result.err, result
     assert "of 1 on" not in result.out
 
 
+@pytest.mark.slow
 @both
 def test_two_hosts(mpiexec):
     with Cluster() as cluster:

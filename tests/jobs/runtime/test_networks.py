@@ -43,12 +43,14 @@ def sockets(results, state):
     return found
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("subnet", ["10.1.0.{}/24", "fd01::{}/64"])
 def test_several_ranks_on_hosts_that_call_themselves_127_0_1_1(cluster, subnet):
     a, b = cluster.host("a", subnet.format(1)), cluster.host("b", subnet.format(2))
     check(run([a, a, b, b]), "aabb")
 
 
+@pytest.mark.slow
 def test_hosts_that_share_only_some_networks(cluster):
     a = cluster.host("a", "10.1.0.1/24", "10.2.0.1/24")
     b = cluster.host("b", "10.9.0.2/24", "10.1.0.2/24", "fd03::2/64")
@@ -60,6 +62,7 @@ def test_hosts_that_share_only_some_networks(cluster):
     check(run([a, b, c]), "abc")
 
 
+@pytest.mark.slow
 def test_interface_and_ports_are_obeyed(cluster):
     a, b, c = (cluster.host(n, f"10.1.0.{i}/24", f"10.2.0.{i}/24") for i, n in enumerate("abc", 1))
     results = run([a, b, c, c], INTERFACE="eth1", PORTS="7100-7101", LANES="direct")
@@ -94,6 +97,7 @@ def test_without_lanes_collectives_need_only_rank_0s_port(cluster):
     assert all(":7000" in near + far for near, far in sockets(results, "ESTAB"))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("own_name", ["127.0.1.1", "10.1.0.1", None])
 def test_one_host_listens_on_loopback_whatever_its_name_means(cluster, own_name):
     a = cluster.host("a", "10.1.0.1/24", own_name=own_name)
@@ -104,6 +108,7 @@ def test_one_host_listens_on_loopback_whatever_its_name_means(cluster, own_name)
     assert all(near.startswith("127.") for near, _ in sockets(results, "LISTEN"))
 
 
+@pytest.mark.slow
 def test_a_coordinator_that_is_elsewhere_or_nowhere(cluster):
     a = cluster.host("a", "10.1.0.1/24")
     elsewhere, _ = run([a, a], "10.1.0.9:7000", CONNECT_TIMEOUT=0.3)

@@ -27,11 +27,13 @@ def test_rank_0_may_come_last():
     check(run_plain(PROGRAM, 3, order=[2, 1, 0]), 3)
 
 
+@pytest.mark.slow
 def test_the_second_program_of_a_script_joins_a_new_world(tmp_path):
     program = PROGRAM + "import time; time.sleep(0.3 * (rank == 0))"
     check(run_ranks(ours(2, tmp_path), program, TWICE), 2, times=2)
 
 
+@pytest.mark.slow
 def test_descendants_are_worlds_of_one():
     program = load("runtime/programs/descendants.py")
     results = run_plain(program, 2)
@@ -62,6 +64,7 @@ def test_mlx(tmp_path):
         check(run_ranks([{**shared, "MLX_RANK": rank} for rank in "01"]), 2)
 
 
+@pytest.mark.slow
 def test_two_steps_that_want_the_same_ports_stay_apart(tmp_path):
     program = """
         import os
@@ -88,6 +91,7 @@ def test_two_steps_that_want_the_same_ports_stay_apart(tmp_path):
             assert [b0.wait().out, b1.wait().out] == ["['1', '1']\n"] * 2
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("env", "cause"),
     [

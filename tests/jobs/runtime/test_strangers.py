@@ -92,6 +92,7 @@ def test_the_key_is_in_no_command_line_or_report_and_no_file_is_made():
     assert key not in result.err
 
 
+@pytest.mark.slow
 @linux
 def test_a_fast_sender_cannot_fill_a_slow_receivers_memory():
     source = program("""
@@ -112,6 +113,7 @@ def test_a_fast_sender_cannot_fill_a_slow_receivers_memory():
     assert job.of("MiB", [0, 1])[0].value < 48
 
 
+@pytest.mark.slow
 def test_running_out_of_descriptors_in_a_running_job_says_how_many_are_needed():
     source = program("""
         import resource

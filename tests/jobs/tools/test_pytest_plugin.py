@@ -104,6 +104,7 @@ def test_fixtures_are_torn_down_together_after_a_failure(suite):
     assert len(list(suite[2].glob("torn_down_*"))) == 3
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_nothing_for_the_next_test(tmp_path):
     source = load("tools/programs/suite_with_leftovers.py")
     result = run(tmp_path, source, "-q", "--tb=no", "-rfE", n=2, prelude="")
@@ -112,6 +113,7 @@ def test_a_failure_leaves_nothing_for_the_next_test(tmp_path):
     assert all("- [rank 1] AssertionError: the cause" in line for line in problems), result.out
 
 
+@pytest.mark.slow
 def test_pdb_prompts_on_the_rank_that_failed(tmp_path):
     source = """
         def test_fails():
@@ -128,6 +130,7 @@ def test_pdb_prompts_on_the_rank_that_failed(tmp_path):
     assert "1 failed, 1 passed" in result.out
 
 
+@pytest.mark.slow
 def test_maxfail_and_selection(tmp_path):
     source = """
         @pytest.mark.parametrize("bad", [0, 1, 2, 3])
@@ -154,6 +157,7 @@ def test_a_passing_run_in_one_order(tmp_path):
     assert re.fullmatch(r"\.\.\. +\[100%\]\n3 passed in \S+\n", result.out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "args", "code", "words"),
     [
@@ -173,6 +177,7 @@ def test_runs_that_end_early(tmp_path, source, args, code, words):
     assert "nuvec-mpirun" not in result.err
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_rank_that_dies(tmp_path, victim):
     source = f"""
@@ -189,6 +194,7 @@ def test_a_rank_that_dies(tmp_path, victim):
     assert cases(tmp_path / "out.xml")["test_dies"][0][1] == f"rank {victim} was killed by SIGKILL"
 
 
+@pytest.mark.slow
 def test_a_failure_before_mpi_is_imported_and_a_timeout(tmp_path):
     source = """
         import os, signal, time, pytest
@@ -211,6 +217,7 @@ def test_a_failure_before_mpi_is_imported_and_a_timeout(tmp_path):
     assert "2 failed, 1 passed in" in result.out
 
 
+@pytest.mark.slow
 def test_an_interrupt_gives_one_report(tmp_path):
     source = """
 def test_first(): pass

@@ -42,6 +42,7 @@ def test_functions_of_every_kind_and_nothing_left_behind(tmp_path):
     assert result[:3] == (0, "", "")
 
 
+@pytest.mark.slow
 def test_globals_from_a_real_mpi4py(mpich):
     source = """
 import nuvec_mpi
@@ -53,6 +54,7 @@ print(nuvec_mpi.run(lambda: (comm.allreduce(1, MPI.SUM), MPI.get_vendor()[0]), n
     assert result.out == "[(2, 'nuvec-mpi'), (2, 'nuvec-mpi')]\n", result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("portable", [False, True])
 def test_large_arguments_and_results(tmp_path, portable):
     source = f"""
@@ -95,6 +97,7 @@ def test_the_first_cause_is_raised_as_its_own_type():
     assert result.err == ""
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("ending", "words"),
     [
@@ -123,6 +126,7 @@ def test_bad_arguments_start_nothing():
         nuvec_mpi.run(print, (x for x in ()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_output_is_live_and_the_ranks_end_with_the_caller(number):
     source = """
@@ -141,6 +145,7 @@ print(type(failure(stubborn)).__name__)
     assert ("KeyboardInterrupt" in result.out) == (number == signal.SIGINT)
 
 
+@pytest.mark.slow
 def test_in_a_jupyter_kernel(tmp_path):
     from jupyter_client import KernelManager
 

@@ -106,6 +106,7 @@ def test_the_table_says_who_kept_whom_waiting(tmp_path):
     assert_late_ranks_are_named(result, tmp_path / "t.json", skew=1e-6)
 
 
+@pytest.mark.slow
 def test_waits_of_other_kinds_are_blamed_on_the_late_rank(tmp_path):
     source = load("tools/programs/other_waits.py")
     # The table would leave out whatever a busy machine makes the ninth longest.
@@ -120,6 +121,7 @@ def test_waits_of_other_kinds_are_blamed_on_the_late_rank(tmp_path):
     assert {"Wait", "Agree", "Create_group", "Allocate", "Bcast", "Lock"} <= set(blamed), result.err
 
 
+@pytest.mark.slow
 def test_hosts_with_other_clocks_share_one_timeline(tmp_path):
     unshare = "unshare --time --monotonic 5000 --fork"
     if os.system(f"{unshare} true 2>/dev/null"):
@@ -148,6 +150,7 @@ def test_a_killed_rank_loses_no_call_and_reports_keep_their_lines(tmp_path):
     assert [len(calls(tmp_path / "t.json", rank)) for rank in (0, 1)] == [6, 5]
 
 
+@pytest.mark.slow
 def test_a_deadlock_report_names_the_programs_lines(tmp_path):
     source = program("\ncomm.recv(source=1 - rank)")
     result = run_job(source, 2, flags=["--trace", tmp_path / "t.json"])
@@ -155,6 +158,7 @@ def test_a_deadlock_report_names_the_programs_lines(tmp_path):
     assert "tracing.py" not in result.err
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_job_leaves_its_trace(tmp_path, number):
     source = program("""
