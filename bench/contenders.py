@@ -43,6 +43,8 @@ class Contender:
         """Run one of bench/programs and return its output."""
         command = [*self.launcher, "-n", ranks, *self.python, PROGRAMS / program, *args]
         env = {k: v for k, v in os.environ.items() if not k.startswith("NUVEC_MPI_")} | self.env
+        # Without bytecode, a checkout would be compiled again at every start.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         what = f"{program} on {ranks} ranks of {self.vendor}"
         with subprocess.Popen(
             list(map(str, command)),
