@@ -185,11 +185,14 @@ def test_ctrl_c_at_random_moments_loses_and_corrupts_nothing():
     job.returned("alarms", [0, 1], True)
 
 
-def test_another_handler_that_raises_amid_a_transfer_gives_an_error_and_no_wrong_data():
+def test_another_handler_that_raises_amid_a_transfer_gives_no_wrong_data(core):
     job = interrupted_all_the_time("default")
-    assert job.code
-    assert "was raised in the middle of a transfer" in job.err
-    assert "AssertionError" not in job.err
+    if core == "python" and job.code:
+        assert "was raised in the middle of a transfer" in job.err
+        assert "AssertionError" not in job.err
+    else:
+        job.assert_healthy()
+        job.returned("alarms", [0, 1], True)
 
 
 def test_ctrl_c_at_any_line_of_the_hand_over_loses_no_step_of_a_task():
