@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from ._compat.choice import transport as _transport
 
 if not _TYPE_CHECKING and _transport() == "mpi":
-    from ._compat.delegate import populate as _populate
+    from ._compat.delegation.populate import populate as _populate
 
     _populate(globals())
 else:

@@ -108,8 +108,6 @@ class JobPlan:
         return [name for turn in turns for name, total in totals.items() if turn < total]
 
 
-#: The short name, for code that has no use for the plans of collectives.
-Plan = JobPlan
 
 
 def _is_here(name: str) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from time import monotonic_ns
 
 from .._bootstrap.supervisor import Message
-from .._launcher.trace_summary import Summary
 from .json_file import JsonFile
 from .launcher_parts import TracedRank
 from .records import BEGIN, END, END_TAKING_PART, RECORD, SITE, TEXT
+from .summary import Summary
 
 
 class _Stream:

@@ -7,15 +7,21 @@
 #include "receive.h"
 #include "send.h"
 
-enum { SCRATCH_ALIGNMENT = 64, LONG_COLLECTIVE = 128 * 1024, SPARE_TRANSFERS = 64 };
+enum {
+    SCRATCH_ALIGNMENT = 64,
+    LONG_COLLECTIVE = 128 * 1024,
+    SPARE_TRANSFERS = 64
+};
 
-static bool is_within(const Schedule *schedule, const Blocks *blocks) {
+static bool is_within(const Schedule *schedule, const Blocks *blocks)
+{
     return blocks->area < AREAS && blocks->part < blocks->parts &&
            (blocks->parts == 1 || blocks->count == 1) &&
            (size_t)blocks->first + blocks->count <= schedule->block_counts[blocks->area];
 }
 
-static bool is_valid(const Schedule *schedule, const Step *step) {
+static bool is_valid(const Schedule *schedule, const Step *step)
+{
     const Blocks *first = &step->operands[0];
     bool is_local = step->kind == STEP_COPY || step->kind == STEP_COMBINE;
     bool writes = is_local || step->kind == STEP_RECEIVE;
@@ -26,7 +32,8 @@ static bool is_valid(const Schedule *schedule, const Step *step) {
            !(step->kind == STEP_COPY && step->operands[1].count != 1);
 }
 
-bool schedule_check(Schedule *schedule) {
+bool schedule_check(Schedule *schedule)
+{
     for (size_t at = 0; at < schedule->block_counts[SCRATCH]; at++) {
         const Blocks *like = &schedule->scratch[at];
         if (!is_within(schedule, like) || like->count > 1 || like->area == SCRATCH) {
@@ -45,12 +52,14 @@ bool schedule_check(Schedule *schedule) {
     return true;
 }
 
-static size_t count_blocks(const Schedule *schedule) {
+static size_t count_blocks(const Schedule *schedule)
+{
     const size_t *counts = schedule->block_counts;
     return counts[SOURCE] + counts[TARGET] + counts[SCRATCH];
 }
 
-Collective *collective_create(Request *request, const Schedule *schedule) {
+Collective *collective_create(Request *request, const Schedule *schedule)
+{
     size_t count = count_blocks(schedule);
     Collective *collective = malloc(sizeof(Collective) + count * sizeof(Block));
     if (collective == NULL) {
@@ -76,7 +85,8 @@ Collective *collective_create(Request *request, const Schedule *schedule) {
     return collective;
 }
 
-void collective_destroy(Collective *collective) {
+void collective_destroy(Collective *collective)
+{
     if (collective == NULL) {
         return;
     }
@@ -89,16 +99,19 @@ void collective_destroy(Collective *collective) {
     free(collective);
 }
 
-static Endpoint *endpoint_of(const Collective *collective) {
+static Endpoint *endpoint_of(const Collective *collective)
+{
     return collective->request->context->endpoint;
 }
 
-static Block *block_at(const Collective *collective, const Blocks *blocks, size_t index) {
+static Block *block_at(const Collective *collective, const Blocks *blocks, size_t index)
+{
     return &collective->blocks[blocks->area][blocks->first + index];
 }
 
 /* Return a view of one of some blocks, or of its share. */
-static Block view_of(const Collective *collective, const Blocks *blocks, size_t index) {
+static Block view_of(const Collective *collective, const Blocks *blocks, size_t index)
+{
     if (blocks->count == 0) {
         return (Block){0};
     }
@@ -116,14 +129,16 @@ static Block view_of(const Collective *collective, const Blocks *blocks, size_t 
     return view;
 }
 
-static void flag(Collective *collective) {
+static void flag(Collective *collective)
+{
     Endpoint *endpoint = endpoint_of(collective);
     list_remove(&collective->request->node);
     list_append(&endpoint->flagged, &collective->request->node);
     note_change(endpoint);
 }
 
-bool collective_halt(Collective *collective) {
+bool collective_halt(Collective *collective)
+{
     if (collective->halted || collective->request->done) {
         return false;
     }
@@ -133,22 +148,26 @@ bool collective_halt(Collective *collective) {
     return true;
 }
 
-static void halt_for(Collective *collective, Problem problem) {
+static void halt_for(Collective *collective, Problem problem)
+{
     if (collective_halt(collective)) {
         collective->problem = problem;
         flag(collective);
     }
 }
 
-static void halt_for_memory(Collective *collective, int peer) {
+static void halt_for_memory(Collective *collective, int peer)
+{
     halt_for(collective, (Problem){.kind = OUT_OF_MEMORY, .sender = peer, .origin = peer});
 }
 
-static bool has_signature(const Collective *collective, const FrameHeader *header) {
+static bool has_signature(const Collective *collective, const FrameHeader *header)
+{
     return header->call == collective->request->call && header->total == collective->request->total;
 }
 
-static void check_signature(Collective *collective, const Peer *peer, const FrameHeader *header) {
+static void check_signature(Collective *collective, const Peer *peer, const FrameHeader *header)
+{
     if (!has_signature(collective, header)) {
         halt_for(collective, (Problem){OTHER_SIGNATURE, peer->number, peer->number, *header, 0, 0});
     }
@@ -162,7 +181,8 @@ typedef struct {
 } Arrival;
 
 /* Halt unless the data suits a block that is not open. */
-static bool check_fit(Collective *collective, const Arrival *arrival, const Block *view) {
+static bool check_fit(Collective *collective, const Arrival *arrival, const Block *view)
+{
     const FrameHeader *header = &arrival->header;
     uint8_t order = header->flags & FLAG_ORDER;
     if (order != view->order && order != 0 && view->order != 0) {
@@ -179,7 +199,8 @@ static bool check_fit(Collective *collective, const Arrival *arrival, const Bloc
 
 /* Put data into a block. If it is NULL, it is there already. Owned data may be moved. */
 static void store(Collective *collective, const Blocks *blocks, size_t index,
-                  const Arrival *arrival, Data *data) {
+                  const Arrival *arrival, Data *data)
+{
     Block view = view_of(collective, blocks, index);
     if (!view.open && !check_fit(collective, arrival, &view)) {
         return;
@@ -206,7 +227,8 @@ static void store(Collective *collective, const Blocks *blocks, size_t index,
     }
 }
 
-static Arrival own_arrival(const Collective *collective, const Block *from) {
+static Arrival own_arrival(const Collective *collective, const Block *from)
+{
     const Request *request = collective->request;
     return (Arrival){.header = {.flags = from->order,
                                 .element = from->element,
@@ -215,12 +237,14 @@ static Arrival own_arrival(const Collective *collective, const Block *from) {
                                 .length = from->data.size}};
 }
 
-static int number_of_member(const Collective *collective, size_t member, int otherwise) {
+static int number_of_member(const Collective *collective, size_t member, int otherwise)
+{
     const Context *context = collective->request->context;
     return member < context->member_count ? context->members[member]->number : otherwise;
 }
 
-static bool make_bundle(const Collective *collective, const Blocks *blocks, Data *bundle) {
+static bool make_bundle(const Collective *collective, const Blocks *blocks, Data *bundle)
+{
     size_t offset = blocks->count * sizeof(uint64_t);
     size_t size = offset;
     for (size_t index = 0; index < blocks->count; index++) {
@@ -240,7 +264,8 @@ static bool make_bundle(const Collective *collective, const Blocks *blocks, Data
     return true;
 }
 
-static bool is_bundle(const Data *bundle, size_t count) {
+static bool is_bundle(const Data *bundle, size_t count)
+{
     if (bundle->parts != NULL || bundle->size < count * sizeof(uint64_t)) {
         return false;
     }
@@ -257,10 +282,12 @@ static bool is_bundle(const Data *bundle, size_t count) {
 }
 
 static void open_bundle(Collective *collective, const Step *step, Arrival arrival,
-                        const Data *bundle) {
+                        const Data *bundle)
+{
     const Blocks *blocks = &step->operands[0];
     if (!is_bundle(bundle, blocks->count)) {
-        halt_for(collective, (Problem){MISFIT, arrival.sender, arrival.sender, arrival.header, 0, 0});
+        halt_for(collective,
+                 (Problem){MISFIT, arrival.sender, arrival.sender, arrival.header, 0, 0});
         return;
     }
     char *next = bundle->base + blocks->count * sizeof(uint64_t);
@@ -273,10 +300,12 @@ static void open_bundle(Collective *collective, const Step *step, Arrival arriva
     }
 }
 
-static void on_received(Collective *collective, Request *transfer) {
+static void on_received(Collective *collective, Request *transfer)
+{
     const Step *step = transfer->step;
     int sender = transfer->source->number;
-    Arrival arrival = {sender, number_of_member(collective, step->origin, sender), transfer->header};
+    Arrival arrival = {sender, number_of_member(collective, step->origin, sender),
+                       transfer->header};
     check_signature(collective, transfer->source, &transfer->header);
     if (collective->halted) {
         return;
@@ -290,7 +319,8 @@ static void on_received(Collective *collective, Request *transfer) {
 }
 
 /* The request counts among the transfers, and lacks only its data and their type. */
-static Request *transfer_create(Collective *collective, RequestKind kind, const Step *step) {
+static Request *transfer_create(Collective *collective, RequestKind kind, const Step *step)
+{
     const Request *call = collective->request;
     Endpoint *endpoint = endpoint_of(collective);
     Request *transfer;
@@ -314,7 +344,8 @@ static Request *transfer_create(Collective *collective, RequestKind kind, const 
     return transfer;
 }
 
-static void transfer_free(Request *transfer) {
+static void transfer_free(Request *transfer)
+{
     Endpoint *endpoint = transfer->context->endpoint;
     list_remove(&transfer->sibling);
     data_clear(&transfer->data);
@@ -327,7 +358,8 @@ static void transfer_free(Request *transfer) {
     }
 }
 
-static void make_runnable(Collective *collective) {
+static void make_runnable(Collective *collective)
+{
     Request *request = collective->request;
     if (!collective->running && !collective->halted && !collective->paused &&
         !is_listed(&request->node)) {
@@ -335,7 +367,8 @@ static void make_runnable(Collective *collective) {
     }
 }
 
-void collective_transfer_done(Request *transfer) {
+void collective_transfer_done(Request *transfer)
+{
     Collective *collective = transfer->parent;
     if (transfer->fault != NO_FAULT) {
         halt_for_memory(collective, transfer->fault == PEER_NO_MEMORY ? transfer->peer->number : 0);
@@ -348,7 +381,8 @@ void collective_transfer_done(Request *transfer) {
     }
 }
 
-static void take_send(Collective *collective, const Step *step) {
+static void take_send(Collective *collective, const Step *step)
+{
     const Request *call = collective->request;
     const Blocks *blocks = &step->operands[0];
     Block block = {.element = call->element, .order = call->flags & FLAG_ORDER};
@@ -380,7 +414,8 @@ static void take_send(Collective *collective, const Step *step) {
     send_start(send);
 }
 
-static void take_receive(Collective *collective, const Step *step) {
+static void take_receive(Collective *collective, const Step *step)
+{
     Request *receive = transfer_create(collective, RECEIVE, step);
     if (receive != NULL) {
         Block view = view_of(collective, &step->operands[0], 0);
@@ -392,19 +427,22 @@ static void take_receive(Collective *collective, const Step *step) {
     }
 }
 
-static void take_copy(Collective *collective, const Step *step) {
+static void take_copy(Collective *collective, const Step *step)
+{
     Block from = view_of(collective, &step->operands[1], 0);
     Arrival arrival = own_arrival(collective, &from);
     store(collective, &step->operands[0], 0, &arrival, &from.data);
 }
 
-static bool is_operand(const Collective *collective, const Blocks *blocks, const Block *out) {
+static bool is_operand(const Collective *collective, const Blocks *blocks, const Block *out)
+{
     Block view = view_of(collective, blocks, 0);
     return blocks->count == 1 && !view.open && view.data.parts == NULL &&
            view.data.size == out->data.size;
 }
 
-static void take_combine(Collective *collective, const Step *step) {
+static void take_combine(Collective *collective, const Step *step)
+{
     const Blocks *operands = step->operands;
     Block out = view_of(collective, &operands[0], 0);
     if (collective->kernel != NULL && is_operand(collective, &operands[0], &out) &&
@@ -422,14 +460,16 @@ static void take_combine(Collective *collective, const Step *step) {
     }
 }
 
-static void report_stray(const Envelope *envelope) {
+static void report_stray(const Envelope *envelope)
+{
     Event *event = add_event(envelope->peer->endpoint, ON_STRAY, envelope->peer->number);
     if (event != NULL) {
         event->header = envelope->header;
     }
 }
 
-static void conclude(Collective *collective) {
+static void conclude(Collective *collective)
+{
     Request *request = collective->request;
     Endpoint *endpoint = endpoint_of(collective);
     table_remove(&endpoint->calls_open, &request->entry);
@@ -441,7 +481,8 @@ static void conclude(Collective *collective) {
     request_finish(request);
 }
 
-static void advance(Collective *collective) {
+static void advance(Collective *collective)
+{
     const Schedule *schedule = collective->schedule;
     collective->running = true;
     while (!collective->halted && !collective->paused) {
@@ -468,7 +509,8 @@ static void advance(Collective *collective) {
     collective->running = false;
 }
 
-bool run_collectives(Endpoint *endpoint, bool may_take_long) {
+bool run_collectives(Endpoint *endpoint, bool may_take_long)
+{
     bool moved = false;
     while (!list_is_empty(&endpoint->runnable)) {
         Request *request = ITEM(endpoint->runnable.next, Request, node);
@@ -482,11 +524,13 @@ bool run_collectives(Endpoint *endpoint, bool may_take_long) {
     return moved;
 }
 
-static size_t aligned(size_t size) {
+static size_t aligned(size_t size)
+{
     return (size + SCRATCH_ALIGNMENT - 1) / SCRATCH_ALIGNMENT * SCRATCH_ALIGNMENT;
 }
 
-static bool prepare_scratch(Collective *collective) {
+static bool prepare_scratch(Collective *collective)
+{
     const Schedule *schedule = collective->schedule;
     size_t total = 0;
     for (size_t at = 0; at < schedule->block_counts[SCRATCH]; at++) {
@@ -509,11 +553,13 @@ static bool prepare_scratch(Collective *collective) {
     return true;
 }
 
-static uint64_t key_of_call(uint64_t context_id, int64_t seq) {
+static uint64_t key_of_call(uint64_t context_id, int64_t seq)
+{
     return hash_of(context_id, (uint64_t)seq, 0);
 }
 
-void collective_begin(Collective *collective) {
+void collective_begin(Collective *collective)
+{
     Request *request = collective->request;
     request_begin(request);
     request->context_id++;
@@ -526,7 +572,8 @@ void collective_begin(Collective *collective) {
     table_insert(&endpoint_of(collective)->calls_open, &request->entry, key);
 }
 
-void collective_launch(Collective *collective) {
+void collective_launch(Collective *collective)
+{
     Request *request = collective->request;
     Endpoint *endpoint = endpoint_of(collective);
     if (request->done || collective->halted) {
@@ -548,7 +595,8 @@ void collective_launch(Collective *collective) {
     make_runnable(collective);
 }
 
-void collective_abandon(Collective *collective) {
+void collective_abandon(Collective *collective)
+{
     Request *request = collective->request;
     Endpoint *endpoint = endpoint_of(collective);
     collective_halt(collective);
@@ -564,10 +612,12 @@ void collective_abandon(Collective *collective) {
     }
 }
 
-bool collective_expects(const Envelope *envelope) {
+bool collective_expects(const Envelope *envelope)
+{
     Endpoint *endpoint = envelope->peer->endpoint;
     const FrameHeader *header = &envelope->header;
-    FOR_EACH_ENTRY(entry, &endpoint->calls_open, key_of_call(header->context, header->tag)) {
+    FOR_EACH_ENTRY(entry, &endpoint->calls_open, key_of_call(header->context, header->tag))
+    {
         Request *request = ITEM(entry, Request, entry);
         if (request->context_id == header->context && request->tag == header->tag) {
             check_signature(request->collective, envelope->peer, header);
@@ -583,23 +633,28 @@ bool collective_expects(const Envelope *envelope) {
     return false;
 }
 
-static const Step *paused_step(const Collective *collective) {
+static const Step *paused_step(const Collective *collective)
+{
     return &collective->schedule->steps[collective->next_step - 1];
 }
 
-size_t collective_operand_count(const Collective *collective) {
+size_t collective_operand_count(const Collective *collective)
+{
     const Blocks *operands = paused_step(collective)->operands;
     return (size_t)operands[1].count + operands[2].count;
 }
 
-Data collective_operand(const Collective *collective, size_t index) {
+Data collective_operand(const Collective *collective, size_t index)
+{
     const Blocks *operands = paused_step(collective)->operands;
     size_t first = operands[1].count;
-    return view_of(collective, &operands[index < first ? 1 : 2], index < first ? index : index - first)
+    return view_of(collective, &operands[index < first ? 1 : 2],
+                   index < first ? index : index - first)
         .data;
 }
 
-void collective_resume(Collective *collective, const Data *result) {
+void collective_resume(Collective *collective, const Data *result)
+{
     Block from = {.data = data_borrow(result)};
     Arrival arrival = own_arrival(collective, &from);
     collective->paused = false;

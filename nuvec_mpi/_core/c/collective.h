@@ -5,8 +5,19 @@
 #include "endpoint.h"
 #include "reduce.h"
 
-typedef enum { STEP_SEND, STEP_RECEIVE, STEP_COPY, STEP_COMBINE, STEP_WAIT } StepKind;
-typedef enum { SOURCE, TARGET, SCRATCH, AREAS } Area;
+typedef enum {
+    STEP_SEND,
+    STEP_RECEIVE,
+    STEP_COPY,
+    STEP_COMBINE,
+    STEP_WAIT
+} StepKind;
+typedef enum {
+    SOURCE,
+    TARGET,
+    SCRATCH,
+    AREAS
+} Area;
 
 typedef struct {
     uint32_t area;
@@ -40,7 +51,12 @@ typedef struct {
     bool open;
 } Block;
 
-typedef enum { NO_PROBLEM = -1, OTHER_SIGNATURE, MISFIT, OUT_OF_MEMORY } ProblemKind;
+typedef enum {
+    NO_PROBLEM = -1,
+    OTHER_SIGNATURE,
+    MISFIT,
+    OUT_OF_MEMORY
+} ProblemKind;
 
 typedef struct {
     ProblemKind kind;

@@ -3,20 +3,24 @@
 #include "match.h"
 #include "receive.h"
 
-static uint64_t hash_of_id(uint64_t id) {
+static uint64_t hash_of_id(uint64_t id)
+{
     return hash_of(0, id / 2, 0);
 }
 
 /* It holds the id plus one, so that 0 means none. */
-static uint64_t *place_of_closed(const Endpoint *endpoint, uint64_t id) {
+static uint64_t *place_of_closed(const Endpoint *endpoint, uint64_t id)
+{
     return &endpoint->closed_ids[hash_of_id(id) % CLOSED_IDS];
 }
 
-bool context_was_closed(const Endpoint *endpoint, uint64_t id) {
+bool context_was_closed(const Endpoint *endpoint, uint64_t id)
+{
     return *place_of_closed(endpoint, id) == id + 1;
 }
 
-static void take_id(Context *context, uint64_t id) {
+static void take_id(Context *context, uint64_t id)
+{
     Endpoint *endpoint = context->endpoint;
     context->id = id;
     context->troubled = true;
@@ -27,7 +31,8 @@ static void take_id(Context *context, uint64_t id) {
     table_insert(&endpoint->contexts, &context->entry, hash_of_id(id));
 }
 
-static void give_up_id(Context *context) {
+static void give_up_id(Context *context)
+{
     Endpoint *endpoint = context->endpoint;
     if (!is_listed(&context->entry.node)) {
         return;
@@ -39,13 +44,16 @@ static void give_up_id(Context *context) {
     }
 }
 
-void context_open(Context *context) {
+void context_open(Context *context)
+{
     list_init(&context->requests);
     take_id(context, context->id);
 }
 
-Context *context_find(const Endpoint *endpoint, uint64_t id) {
-    FOR_EACH_ENTRY(entry, &endpoint->contexts, hash_of_id(id)) {
+Context *context_find(const Endpoint *endpoint, uint64_t id)
+{
+    FOR_EACH_ENTRY(entry, &endpoint->contexts, hash_of_id(id))
+    {
         Context *context = ITEM(entry, Context, entry);
         if (context->id == id) {
             return context;
@@ -54,13 +62,15 @@ Context *context_find(const Endpoint *endpoint, uint64_t id) {
     return NULL;
 }
 
-void context_renew(Context *context, uint64_t id, int64_t next_seq) {
+void context_renew(Context *context, uint64_t id, int64_t next_seq)
+{
     give_up_id(context);
     take_id(context, id);
     context->next_seq = next_seq;
 }
 
-bool context_free(Context *context) {
+bool context_free(Context *context)
+{
     context->freed = true;
     if (!list_is_empty(&context->requests) || context->persistent_count > 0) {
         return false;
@@ -69,7 +79,8 @@ bool context_free(Context *context) {
     return true;
 }
 
-void context_review(Context *context) {
+void context_review(Context *context)
+{
     if (context->freed && !context->endpoint->closed && is_listed(&context->entry.node) &&
         context_free(context)) {
         Event *event = add_event(context->endpoint, ON_RETIRED, 0);
@@ -79,7 +90,8 @@ void context_review(Context *context) {
     }
 }
 
-void context_revive(Context *context) {
+void context_revive(Context *context)
+{
     if (!is_listed(&context->entry.node)) {
         bool stopped = context->stopped;
         take_id(context, context->id);
@@ -87,14 +99,16 @@ void context_revive(Context *context) {
     }
 }
 
-static void discard(Endpoint *endpoint, uint64_t id, int64_t tag) {
+static void discard(Endpoint *endpoint, uint64_t id, int64_t tag)
+{
     Envelope *envelope;
     while ((envelope = match_find(endpoint, id, NULL, tag)) != NULL) {
         envelope_drop(envelope);
     }
 }
 
-void context_discard(Context *context, int64_t seq) {
+void context_discard(Context *context, int64_t seq)
+{
     if (seq < 0) {
         discard(context->endpoint, context->id, ANY_TAG);
     }

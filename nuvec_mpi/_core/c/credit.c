@@ -3,14 +3,16 @@
 #include "receive.h"
 #include "send.h"
 
-static void grant(Peer *peer) {
+static void grant(Peer *peer)
+{
     if (peer->owed > 0 && is_linked(peer)) {
         emit(peer, &(FrameHeader){.kind = FRAME_CREDIT, .total = (uint64_t)peer->owed}, NULL);
         peer->owed = 0;
     }
 }
 
-void repay(Peer *peer, size_t cost) {
+void repay(Peer *peer, size_t cost)
+{
     int64_t amount = (int64_t)cost;
     if (peer->loan > 0) {
         int64_t repaid = amount < peer->loan ? amount : peer->loan;
@@ -24,7 +26,8 @@ void repay(Peer *peer, size_t cost) {
     }
 }
 
-static bool fetch(Envelope *envelope) {
+static bool fetch(Envelope *envelope)
+{
     Peer *peer = envelope->peer;
     Endpoint *endpoint = peer->endpoint;
     int64_t cost = (int64_t)envelope->header.length + ENVELOPE_COST;
@@ -41,9 +44,12 @@ static bool fetch(Envelope *envelope) {
     return true;
 }
 
-bool lend(Endpoint *endpoint) {
+bool lend(Endpoint *endpoint)
+{
     /* There may be a million, and each look must be brief. Those passed over go to the back. */
-    enum { LOOKS = 64 };
+    enum {
+        LOOKS = 64
+    };
     Peer *served[LOOKS];
     size_t count = 0;
     Node *last = endpoint->starved.previous;

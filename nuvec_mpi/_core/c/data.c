@@ -4,9 +4,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 * 1024 * 1024 };
+enum {
+    HUGE_PAGE = 2 * 1024 * 1024
+};
 
-char *allocate(size_t size) {
+char *allocate(size_t size)
+{
     char *memory = malloc(size ? size : 1);
 #ifdef MADV_HUGEPAGE
     /* Fresh memory costs a fault for each page, which takes longer than the copy into it. */
@@ -18,18 +21,21 @@ char *allocate(size_t size) {
     return memory;
 }
 
-bool data_allocate(Data *data, size_t size) {
+bool data_allocate(Data *data, size_t size)
+{
     char *base = allocate(size);
     *data = base ? (Data){.base = base, .size = size, .owned = true} : (Data){0};
     return base != NULL;
 }
 
-static bool begin_parts(Data *data, size_t count) {
+static bool begin_parts(Data *data, size_t count)
+{
     *data = (Data){.parts = calloc(count ? count : 1, sizeof(Part)), .owned = true};
     return data->parts != NULL;
 }
 
-static bool add_part(Data *data, size_t size) {
+static bool add_part(Data *data, size_t size)
+{
     char *base = allocate(size);
     if (base == NULL) {
         data_clear(data);
@@ -40,7 +46,8 @@ static bool add_part(Data *data, size_t size) {
     return true;
 }
 
-bool data_allocate_parts(Data *data, const Span *spans, size_t count) {
+bool data_allocate_parts(Data *data, const Span *spans, size_t count)
+{
     bool succeeded = begin_parts(data, count);
     for (size_t at = 0; succeeded && at < count; at++) {
         succeeded = add_part(data, spans[at].size);
@@ -48,7 +55,8 @@ bool data_allocate_parts(Data *data, const Span *spans, size_t count) {
     return succeeded;
 }
 
-bool data_duplicate(Data *data, const Data *original) {
+bool data_duplicate(Data *data, const Data *original)
+{
     bool succeeded =
         original->parts ? begin_parts(data, original->count) : data_allocate(data, original->size);
     for (size_t at = 0; succeeded && at < original->count; at++) {
@@ -60,7 +68,8 @@ bool data_duplicate(Data *data, const Data *original) {
     return succeeded;
 }
 
-void data_clear(Data *data) {
+void data_clear(Data *data)
+{
     if (data->owned) {
         for (size_t at = 0; at < data->count; at++) {
             free(data->parts[at].base);
@@ -71,7 +80,8 @@ void data_clear(Data *data) {
     *data = (Data){0};
 }
 
-Part data_run(const Data *data, size_t offset) {
+Part data_run(const Data *data, size_t offset)
+{
     if (data->parts == NULL) {
         return (Part){data->base + offset, data->size - offset, offset};
     }
@@ -91,7 +101,8 @@ Part data_run(const Data *data, size_t offset) {
     return (Part){part->base + skipped, part->size - skipped, offset};
 }
 
-void data_write(const Data *data, size_t offset, const char *bytes, size_t size) {
+void data_write(const Data *data, size_t offset, const char *bytes, size_t size)
+{
     while (size > 0 && offset < data->size) {
         Part run = data_run(data, offset);
         size_t count = smaller(run.size, size);
@@ -102,7 +113,8 @@ void data_write(const Data *data, size_t offset, const char *bytes, size_t size)
     }
 }
 
-void data_copy(const Data *target, const Data *source) {
+void data_copy(const Data *target, const Data *source)
+{
     for (size_t offset = 0; offset < smaller(source->size, target->size);) {
         Part run = data_run(source, offset);
         data_write(target, offset, run.base, run.size);

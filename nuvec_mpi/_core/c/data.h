@@ -22,29 +22,34 @@ typedef struct {
     bool owned;
 } Data;
 
-static inline Data data_at(char *base, size_t size) {
+static inline Data data_at(char *base, size_t size)
+{
     return (Data){.base = base, .size = size};
 }
 
-static inline Data data_borrow(const Data *data) {
+static inline Data data_borrow(const Data *data)
+{
     Data view = *data;
     view.owned = false;
     return view;
 }
 
 /* Return the data, and leave nothing in its place. */
-static inline Data data_move(Data *data) {
+static inline Data data_move(Data *data)
+{
     Data moved = *data;
     *data = (Data){0};
     return moved;
 }
 
-static inline size_t smaller(size_t first, size_t second) {
+static inline size_t smaller(size_t first, size_t second)
+{
     return first < second ? first : second;
 }
 
 /* Whether two that have no parts share a byte. */
-static inline bool data_overlap(const Data *one, const Data *other) {
+static inline bool data_overlap(const Data *one, const Data *other)
+{
     uintptr_t distance = (uintptr_t)one->base - (uintptr_t)other->base;
     return one->size > 0 && other->size > 0 && (distance < other->size || -distance < one->size);
 }

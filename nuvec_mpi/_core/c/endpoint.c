@@ -14,22 +14,28 @@ static Node all_endpoints = {&all_endpoints, &all_endpoints};
 static pthread_mutex_t all_endpoints_mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t fork_handlers_set = PTHREAD_ONCE_INIT;
 
-static void before_fork(void) {
+static void before_fork(void)
+{
     pthread_mutex_lock(&all_endpoints_mutex);
-    FOR_EACH(node, &all_endpoints) {
+    FOR_EACH(node, &all_endpoints)
+    {
         endpoint_lock(ITEM(node, Endpoint, in_process));
     }
 }
 
-static void after_fork(void) {
-    FOR_EACH(node, &all_endpoints) {
+static void after_fork(void)
+{
+    FOR_EACH(node, &all_endpoints)
+    {
         pthread_mutex_unlock(&ITEM(node, Endpoint, in_process)->mutex);
     }
     pthread_mutex_unlock(&all_endpoints_mutex);
 }
 
-static void after_fork_in_child(void) {
-    FOR_EACH(node, &all_endpoints) {
+static void after_fork_in_child(void)
+{
+    FOR_EACH(node, &all_endpoints)
+    {
         Endpoint *endpoint = ITEM(node, Endpoint, in_process);
         endpoint->forked = true;
         endpoint->waiters = 0;
@@ -39,11 +45,13 @@ static void after_fork_in_child(void) {
     after_fork();
 }
 
-static void set_fork_handlers(void) {
+static void set_fork_handlers(void)
+{
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
-bool endpoint_init(Endpoint *endpoint, bool type_check) {
+bool endpoint_init(Endpoint *endpoint, bool type_check)
+{
     *endpoint = (Endpoint){.type_check = type_check, .alarm = INFINITY};
     pthread_mutex_init(&endpoint->mutex, NULL);
     Table *tables[] = {&endpoint->contexts,   &endpoint->posted,     &endpoint->unexpected,
@@ -66,11 +74,13 @@ bool endpoint_init(Endpoint *endpoint, bool type_check) {
     return endpoint->closed_ids != NULL && endpoint_add_peer(endpoint) != NULL;
 }
 
-void endpoint_destroy(Endpoint *endpoint) {
+void endpoint_destroy(Endpoint *endpoint)
+{
     pthread_mutex_lock(&all_endpoints_mutex);
     list_remove(&endpoint->in_process);
     pthread_mutex_unlock(&all_endpoints_mutex);
-    FOR_EACH(node, &endpoint->spare_transfers) {
+    FOR_EACH(node, &endpoint->spare_transfers)
+    {
         free(ITEM(node, Request, sibling));
     }
     for (size_t number = 0; number < endpoint->peer_count; number++) {
@@ -84,7 +94,8 @@ void endpoint_destroy(Endpoint *endpoint) {
     pthread_mutex_destroy(&endpoint->mutex);
 }
 
-void endpoint_lock(Endpoint *endpoint) {
+void endpoint_lock(Endpoint *endpoint)
+{
     if (pthread_mutex_trylock(&endpoint->mutex) != 0) {
         /* A thread that spins sees this, and doesn't take the mutex straight back. */
         atomic_fetch_add(&endpoint->contenders, 1);
@@ -93,14 +104,16 @@ void endpoint_lock(Endpoint *endpoint) {
     }
 }
 
-void endpoint_unlock(Endpoint *endpoint) {
+void endpoint_unlock(Endpoint *endpoint)
+{
     if (endpoint->stirred) {
         wake_sleepers(endpoint);
     }
     pthread_mutex_unlock(&endpoint->mutex);
 }
 
-Peer *endpoint_add_peer(Endpoint *endpoint) {
+Peer *endpoint_add_peer(Endpoint *endpoint)
+{
     size_t count = endpoint->peer_count;
     if ((count & (count - 1)) == 0) { /* the array is full at each power of two */
         Peer **peers = realloc(endpoint->peers, (count ? 2 * count : 1) * sizeof(Peer *));
@@ -113,8 +126,8 @@ Peer *endpoint_add_peer(Endpoint *endpoint) {
     if (peer == NULL) {
         return NULL;
     }
-    *peer = (Peer){
-        .endpoint = endpoint, .number = (int)count, .link.descriptor = -1, .credit = WINDOW};
+    *peer =
+        (Peer){.endpoint = endpoint, .number = (int)count, .link.descriptor = -1, .credit = WINDOW};
     list_init(&peer->outbox);
     list_init(&peer->offers);
     list_init(&peer->arriving);
@@ -122,7 +135,8 @@ Peer *endpoint_add_peer(Endpoint *endpoint) {
     return peer;
 }
 
-static void end_requests(Context *context) {
+static void end_requests(Context *context)
+{
     while (!list_is_empty(&context->requests)) {
         Request *request = ITEM(context->requests.next, Request, sibling);
         request->notifies = false;
@@ -131,7 +145,8 @@ static void end_requests(Context *context) {
     }
 }
 
-void endpoint_close(Endpoint *endpoint) {
+void endpoint_close(Endpoint *endpoint)
+{
     if (endpoint->closed) {
         return;
     }
@@ -142,7 +157,8 @@ void endpoint_close(Endpoint *endpoint) {
     }
     /* A closed endpoint closes no context by itself, so this table stays as it is. */
     for (size_t at = 0; at < endpoint->contexts.size; at++) {
-        FOR_EACH(node, &endpoint->contexts.chains[at]) {
+        FOR_EACH(node, &endpoint->contexts.chains[at])
+        {
             end_requests(ITEM(node, Context, entry.node));
         }
     }
@@ -154,13 +170,15 @@ void endpoint_close(Endpoint *endpoint) {
             envelope_drop(envelope);
         }
     }
-    FOR_EACH(node, &endpoint->flagged) {
+    FOR_EACH(node, &endpoint->flagged)
+    {
         list_remove(node);
         if (ITEM(node, Request, node)->held) {
             list_append(&endpoint->finished, node);
         }
     }
-    FOR_EACH(node, &endpoint->events) {
+    FOR_EACH(node, &endpoint->events)
+    {
         event_free(ITEM(node, Event, node));
     }
     endpoint->out_of_memory = false;
@@ -170,7 +188,8 @@ void endpoint_close(Endpoint *endpoint) {
     endpoint->stirred_rest = true;
 }
 
-Event *add_event(Endpoint *endpoint, EventKind kind, int subject) {
+Event *add_event(Endpoint *endpoint, EventKind kind, int subject)
+{
     if (endpoint->closed) {
         return NULL;
     }
@@ -185,13 +204,15 @@ Event *add_event(Endpoint *endpoint, EventKind kind, int subject) {
     return event;
 }
 
-void event_free(Event *event) {
+void event_free(Event *event)
+{
     list_remove(&event->node);
     data_clear(&event->body);
     free(event);
 }
 
-void note_no_memory(Endpoint *endpoint) {
+void note_no_memory(Endpoint *endpoint)
+{
     endpoint->out_of_memory = !endpoint->closed;
     note_change(endpoint);
 }

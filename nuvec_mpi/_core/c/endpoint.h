@@ -30,9 +30,9 @@ typedef struct {
     Ring ring;
     int pid;
     bool can_pull;
-    bool hung_up;     /* the socket has ended; a ring may still hold bytes */
-    bool ended;       /* ON_LINK_END has been made, and nothing more is read */
-    bool unwritable;  /* a write has failed, or the stream can't be continued */
+    bool hung_up;    /* the socket has ended; a ring may still hold bytes */
+    bool ended;      /* ON_LINK_END has been made, and nothing more is read */
+    bool unwritable; /* a write has failed, or the stream can't be continued */
     int error;
     char *input; /* bytes that have been read from the socket and not yet parsed */
     size_t input_start;
@@ -69,8 +69,19 @@ typedef struct {
     int64_t loan;
 } Peer;
 
-typedef enum { SEND, RECEIVE, PROBE, COLLECTIVE } RequestKind;
-typedef enum { NO_FAULT, NO_MEMORY, PEER_NO_MEMORY, TOO_MANY_SENDS, CLOSED } Fault;
+typedef enum {
+    SEND,
+    RECEIVE,
+    PROBE,
+    COLLECTIVE
+} RequestKind;
+typedef enum {
+    NO_FAULT,
+    NO_MEMORY,
+    PEER_NO_MEMORY,
+    TOO_MANY_SENDS,
+    CLOSED
+} Fault;
 
 /* Its maker owns it, and must keep it and its `data` until it is done. It owns `payload`,
  * `collective`, and a probe's `envelope`. */
@@ -113,7 +124,12 @@ struct Request {
 };
 
 /* An unexpected message is found by any mix of its peer and its tag. */
-enum { BY_BOTH, ANY_TAG_BIT, ANY_PEER_BIT, PATTERNS = 4 };
+enum {
+    BY_BOTH,
+    ANY_TAG_BIT,
+    ANY_PEER_BIT,
+    PATTERNS = 4
+};
 
 /* A message that is not yet in its receive's hands. It is on the heap, and owns `spans`. It is
  * freed when it is neither queued, nor claimed, nor matched, nor arriving. */
@@ -195,16 +211,19 @@ typedef struct {
 
 /* How the waits of this endpoint have gone lately. */
 typedef struct {
-    bool crowded;          /* another process ran when we last gave way */
-    unsigned yield_rest;   /* waits that are to sleep without yielding first */
-    double yield_penalty;  /* the next such number */
+    bool crowded;         /* another process ran when we last gave way */
+    unsigned yield_rest;  /* waits that are to sleep without yielding first */
+    double yield_penalty; /* the next such number */
     unsigned empty_polls;
     double polls_began;
-    uint64_t calls_seen;   /* by the standby thread */
+    uint64_t calls_seen; /* by the standby thread */
     double standby_pause;
 } Pace;
 
-enum { SPARE_WAKERS = 4, CLOSED_IDS = 16384 };
+enum {
+    SPARE_WAKERS = 4,
+    CLOSED_IDS = 16384
+};
 
 /* Owns everything that it points to, but for requests and contexts. It must not be moved. */
 struct Endpoint {
@@ -271,22 +290,26 @@ void endpoint_unlock(Endpoint *endpoint);
 void endpoint_close(Endpoint *endpoint);
 Peer *endpoint_add_peer(Endpoint *endpoint);
 
-static inline void note_change(Endpoint *endpoint) {
+static inline void note_change(Endpoint *endpoint)
+{
     endpoint->changes++;
     endpoint->stirred = true;
 }
 
-static inline bool has_events(const Endpoint *endpoint) {
+static inline bool has_events(const Endpoint *endpoint)
+{
     return !list_is_empty(&endpoint->events) || !list_is_empty(&endpoint->flagged) ||
            endpoint->out_of_memory;
 }
 
-static inline bool is_linked(const Peer *peer) {
+static inline bool is_linked(const Peer *peer)
+{
     return peer->link.descriptor >= 0;
 }
 
 /* Whether the type check refuses data of one element type for another. */
-static inline bool clash(const Endpoint *endpoint, uint32_t sent, uint32_t expected) {
+static inline bool clash(const Endpoint *endpoint, uint32_t sent, uint32_t expected)
+{
     return sent != expected && sent != 0 && expected != 0 && endpoint->type_check;
 }
 

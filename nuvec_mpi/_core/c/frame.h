@@ -46,7 +46,13 @@ enum {
     FRAME_CONTROL,
 };
 
-enum { FLAG_ORDER = 3, FLAG_NO_CREDIT = 4, FLAG_STARVED = 8, FLAG_LISTED = 16, FLAG_COUNTED = 32 };
+enum {
+    FLAG_ORDER = 3,
+    FLAG_NO_CREDIT = 4,
+    FLAG_STARVED = 8,
+    FLAG_LISTED = 16,
+    FLAG_COUNTED = 32
+};
 
 enum {
     EAGER_LIMIT = 64 * 1024,
@@ -59,6 +65,10 @@ enum {
     BODY_LIMIT = 64 * 1024 * 1024,
 };
 
-enum { ANY_SOURCE = -2, PROC_NULL = -1, ANY_TAG = -1 };
+enum {
+    ANY_SOURCE = -2,
+    PROC_NULL = -1,
+    ANY_TAG = -1
+};
 
 #endif

@@ -26,7 +26,8 @@ enum {
     PULL_MINIMUM = 16 * 1024,
 };
 
-bool reserve_polled(Endpoint *endpoint) {
+bool reserve_polled(Endpoint *endpoint)
+{
     size_t count = endpoint->link_count + endpoint->watch_count + 1;
     struct pollfd *polled = realloc(endpoint->polled, count * sizeof(struct pollfd));
     if (polled != NULL) {
@@ -35,7 +36,8 @@ bool reserve_polled(Endpoint *endpoint) {
     return polled != NULL;
 }
 
-bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side, int pid) {
+bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side, int pid)
+{
     Endpoint *endpoint = peer->endpoint;
     Peer **linked = realloc(endpoint->linked, (endpoint->link_count + 1) * sizeof(Peer *));
     if (linked == NULL) {
@@ -57,7 +59,8 @@ bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side,
     return true;
 }
 
-void link_detach(Peer *peer) {
+void link_detach(Peer *peer)
+{
     Endpoint *endpoint = peer->endpoint;
     if (!is_linked(peer)) {
         return;
@@ -78,7 +81,8 @@ void link_detach(Peer *peer) {
     note_change(endpoint);
 }
 
-void link_end(Peer *peer, const char *fault) {
+void link_end(Peer *peer, const char *fault)
+{
     peer->link.ended = true;
     Event *event = add_event(peer->endpoint, ON_LINK_END, peer->number);
     if (event == NULL) {
@@ -91,7 +95,8 @@ void link_end(Peer *peer, const char *fault) {
 }
 
 /* Return whether the call that has just failed did so for good. */
-static bool note_error(Link *link) {
+static bool note_error(Link *link)
+{
     if (errno == EAGAIN || errno == EINTR || errno == ENOBUFS) {
         return false;
     }
@@ -101,13 +106,15 @@ static bool note_error(Link *link) {
     return true;
 }
 
-static void wake_peer(Link *link, RingWish least) {
+static void wake_peer(Link *link, RingWish least)
+{
     if (ring_take_wish(&link->ring, least)) {
         (void)!send(link->descriptor, "!", 1, MSG_NOSIGNAL);
     }
 }
 
-static size_t write_socket(Link *link, struct iovec *pieces, size_t count, size_t size) {
+static size_t write_socket(Link *link, struct iovec *pieces, size_t count, size_t size)
+{
     ssize_t written;
     if (size <= SHORT_FRAME) {
         char joined[SHORT_FRAME];
@@ -126,7 +133,8 @@ static size_t write_socket(Link *link, struct iovec *pieces, size_t count, size_
     return (size_t)written;
 }
 
-size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_t skipped) {
+size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_t skipped)
+{
     Link *link = &peer->link;
     if (link->unwritable || peer->endpoint->forked) {
         return 0;
@@ -159,7 +167,8 @@ size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_
     return written;
 }
 
-static size_t receive_bytes(Link *link, char *target, size_t size) {
+static size_t receive_bytes(Link *link, char *target, size_t size)
+{
     ssize_t count = recv(link->descriptor, target, size, 0);
     if (count == 0 || (count < 0 && note_error(link))) {
         link->hung_up = true;
@@ -167,13 +176,15 @@ static size_t receive_bytes(Link *link, char *target, size_t size) {
     return count < 0 ? 0 : (size_t)count;
 }
 
-void link_drain_wakeups(Peer *peer) {
+void link_drain_wakeups(Peer *peer)
+{
     char ignored[256];
     while (receive_bytes(&peer->link, ignored, sizeof ignored) == sizeof ignored) {
     }
 }
 
-static size_t read_ring(Peer *peer) {
+static size_t read_ring(Peer *peer)
+{
     Link *link = &peer->link;
     const char *bytes;
     size_t size = ring_peek(&link->ring, &bytes);
@@ -189,7 +200,8 @@ static size_t read_ring(Peer *peer) {
     return size;
 }
 
-static size_t read_socket(Peer *peer, bool *may_receive) {
+static size_t read_socket(Peer *peer, bool *may_receive)
+{
     Link *link = &peer->link;
     if (link->input_start == link->input_end) {
         if (!*may_receive) {
@@ -218,27 +230,31 @@ static size_t read_socket(Peer *peer, bool *may_receive) {
     return used;
 }
 
-size_t link_read(Peer *peer, bool *may_receive) {
+size_t link_read(Peer *peer, bool *may_receive)
+{
     if (!is_readable(peer) || peer->endpoint->forked) {
         return 0;
     }
     return peer->link.has_ring ? read_ring(peer) : read_socket(peer, may_receive);
 }
 
-uint64_t link_expose(const Peer *peer, size_t size) {
+uint64_t link_expose(const Peer *peer, size_t size)
+{
     if (!peer->link.has_ring || size < PULL_MINIMUM) {
         return 0;
     }
     return atomic_load(&peer->link.ring.ours->generation) + 1;
 }
 
-void link_withdraw(Peer *peer) {
+void link_withdraw(Peer *peer)
+{
     if (peer->link.has_ring && !peer->endpoint->forked) {
         atomic_fetch_add(&peer->link.ring.ours->generation, 1);
     }
 }
 
-bool link_can_pull(const Peer *peer, uint64_t generation) {
+bool link_can_pull(const Peer *peer, uint64_t generation)
+{
     if (!peer->link.can_pull || generation == 0) {
         return false;
     }
@@ -246,7 +262,8 @@ bool link_can_pull(const Peer *peer, uint64_t generation) {
     return generation == atomic_load(&peer->link.ring.theirs->generation) + 1;
 }
 
-bool link_pull(Peer *peer, char *target, uint64_t address, size_t size) {
+bool link_pull(Peer *peer, char *target, uint64_t address, size_t size)
+{
 #ifdef __linux__
     struct iovec local = {target, size};
     struct iovec remote = {(void *)(uintptr_t)address, size};

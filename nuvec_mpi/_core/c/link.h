@@ -20,7 +20,8 @@ size_t link_read(Peer *peer, bool *may_receive);
 /* Empty the socket of a ring, and note if it has ended. */
 void link_drain_wakeups(Peer *peer);
 
-static inline bool is_readable(const Peer *peer) {
+static inline bool is_readable(const Peer *peer)
+{
     return is_linked(peer) && !peer->blocked && !peer->link.ended;
 }
 

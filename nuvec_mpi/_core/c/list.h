@@ -19,20 +19,24 @@ typedef struct Node {
     for (Node *node = (list)->next, *node##_next = node->next; node != (list);                     \
          node = node##_next, node##_next = node->next)
 
-static inline void list_init(Node *list) {
+static inline void list_init(Node *list)
+{
     list->previous = list;
     list->next = list;
 }
 
-static inline bool list_is_empty(const Node *list) {
+static inline bool list_is_empty(const Node *list)
+{
     return list->next == list;
 }
 
-static inline bool is_listed(const Node *node) {
+static inline bool is_listed(const Node *node)
+{
     return node->next != NULL;
 }
 
-static inline void list_append(Node *list, Node *node) {
+static inline void list_append(Node *list, Node *node)
+{
     node->previous = list->previous;
     node->next = list;
     list->previous->next = node;
@@ -40,7 +44,8 @@ static inline void list_append(Node *list, Node *node) {
 }
 
 /* Take a node out of whichever list it is in, if any. */
-static inline void list_remove(Node *node) {
+static inline void list_remove(Node *node)
+{
     if (is_listed(node)) {
         node->previous->next = node->next;
         node->next->previous = node->previous;

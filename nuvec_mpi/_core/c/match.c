@@ -1,21 +1,25 @@
 #include "match.h"
 
-static unsigned pattern_of(const Peer *peer, int64_t tag) {
+static unsigned pattern_of(const Peer *peer, int64_t tag)
+{
     return (peer == NULL ? ANY_PEER_BIT : 0) | (tag == ANY_TAG ? ANY_TAG_BIT : 0);
 }
 
 /* The top two bits are the pattern, which tells an entry's place in its envelope. */
-static uint64_t key_of(uint64_t context_id, const Peer *peer, int64_t tag, unsigned pattern) {
+static uint64_t key_of(uint64_t context_id, const Peer *peer, int64_t tag, unsigned pattern)
+{
     uint64_t number = pattern & ANY_PEER_BIT ? 0 : (uint64_t)peer->number + 1;
     uint64_t hash = hash_of(context_id, number, pattern & ANY_TAG_BIT ? 0 : (uint64_t)tag + 1);
     return (hash & UINT64_MAX >> 2) | (uint64_t)pattern << 62;
 }
 
-static Envelope *envelope_of(Entry *entry) {
+static Envelope *envelope_of(Entry *entry)
+{
     return ITEM(entry - (entry->hash >> 62), Envelope, entries);
 }
 
-void match_post(Request *receive) {
+void match_post(Request *receive)
+{
     Endpoint *endpoint = receive->context->endpoint;
     unsigned pattern = pattern_of(receive->peer, receive->tag);
     receive->serial = ++endpoint->serial;
@@ -24,7 +28,8 @@ void match_post(Request *receive) {
     table_insert(&endpoint->posted, &receive->entry, key);
 }
 
-void match_unpost(Request *receive) {
+void match_unpost(Request *receive)
+{
     Endpoint *endpoint = receive->context->endpoint;
     if (is_listed(&receive->entry.node)) {
         endpoint->posted_counts[receive->entry.hash >> 62]--;
@@ -32,7 +37,8 @@ void match_unpost(Request *receive) {
     }
 }
 
-Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag) {
+Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag)
+{
     Endpoint *endpoint = peer->endpoint;
     Request *oldest = NULL;
     for (unsigned pattern = 0; pattern < PATTERNS; pattern++) {
@@ -40,7 +46,8 @@ Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag) {
             continue;
         }
         uint64_t key = key_of(context_id, peer, tag, pattern);
-        FOR_EACH_ENTRY(entry, &endpoint->posted, key) {
+        FOR_EACH_ENTRY(entry, &endpoint->posted, key)
+        {
             Request *receive = ITEM(entry, Request, entry);
             if (fits(receive, peer, context_id, tag)) {
                 oldest = oldest == NULL || receive->serial < oldest->serial ? receive : oldest;
@@ -54,7 +61,8 @@ Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag) {
     return oldest;
 }
 
-void match_queue(Envelope *envelope) {
+void match_queue(Envelope *envelope)
+{
     const FrameHeader *header = &envelope->header;
     for (unsigned pattern = 0; pattern < PATTERNS; pattern++) {
         uint64_t key = key_of(header->context, envelope->peer, header->tag, pattern);
@@ -62,14 +70,16 @@ void match_queue(Envelope *envelope) {
     }
 }
 
-void match_unqueue(Envelope *envelope) {
+void match_unqueue(Envelope *envelope)
+{
     for (unsigned pattern = 0; pattern < PATTERNS; pattern++) {
         table_remove(&envelope->peer->endpoint->unexpected, &envelope->entries[pattern]);
     }
 }
 
 static Envelope *find(const Endpoint *endpoint, uint64_t context_id, const Peer *peer, int64_t tag,
-                      const Envelope *after) {
+                      const Envelope *after)
+{
     unsigned pattern = pattern_of(peer, tag);
     uint64_t key = key_of(context_id, peer, tag, pattern);
     Entry *entry = table_next(&endpoint->unexpected, key, after ? &after->entries[pattern] : NULL);
@@ -83,15 +93,18 @@ static Envelope *find(const Endpoint *endpoint, uint64_t context_id, const Peer 
     return NULL;
 }
 
-Envelope *match_find(const Endpoint *endpoint, uint64_t context_id, const Peer *peer, int64_t tag) {
+Envelope *match_find(const Endpoint *endpoint, uint64_t context_id, const Peer *peer, int64_t tag)
+{
     return endpoint->unexpected.count ? find(endpoint, context_id, peer, tag, NULL) : NULL;
 }
 
-Envelope *match_find_next(const Envelope *after, const Peer *peer, int64_t tag) {
+Envelope *match_find_next(const Envelope *after, const Peer *peer, int64_t tag)
+{
     return find(after->peer->endpoint, after->header.context, peer, tag, after);
 }
 
-Envelope *match_in_chain(const Endpoint *endpoint, size_t chain) {
+Envelope *match_in_chain(const Endpoint *endpoint, size_t chain)
+{
     const Node *list = &endpoint->unexpected.chains[chain];
     return list_is_empty(list) ? NULL : envelope_of(ITEM(list->next, Entry, node));
 }

@@ -20,11 +20,13 @@ Envelope *match_find_next(const Envelope *after, const Peer *peer, int64_t tag);
 /* Return some queued message from one chain of the table, or NULL if it has none. */
 Envelope *match_in_chain(const Endpoint *endpoint, size_t chain);
 
-static inline bool is_queued(const Envelope *envelope) {
+static inline bool is_queued(const Envelope *envelope)
+{
     return is_listed(&envelope->entries[BY_BOTH].node);
 }
 
-static inline bool fits(const Request *receive, const Peer *peer, uint64_t context, int64_t tag) {
+static inline bool fits(const Request *receive, const Peer *peer, uint64_t context, int64_t tag)
+{
     return receive->context_id == context && (receive->peer == peer || receive->peer == NULL) &&
            (receive->tag == tag || receive->tag == ANY_TAG);
 }

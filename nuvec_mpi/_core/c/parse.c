@@ -8,7 +8,8 @@
 #include "receive.h"
 #include "send.h"
 
-static void refuse(Peer *peer, const char *fault) {
+static void refuse(Peer *peer, const char *fault)
+{
     const FrameHeader *header = &peer->incoming.header;
     char text[128];
     snprintf(text, sizeof text, "a frame of kind %u and %" PRIu64 " bytes, which %s", header->kind,
@@ -16,12 +17,14 @@ static void refuse(Peer *peer, const char *fault) {
     link_end(peer, text);
 }
 
-static void give_up(Peer *peer) {
+static void give_up(Peer *peer)
+{
     peer->link.ended = true;
     note_no_memory(peer->endpoint);
 }
 
-static void on_control(Peer *peer) {
+static void on_control(Peer *peer)
+{
     Event *event = add_event(peer->endpoint, ON_CONTROL, peer->number);
     if (event != NULL) {
         event->body = data_move(&peer->incoming.body);
@@ -29,7 +32,8 @@ static void on_control(Peer *peer) {
     peer->blocked = true;
 }
 
-static void end_frame(Peer *peer) {
+static void end_frame(Peer *peer)
+{
     Incoming *incoming = &peer->incoming;
     const FrameHeader *header = &incoming->header;
     Envelope *envelope = incoming->envelope;
@@ -66,7 +70,8 @@ static void end_frame(Peer *peer) {
     data_clear(&incoming->body);
 }
 
-static bool is_acceptable(Peer *peer) {
+static bool is_acceptable(Peer *peer)
+{
     const FrameHeader *header = &peer->incoming.header;
     static const uint64_t longest[FRAME_CONTROL + 1] = {
         [FRAME_EAGER] = EAGER_LIMIT,
@@ -84,7 +89,8 @@ static bool is_acceptable(Peer *peer) {
     return !peer->link.ended;
 }
 
-static void begin_body(Peer *peer) {
+static void begin_body(Peer *peer)
+{
     Incoming *incoming = &peer->incoming;
     const FrameHeader *header = &incoming->header;
     if (header->kind == FRAME_EAGER) {
@@ -102,11 +108,13 @@ static void begin_body(Peer *peer) {
     }
 }
 
-static const Data *body_of(const Incoming *incoming) {
+static const Data *body_of(const Incoming *incoming)
+{
     return incoming->envelope ? &incoming->envelope->data : &incoming->body;
 }
 
-size_t parse(Peer *peer, const char *bytes, size_t size) {
+size_t parse(Peer *peer, const char *bytes, size_t size)
+{
     Incoming *incoming = &peer->incoming;
     FrameHeader *header = &incoming->header;
     size_t used = 0;
@@ -138,7 +146,8 @@ size_t parse(Peer *peer, const char *bytes, size_t size) {
     return used + count;
 }
 
-Part parse_destination(const Peer *peer) {
+Part parse_destination(const Peer *peer)
+{
     const Incoming *incoming = &peer->incoming;
     if (incoming->header_size < sizeof(FrameHeader) ||
         incoming->body_size >= body_of(incoming)->size) {
@@ -149,7 +158,8 @@ Part parse_destination(const Peer *peer) {
     return run;
 }
 
-void parse_stored(Peer *peer, size_t count) {
+void parse_stored(Peer *peer, size_t count)
+{
     peer->incoming.body_size += count;
     if (peer->incoming.body_size == peer->incoming.header.length) {
         end_frame(peer);

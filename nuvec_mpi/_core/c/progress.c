@@ -32,17 +32,24 @@ static const double IDLE_POLL = 1.5e-6;
 static const double FIRST_PAUSE = 4e-3;
 static const double LONGEST_PAUSE = 30e-3;
 
-typedef enum { BRIEF, MAY_TAKE_LONG, THOROUGH } Depth;
+typedef enum {
+    BRIEF,
+    MAY_TAKE_LONG,
+    THOROUGH
+} Depth;
 
-static bool is_reached(Goal *goal) {
+static bool is_reached(Goal *goal)
+{
     return goal != NULL && goal->is_reached(goal);
 }
 
-static bool is_over(const Endpoint *endpoint, Goal *goal) {
+static bool is_over(const Endpoint *endpoint, Goal *goal)
+{
     return is_reached(goal) || has_events(endpoint) || endpoint->closed;
 }
 
-static bool serve(Peer *peer, Goal *goal, Depth depth, bool may_receive) {
+static bool serve(Peer *peer, Goal *goal, Depth depth, bool may_receive)
+{
     Endpoint *endpoint = peer->endpoint;
     size_t total = 0;
     size_t count;
@@ -56,12 +63,14 @@ static bool serve(Peer *peer, Goal *goal, Depth depth, bool may_receive) {
     return total > 0;
 }
 
-static void remove_watch(Endpoint *endpoint, size_t at) {
+static void remove_watch(Endpoint *endpoint, size_t at)
+{
     endpoint->watches[at] = endpoint->watches[--endpoint->watch_count];
 }
 
 /* Leave each link's state in `polled`, and make the events of the watches and the alarm. */
-static bool poll_descriptors(Endpoint *endpoint) {
+static bool poll_descriptors(Endpoint *endpoint)
+{
     uint64_t changes = endpoint->changes;
     size_t count = list_descriptors(endpoint, endpoint->polled, true);
     if (count > 0 && poll(endpoint->polled, count, 0) > 0) {
@@ -82,7 +91,8 @@ static bool poll_descriptors(Endpoint *endpoint) {
 }
 
 /* Do what can be done without waiting. Return whether there was anything. */
-static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth) {
+static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth)
+{
     if (endpoint->closed || endpoint->forked) {
         return false;
     }
@@ -118,16 +128,19 @@ static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth) {
     return moved;
 }
 
-static bool sweep_or_lend(Endpoint *endpoint, Goal *goal, Depth depth) {
+static bool sweep_or_lend(Endpoint *endpoint, Goal *goal, Depth depth)
+{
     return sweep(endpoint, goal, depth) ||
            (!list_is_empty(&endpoint->starved) && !is_reached(goal) && lend(endpoint));
 }
 
-static bool is_contended(const Endpoint *endpoint) {
+static bool is_contended(const Endpoint *endpoint)
+{
     return atomic_load_explicit(&endpoint->contenders, memory_order_relaxed) > 0;
 }
 
-static void let_others_in(Endpoint *endpoint) {
+static void let_others_in(Endpoint *endpoint)
+{
     if (endpoint->stirred) {
         wake_sleepers(endpoint);
     }
@@ -140,7 +153,8 @@ static void let_others_in(Endpoint *endpoint) {
     }
 }
 
-bool progress_poll(Endpoint *endpoint, Goal *goal) {
+bool progress_poll(Endpoint *endpoint, Goal *goal)
+{
     Pace *pace = &endpoint->pace;
     endpoint->calls++;
     if (sweep_or_lend(endpoint, goal, BRIEF) || ++pace->empty_polls < POLLS_PER_YIELD) {
@@ -153,7 +167,8 @@ bool progress_poll(Endpoint *endpoint, Goal *goal) {
     return pace->polls_began - began < POLLS_PER_YIELD * each;
 }
 
-static void relax(void) {
+static void relax(void)
+{
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -161,7 +176,8 @@ static void relax(void) {
 #endif
 }
 
-bool progress_spin(Endpoint *endpoint, Goal *goal) {
+bool progress_spin(Endpoint *endpoint, Goal *goal)
+{
     endpoint->calls++;
     /* With a rank that shares our core, each spin only delays what we wait for. */
     int spins = endpoint->pace.crowded ? 1 : SPINS / (endpoint->socket_count ? 8 : 1);
@@ -176,7 +192,8 @@ bool progress_spin(Endpoint *endpoint, Goal *goal) {
     return true;
 }
 
-void progress_finish_long_work(Endpoint *endpoint) {
+void progress_finish_long_work(Endpoint *endpoint)
+{
     while (has_long_work(endpoint)) {
         continue_pulls(endpoint);
         run_collectives(endpoint, true);
@@ -184,11 +201,13 @@ void progress_finish_long_work(Endpoint *endpoint) {
     }
 }
 
-bool progress_everywhere(Endpoint *endpoint) {
+bool progress_everywhere(Endpoint *endpoint)
+{
     return sweep(endpoint, NULL, THOROUGH);
 }
 
-bool progress_read(Peer *peer) {
+bool progress_read(Peer *peer)
+{
     if (peer->link.has_ring && !peer->endpoint->forked) {
         link_drain_wakeups(peer);
         peer->endpoint->stirred = true;
@@ -197,7 +216,8 @@ bool progress_read(Peer *peer) {
 }
 
 /* Give way to whoever shares the core, and learn from how long that takes. */
-static void yield(Endpoint *endpoint, double began) {
+static void yield(Endpoint *endpoint, double began)
+{
     endpoint_unlock(endpoint);
     sched_yield();
     double time = now();
@@ -213,7 +233,8 @@ static void yield(Endpoint *endpoint, double began) {
     }
 }
 
-void progress_wait(Endpoint *endpoint, Goal *goal, double seconds, bool spin) {
+void progress_wait(Endpoint *endpoint, Goal *goal, double seconds, bool spin)
+{
     Pace *pace = &endpoint->pace;
     double time = now();
     double end = time + seconds;
@@ -222,7 +243,8 @@ void progress_wait(Endpoint *endpoint, Goal *goal, double seconds, bool spin) {
     pace->yield_rest -= pace->yield_rest > 0;
     endpoint->waiters++;
     for (unsigned turn = spin; !is_over(endpoint, goal); turn++) {
-        bool moved = sweep_or_lend(endpoint, goal, turn % SWEEPS_PER_THOROUGH ? MAY_TAKE_LONG : THOROUGH);
+        bool moved =
+            sweep_or_lend(endpoint, goal, turn % SWEEPS_PER_THOROUGH ? MAY_TAKE_LONG : THOROUGH);
         if (is_over(endpoint, goal) || (time = now()) >= end) {
             break;
         }
@@ -241,7 +263,8 @@ void progress_wait(Endpoint *endpoint, Goal *goal, double seconds, bool spin) {
     endpoint->calls++;
 }
 
-bool progress_stand_by(Endpoint *endpoint) {
+bool progress_stand_by(Endpoint *endpoint)
+{
     Pace *pace = &endpoint->pace;
     while (!endpoint->closed) {
         bool is_alone = endpoint->waiters == 0 && endpoint->calls == pace->calls_seen;
@@ -265,12 +288,14 @@ bool progress_stand_by(Endpoint *endpoint) {
     return false;
 }
 
-static void stir_all(Endpoint *endpoint) {
+static void stir_all(Endpoint *endpoint)
+{
     endpoint->stirred = true;
     endpoint->stirred_rest = true;
 }
 
-void unwatch(Endpoint *endpoint, int descriptor) {
+void unwatch(Endpoint *endpoint, int descriptor)
+{
     for (size_t at = 0; at < endpoint->watch_count; at++) {
         if (endpoint->watches[at].fd == descriptor) {
             remove_watch(endpoint, at);
@@ -278,7 +303,8 @@ void unwatch(Endpoint *endpoint, int descriptor) {
             break;
         }
     }
-    FOR_EACH(node, &endpoint->events) {
+    FOR_EACH(node, &endpoint->events)
+    {
         Event *event = ITEM(node, Event, node);
         if (event->kind == ON_READY && event->subject == descriptor) {
             event_free(event);
@@ -286,7 +312,8 @@ void unwatch(Endpoint *endpoint, int descriptor) {
     }
 }
 
-bool watch(Endpoint *endpoint, int descriptor, short events) {
+bool watch(Endpoint *endpoint, int descriptor, short events)
+{
     unwatch(endpoint, descriptor);
     size_t size = (endpoint->watch_count + 1) * sizeof(struct pollfd);
     struct pollfd *watches = realloc(endpoint->watches, size);
@@ -302,7 +329,8 @@ bool watch(Endpoint *endpoint, int descriptor, short events) {
     return true;
 }
 
-void set_alarm(Endpoint *endpoint, double seconds) {
+void set_alarm(Endpoint *endpoint, double seconds)
+{
     endpoint->alarm = now() + seconds;
     stir_all(endpoint);
 }

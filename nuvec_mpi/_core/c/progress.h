@@ -11,7 +11,8 @@ typedef struct Goal {
 } Goal;
 
 /* Whether there is work that may take long. The brief functions below leave it undone. */
-static inline bool has_long_work(const Endpoint *endpoint) {
+static inline bool has_long_work(const Endpoint *endpoint)
+{
     return !list_is_empty(&endpoint->pulls) || !list_is_empty(&endpoint->runnable);
 }
 

@@ -10,9 +10,12 @@
 #include "send.h"
 
 /* The mutex is given up after so many bytes of a pull. */
-enum { PULL_STEP = 4 * 1024 * 1024 };
+enum {
+    PULL_STEP = 4 * 1024 * 1024
+};
 
-static Envelope *envelope_create(Peer *peer, const FrameHeader *header) {
+static Envelope *envelope_create(Peer *peer, const FrameHeader *header)
+{
     Envelope *envelope = malloc(sizeof(Envelope));
     if (envelope != NULL) {
         *envelope = (Envelope){.peer = peer, .header = *header};
@@ -20,16 +23,19 @@ static Envelope *envelope_create(Peer *peer, const FrameHeader *header) {
     return envelope;
 }
 
-static bool is_arriving(const Envelope *envelope) {
+static bool is_arriving(const Envelope *envelope)
+{
     return is_listed(&envelope->arriving);
 }
 
-static void begin_arriving(Envelope *envelope) {
+static void begin_arriving(Envelope *envelope)
+{
     list_append(&envelope->peer->arriving, &envelope->arriving);
     envelope->peer->awaited_payloads += envelope->receive != NULL;
 }
 
-static void end_arriving(Envelope *envelope) {
+static void end_arriving(Envelope *envelope)
+{
     if (is_arriving(envelope)) {
         list_remove(&envelope->arriving);
         list_remove(&envelope->node);
@@ -37,7 +43,8 @@ static void end_arriving(Envelope *envelope) {
     }
 }
 
-static void set_receive(Envelope *envelope, Request *receive) {
+static void set_receive(Envelope *envelope, Request *receive)
+{
     if (is_arriving(envelope)) {
         envelope->peer->awaited_payloads += receive != NULL;
         envelope->peer->awaited_payloads -= envelope->receive != NULL;
@@ -51,7 +58,8 @@ static void set_receive(Envelope *envelope, Request *receive) {
     }
 }
 
-static void free_if_unused(Envelope *envelope) {
+static void free_if_unused(Envelope *envelope)
+{
     if (is_queued(envelope) || envelope->claimed || envelope->receive || is_arriving(envelope)) {
         return;
     }
@@ -66,11 +74,13 @@ static void free_if_unused(Envelope *envelope) {
     free(envelope);
 }
 
-static size_t cost_of(const FrameHeader *header) {
+static size_t cost_of(const FrameHeader *header)
+{
     return header->flags & FLAG_NO_CREDIT ? 0 : header->length + ENVELOPE_COST;
 }
 
-static void note_match(Request *request, Peer *peer, const FrameHeader *header) {
+static void note_match(Request *request, Peer *peer, const FrameHeader *header)
+{
     uint8_t sent = header->flags & FLAG_ORDER;
     uint8_t expected = request->flags & FLAG_ORDER;
     request->source = peer;
@@ -79,7 +89,8 @@ static void note_match(Request *request, Peer *peer, const FrameHeader *header) 
 }
 
 /* Finish the receive of a message that is complete or lost. */
-static void deliver(Envelope *envelope) {
+static void deliver(Envelope *envelope)
+{
     Request *receive = envelope->receive;
     Request *sender = envelope->sender;
     Fault fault = envelope->lost ? NO_MEMORY : NO_FAULT;
@@ -96,7 +107,8 @@ static void deliver(Envelope *envelope) {
     request_fail(receive, fault);
 }
 
-void envelope_complete(Envelope *envelope) {
+void envelope_complete(Envelope *envelope)
+{
     end_arriving(envelope);
     envelope->complete = true;
     if (envelope->receive != NULL) {
@@ -107,7 +119,8 @@ void envelope_complete(Envelope *envelope) {
 }
 
 /* Choose where the payload goes: straight into the receive's buffer, if that is known. */
-static bool make_room(Envelope *envelope) {
+static bool make_room(Envelope *envelope)
+{
     const Request *receive = envelope->receive;
     if (receive != NULL && !receive->open) {
         envelope->data = data_borrow(&receive->data);
@@ -119,7 +132,8 @@ static bool make_room(Envelope *envelope) {
     return data_allocate(&envelope->data, envelope->header.length);
 }
 
-static void ask_for_payload(Envelope *envelope) {
+static void ask_for_payload(Envelope *envelope)
+{
     Peer *peer = envelope->peer;
     envelope->requested = true;
     list_remove(&envelope->node);
@@ -135,7 +149,8 @@ static void ask_for_payload(Envelope *envelope) {
     }
 }
 
-bool envelope_fetch(Envelope *envelope) {
+bool envelope_fetch(Envelope *envelope)
+{
     if (!make_room(envelope)) {
         return false;
     }
@@ -144,7 +159,8 @@ bool envelope_fetch(Envelope *envelope) {
 }
 
 /* Give a message that is not queued to a receive that is not posted. */
-static void pair(Envelope *envelope, Request *receive) {
+static void pair(Envelope *envelope, Request *receive)
+{
     note_match(receive, envelope->peer, &envelope->header);
     set_receive(envelope, receive);
     if (envelope->complete) {
@@ -157,7 +173,8 @@ static void pair(Envelope *envelope, Request *receive) {
     }
 }
 
-void receive_start(Request *receive) {
+void receive_start(Request *receive)
+{
     Endpoint *endpoint = receive->context->endpoint;
     Envelope *envelope = match_find(endpoint, receive->context_id, receive->peer, receive->tag);
     if (envelope == NULL) {
@@ -168,12 +185,14 @@ void receive_start(Request *receive) {
     }
 }
 
-void receive_claimed(Request *receive, Envelope *envelope) {
+void receive_claimed(Request *receive, Envelope *envelope)
+{
     envelope->claimed = false;
     pair(envelope, receive);
 }
 
-void probe_show(Request *probe, Envelope *envelope) {
+void probe_show(Request *probe, Envelope *envelope)
+{
     note_match(probe, envelope->peer, &envelope->header);
     if (probe->claims) {
         match_unqueue(envelope);
@@ -183,7 +202,8 @@ void probe_show(Request *probe, Envelope *envelope) {
     request_finish(probe);
 }
 
-void probe_start(Request *probe) {
+void probe_start(Request *probe)
+{
     Endpoint *endpoint = probe->context->endpoint;
     Envelope *envelope = match_find(endpoint, probe->context_id, probe->peer, probe->tag);
     if (envelope == NULL) {
@@ -193,9 +213,12 @@ void probe_start(Request *probe) {
     }
 }
 
-/* A probe that finishes may close its context, and so free the envelope: each turn finds it anew. */
-static void show_to_probes(Endpoint *endpoint) {
-    FOR_EACH(node, &endpoint->probes) {
+/* A probe that finishes may close its context, and so free the envelope: each turn finds it anew.
+ */
+static void show_to_probes(Endpoint *endpoint)
+{
+    FOR_EACH(node, &endpoint->probes)
+    {
         Request *probe = ITEM(node, Request, node);
         Envelope *envelope = match_find(endpoint, probe->context_id, probe->peer, probe->tag);
         if (envelope != NULL) {
@@ -205,7 +228,8 @@ static void show_to_probes(Endpoint *endpoint) {
 }
 
 /* Keep a message that no receive fits, unless none ever will. This may free the envelope. */
-static void queue(Envelope *envelope) {
+static void queue(Envelope *envelope)
+{
     Endpoint *endpoint = envelope->peer->endpoint;
     bool of_collective = envelope->header.context & 1;
     if (of_collective ? !collective_expects(envelope)
@@ -221,7 +245,8 @@ static void queue(Envelope *envelope) {
     show_to_probes(endpoint);
 }
 
-static void arrive(Envelope *envelope) {
+static void arrive(Envelope *envelope)
+{
     const FrameHeader *header = &envelope->header;
     Request *receive = match_take_receive(envelope->peer, header->context, header->tag);
     if (receive == NULL) {
@@ -231,7 +256,8 @@ static void arrive(Envelope *envelope) {
     }
 }
 
-void envelope_drop(Envelope *envelope) {
+void envelope_drop(Envelope *envelope)
+{
     Peer *peer = envelope->peer;
     bool being_pulled = is_arriving(envelope) && is_listed(&envelope->node);
     bool starved = envelope->header.kind == FRAME_RTS && envelope->header.flags & FLAG_STARVED &&
@@ -248,7 +274,8 @@ void envelope_drop(Envelope *envelope) {
     free_if_unused(envelope);
 }
 
-void receive_abandon(Request *receive) {
+void receive_abandon(Request *receive)
+{
     Envelope *envelope = receive->envelope;
     match_unpost(receive);
     if (envelope != NULL) {
@@ -257,7 +284,8 @@ void receive_abandon(Request *receive) {
     }
 }
 
-void receive_from_self(Request *send, const FrameHeader *header) {
+void receive_from_self(Request *send, const FrameHeader *header)
+{
     Envelope *envelope = envelope_create(send->peer, header);
     if (envelope == NULL || !data_duplicate(&envelope->data, &send->data)) {
         free(envelope);
@@ -276,7 +304,8 @@ void receive_from_self(Request *send, const FrameHeader *header) {
     }
 }
 
-bool receive_whole(Peer *peer, const FrameHeader *header, const char *bytes) {
+bool receive_whole(Peer *peer, const FrameHeader *header, const char *bytes)
+{
     Request *receive = match_take_receive(peer, header->context, header->tag);
     if (receive == NULL) {
         return false;
@@ -289,7 +318,8 @@ bool receive_whole(Peer *peer, const FrameHeader *header, const char *bytes) {
     return true;
 }
 
-Envelope *receive_begin_eager(Peer *peer, const FrameHeader *header) {
+Envelope *receive_begin_eager(Peer *peer, const FrameHeader *header)
+{
     Envelope *envelope = envelope_create(peer, header);
     if (envelope == NULL) {
         return NULL;
@@ -303,12 +333,15 @@ Envelope *receive_begin_eager(Peer *peer, const FrameHeader *header) {
     return envelope;
 }
 
-static uint64_t key_of_offer(const Peer *peer, uint64_t number) {
+static uint64_t key_of_offer(const Peer *peer, uint64_t number)
+{
     return hash_of(0, (uint64_t)peer->number, number);
 }
 
-static Envelope *find_offer(const Peer *peer, uint64_t number) {
-    FOR_EACH_ENTRY(entry, &peer->endpoint->offers_in, key_of_offer(peer, number)) {
+static Envelope *find_offer(const Peer *peer, uint64_t number)
+{
+    FOR_EACH_ENTRY(entry, &peer->endpoint->offers_in, key_of_offer(peer, number))
+    {
         Envelope *envelope = ITEM(entry, Envelope, by_number);
         if (envelope->peer == peer && envelope->rts.number == number) {
             return envelope;
@@ -317,14 +350,16 @@ static Envelope *find_offer(const Peer *peer, uint64_t number) {
     return NULL;
 }
 
-Envelope *receive_begin_data(Peer *peer, const FrameHeader *header) {
+Envelope *receive_begin_data(Peer *peer, const FrameHeader *header)
+{
     Envelope *envelope = find_offer(peer, (uint64_t)header->tag);
     bool wanted = envelope != NULL && is_arriving(envelope) && !is_listed(&envelope->node);
     return wanted && envelope->header.length == header->length ? envelope : NULL;
 }
 
 /* Return false if the sizes add up to more than memory can hold. */
-static bool read_spans(Envelope *envelope, const char *bytes) {
+static bool read_spans(Envelope *envelope, const char *bytes)
+{
     memcpy(envelope->spans, bytes, envelope->span_count * sizeof(Span));
     uint64_t total = 0;
     for (size_t at = 0; at < envelope->span_count; at++) {
@@ -337,7 +372,8 @@ static bool read_spans(Envelope *envelope, const char *bytes) {
     return !(envelope->header.flags & FLAG_STARVED) || total <= EAGER_LIMIT;
 }
 
-bool receive_on_rts(Peer *peer, const FrameHeader *header, const Data *body) {
+bool receive_on_rts(Peer *peer, const FrameHeader *header, const Data *body)
+{
     if (body->size <= sizeof(RtsHead) || (body->size - sizeof(RtsHead)) % sizeof(Span) != 0) {
         return false;
     }
@@ -363,7 +399,8 @@ bool receive_on_rts(Peer *peer, const FrameHeader *header, const Data *body) {
     return true;
 }
 
-void receive_on_retract(Peer *peer, uint64_t number) {
+void receive_on_retract(Peer *peer, uint64_t number)
+{
     Envelope *envelope = find_offer(peer, number);
     if (envelope != NULL) {
         if (!is_queued(envelope) || envelope->requested) {
@@ -375,7 +412,8 @@ void receive_on_retract(Peer *peer, uint64_t number) {
     emit_short(peer, FRAME_RETRACTED, number);
 }
 
-void receive_on_detach(Peer *peer) {
+void receive_on_detach(Peer *peer)
+{
     while (!list_is_empty(&peer->arriving)) {
         Envelope *envelope = ITEM(peer->arriving.next, Envelope, arriving);
         end_arriving(envelope);
@@ -385,7 +423,8 @@ void receive_on_detach(Peer *peer) {
 }
 
 /* Return false if the sender's memory can't be read, or no longer holds the payload. */
-static bool pull_some(Envelope *envelope, size_t wanted) {
+static bool pull_some(Envelope *envelope, size_t wanted)
+{
     size_t end = smaller(wanted, envelope->pulled + PULL_STEP);
     while (envelope->pulled < end) {
         const Span *span = &envelope->spans[envelope->span_index];
@@ -405,7 +444,8 @@ static bool pull_some(Envelope *envelope, size_t wanted) {
     return link_can_pull(envelope->peer, envelope->rts.generation);
 }
 
-bool continue_pulls(Endpoint *endpoint) {
+bool continue_pulls(Endpoint *endpoint)
+{
     if (list_is_empty(&endpoint->pulls)) {
         return false;
     }

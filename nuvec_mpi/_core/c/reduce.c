@@ -4,7 +4,19 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { MAX = 1, MIN, SUM, PROD, LAND, BAND, LOR, BOR, LXOR, BXOR, OP_COUNT };
+enum {
+    MAX = 1,
+    MIN,
+    SUM,
+    PROD,
+    LAND,
+    BAND,
+    LOR,
+    BOR,
+    LXOR,
+    BXOR,
+    OP_COUNT
+};
 
 enum {
     INT8 = 1,
@@ -32,7 +44,8 @@ enum {
 #endif
 
 #define KERNEL(name, Type, expression)                                                             \
-    static void name(char *out, const char *left, const char *right, size_t size) {                \
+    static void name(char *out, const char *left, const char *right, size_t size)                  \
+    {                                                                                              \
         INDEPENDENT_ITERATIONS                                                                     \
         for (size_t item = 0; item < size / sizeof(Type); item++) {                                \
             Type a;                                                                                \
@@ -71,7 +84,7 @@ enum {
     KERNEL(max_##suffix, Type, (a != a) | IS_GREATER(a, b) ? a : b)                                \
     KERNEL(min_##suffix, Type, (a != a) | IS_GREATER(b, a) ? a : b)                                \
     KERNEL(sum_##suffix, Type, a + b)                                                              \
-    KERNEL(prod_##suffix, Type, a * b)                                                             \
+    KERNEL(prod_##suffix, Type, a *b)                                                              \
     LOGICAL_KERNELS(suffix, Type)
 
 INTEGER_KERNELS(8)
@@ -114,6 +127,7 @@ static const Kernel kernels[SCALAR_COUNT][OP_COUNT] = {
     [UNTYPED_BYTE] = {BITWISE},
 };
 
-Kernel kernel_for(unsigned op, unsigned scalar) {
+Kernel kernel_for(unsigned op, unsigned scalar)
+{
     return op < OP_COUNT && scalar < SCALAR_COUNT ? kernels[scalar][op] : NULL;
 }

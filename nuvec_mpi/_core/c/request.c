@@ -5,14 +5,16 @@
 #include "receive.h"
 #include "send.h"
 
-void request_init(Request *request, RequestKind kind, Context *context) {
+void request_init(Request *request, RequestKind kind, Context *context)
+{
     static const Request blank; /* a copy of this is quicker than the compiler's way to clear */
     *request = blank;
     request->kind = kind;
     request->context = context;
 }
 
-void request_begin(Request *request) {
+void request_begin(Request *request)
+{
     Context *context = request->context;
     list_remove(&request->node); /* a persistent request may still be among the finished */
     request->fault = NO_FAULT;
@@ -27,7 +29,8 @@ void request_begin(Request *request) {
     list_append(&context->requests, &request->sibling);
 }
 
-void request_finish(Request *request) {
+void request_finish(Request *request)
+{
     if (request->parent != NULL) {
         collective_transfer_done(request);
         return;
@@ -46,12 +49,14 @@ void request_finish(Request *request) {
     context_review(request->context);
 }
 
-void request_fail(Request *request, Fault fault) {
+void request_fail(Request *request, Fault fault)
+{
     request->fault = fault;
     request_finish(request);
 }
 
-void request_abandon(Request *request) {
+void request_abandon(Request *request)
+{
     switch (request->kind) {
     case SEND:
         send_abandon(request);
@@ -68,7 +73,8 @@ void request_abandon(Request *request) {
     }
 }
 
-void request_cancel(Request *request) {
+void request_cancel(Request *request)
+{
     if (request->done) {
         return;
     }
@@ -81,7 +87,8 @@ void request_cancel(Request *request) {
     }
 }
 
-void request_clear(Request *request) {
+void request_clear(Request *request)
+{
     list_remove(&request->node);
     data_clear(&request->payload);
     if (request->kind == PROBE && request->envelope != NULL) {

@@ -14,25 +14,30 @@ enum {
     LONGEST_RECORD = 32 * 1024,
 };
 
-static _Atomic uint64_t *word_at(char *ring, size_t offset) {
+static _Atomic uint64_t *word_at(char *ring, size_t offset)
+{
     return (_Atomic uint64_t *)(void *)(ring + offset);
 }
 
 /* The high half of a record's word. It differs from that of the record one lap before. */
-static uint32_t mark_of(uint64_t position) {
+static uint32_t mark_of(uint64_t position)
+{
     return (uint32_t)(position / SLOT);
 }
 
-static size_t footprint(size_t length) {
+static size_t footprint(size_t length)
+{
     return (WORD + length + SLOT - 1) / SLOT * SLOT;
 }
 
-bool ring_fits(size_t memory_size) {
+bool ring_fits(size_t memory_size)
+{
     size_t size = memory_size > RINGS_AT ? (memory_size - RINGS_AT) / 2 : 0;
     return size >= SMALLEST_RING && (size & (size - 1)) == 0;
 }
 
-bool ring_open(Ring *ring, char *memory, size_t memory_size, int side) {
+bool ring_open(Ring *ring, char *memory, size_t memory_size, int side)
+{
     size_t size = (memory_size - RINGS_AT) / 2;
     RingSide *sides = (RingSide *)(void *)memory;
     *ring = (Ring){
@@ -47,13 +52,15 @@ bool ring_open(Ring *ring, char *memory, size_t memory_size, int side) {
     return ring->holds_payload != NULL;
 }
 
-void ring_close(Ring *ring) {
+void ring_close(Ring *ring)
+{
     free(ring->holds_payload);
     *ring = (Ring){0};
 }
 
 /* One slot always stays free, so that the word after a record can be cleared. */
-static void look_for_room(Ring *ring) {
+static void look_for_room(Ring *ring)
+{
     uint64_t taken = atomic_load_explicit(&ring->theirs->taken, memory_order_acquire);
     if (taken > ring->written || taken % SLOT != 0) {
         ring->corrupt = true;
@@ -62,12 +69,14 @@ static void look_for_room(Ring *ring) {
     }
 }
 
-bool ring_has_room(Ring *ring) {
+bool ring_has_room(Ring *ring)
+{
     look_for_room(ring);
     return ring->written < ring->limit;
 }
 
-static struct iovec *gather(char *target, struct iovec *pieces, size_t size) {
+static struct iovec *gather(char *target, struct iovec *pieces, size_t size)
+{
     while (size > 0) {
         size_t count = smaller(pieces->iov_len, size);
         memcpy(target, pieces->iov_base, count);
@@ -82,7 +91,8 @@ static struct iovec *gather(char *target, struct iovec *pieces, size_t size) {
     return pieces;
 }
 
-static void publish(Ring *ring, size_t offset, size_t length) {
+static void publish(Ring *ring, size_t offset, size_t length)
+{
     size_t used = footprint(length);
     size_t next = (offset + used) & (ring->size - 1);
     ring->holds_payload[offset / SLOT] = false;
@@ -97,7 +107,8 @@ static void publish(Ring *ring, size_t offset, size_t length) {
     ring->written += used;
 }
 
-size_t ring_write(Ring *ring, struct iovec *pieces, size_t size) {
+size_t ring_write(Ring *ring, struct iovec *pieces, size_t size)
+{
     size_t left = size;
     while (left > 0) {
         size_t offset = ring->written & (ring->size - 1);
@@ -116,7 +127,8 @@ size_t ring_write(Ring *ring, struct iovec *pieces, size_t size) {
     return size - left;
 }
 
-size_t ring_peek(Ring *ring, const char **bytes) {
+size_t ring_peek(Ring *ring, const char **bytes)
+{
     size_t offset = ring->taken & (ring->size - 1);
     if (ring->record_length == 0) {
         uint64_t word = atomic_load_explicit(word_at(ring->incoming, offset), memory_order_acquire);
@@ -133,7 +145,8 @@ size_t ring_peek(Ring *ring, const char **bytes) {
     return ring->record_length - ring->record_read;
 }
 
-void ring_consume(Ring *ring, size_t count) {
+void ring_consume(Ring *ring, size_t count)
+{
     ring->record_read += count;
     if (ring->record_read == ring->record_length) {
         ring->taken += footprint(ring->record_length);
@@ -143,11 +156,13 @@ void ring_consume(Ring *ring, size_t count) {
     }
 }
 
-void ring_wish(Ring *ring, RingWish wish) {
+void ring_wish(Ring *ring, RingWish wish)
+{
     atomic_store(&ring->ours->wish, wish);
 }
 
-bool ring_take_wish(Ring *ring, RingWish least) {
+bool ring_take_wish(Ring *ring, RingWish least)
+{
     atomic_signal_fence(memory_order_seq_cst);
     return atomic_load_explicit(&ring->theirs->wish, memory_order_relaxed) >= least &&
            atomic_exchange(&ring->theirs->wish, RING_AWAKE) != RING_AWAKE;

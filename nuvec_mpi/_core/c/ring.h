@@ -13,7 +13,11 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-typedef enum { RING_AWAKE, RING_WANTS_DATA, RING_WANTS_ROOM } RingWish;
+typedef enum {
+    RING_AWAKE,
+    RING_WANTS_DATA,
+    RING_WANTS_ROOM
+} RingWish;
 
 /* What one side tells the other. Each word has a pair of cache lines to itself. */
 typedef struct {

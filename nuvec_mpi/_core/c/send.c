@@ -8,21 +8,25 @@
 
 static const Data NO_BODY = {0};
 
-static size_t size_of_frame(const FrameHeader *header) {
+static size_t size_of_frame(const FrameHeader *header)
+{
     return sizeof(FrameHeader) + header->length;
 }
 
-static bool is_idle(const Peer *peer) {
+static bool is_idle(const Peer *peer)
+{
     return is_linked(peer) && list_is_empty(&peer->outbox);
 }
 
 /* Without a frame, the rest of the stream would mean something else. */
-static void break_stream(Peer *peer) {
+static void break_stream(Peer *peer)
+{
     peer->link.unwritable = true;
     note_no_memory(peer->endpoint);
 }
 
-static Outgoing *outgoing_create(Peer *peer, const FrameHeader *header, Request *request) {
+static Outgoing *outgoing_create(Peer *peer, const FrameHeader *header, Request *request)
+{
     Outgoing *outgoing = malloc(sizeof(Outgoing));
     if (outgoing == NULL) {
         return NULL;
@@ -36,7 +40,8 @@ static Outgoing *outgoing_create(Peer *peer, const FrameHeader *header, Request 
     return outgoing;
 }
 
-static Request *part_from_request(Outgoing *outgoing) {
+static Request *part_from_request(Outgoing *outgoing)
+{
     Request *request = outgoing->request;
     if (request != NULL) {
         request->outgoing = NULL;
@@ -46,11 +51,13 @@ static Request *part_from_request(Outgoing *outgoing) {
     return request;
 }
 
-static bool is_offered(const Outgoing *outgoing) {
+static bool is_offered(const Outgoing *outgoing)
+{
     return is_listed(&outgoing->by_number.node);
 }
 
-static void close_offer(Outgoing *outgoing) {
+static void close_offer(Outgoing *outgoing)
+{
     if (is_offered(outgoing)) {
         table_remove(&outgoing->peer->endpoint->offers_out, &outgoing->by_number);
         list_remove(&outgoing->node);
@@ -59,7 +66,8 @@ static void close_offer(Outgoing *outgoing) {
 }
 
 /* Return its request, if it has one. That is not finished. */
-static Request *outgoing_free(Outgoing *outgoing) {
+static Request *outgoing_free(Outgoing *outgoing)
+{
     Request *request = part_from_request(outgoing);
     close_offer(outgoing);
     list_remove(&outgoing->node);
@@ -68,7 +76,8 @@ static Request *outgoing_free(Outgoing *outgoing) {
     return request;
 }
 
-static void enqueue(Outgoing *outgoing) {
+static void enqueue(Outgoing *outgoing)
+{
     Peer *peer = outgoing->peer;
     Endpoint *endpoint = peer->endpoint;
     if (!is_linked(peer) && list_is_empty(&peer->outbox)) {
@@ -79,7 +88,8 @@ static void enqueue(Outgoing *outgoing) {
     endpoint->stirred = true;
 }
 
-static void enqueue_copy(Peer *peer, const FrameHeader *header, const Data *body, size_t written) {
+static void enqueue_copy(Peer *peer, const FrameHeader *header, const Data *body, size_t written)
+{
     Outgoing *outgoing = outgoing_create(peer, header, NULL);
     if (outgoing == NULL || !data_duplicate(&outgoing->data, body)) {
         free(outgoing);
@@ -90,7 +100,8 @@ static void enqueue_copy(Peer *peer, const FrameHeader *header, const Data *body
     enqueue(outgoing);
 }
 
-void emit(Peer *peer, const FrameHeader *header, const Data *body) {
+void emit(Peer *peer, const FrameHeader *header, const Data *body)
+{
     if (peer->endpoint->closed) {
         return;
     }
@@ -102,11 +113,13 @@ void emit(Peer *peer, const FrameHeader *header, const Data *body) {
     }
 }
 
-void emit_short(Peer *peer, uint8_t kind, uint64_t number) {
+void emit_short(Peer *peer, uint8_t kind, uint64_t number)
+{
     emit(peer, &(FrameHeader){.kind = kind, .tag = (int64_t)number}, NULL);
 }
 
-bool flush_output(Peer *peer) {
+bool flush_output(Peer *peer)
+{
     bool moved = false;
     while (is_linked(peer) && !list_is_empty(&peer->outbox)) {
         Outgoing *outgoing = ITEM(peer->outbox.next, Outgoing, node);
@@ -124,7 +137,8 @@ bool flush_output(Peer *peer) {
     return moved;
 }
 
-void drop_output(Peer *peer, bool finish_eager) {
+void drop_output(Peer *peer, bool finish_eager)
+{
     while (!list_is_empty(&peer->offers)) {
         outgoing_free(ITEM(peer->offers.next, Outgoing, node));
     }
@@ -138,15 +152,18 @@ void drop_output(Peer *peer, bool finish_eager) {
     }
 }
 
-static int64_t cost_of(const FrameHeader *header, const Data *data) {
+static int64_t cost_of(const FrameHeader *header, const Data *data)
+{
     return header->flags & FLAG_NO_CREDIT ? 0 : (int64_t)data->size + ENVELOPE_COST;
 }
 
-static bool is_small(const Data *data) {
+static bool is_small(const Data *data)
+{
     return data->size <= EAGER_LIMIT && data->parts == NULL;
 }
 
-bool send_at_once(Peer *peer, FrameHeader *header, const Data *data) {
+bool send_at_once(Peer *peer, FrameHeader *header, const Data *data)
+{
     if (!is_idle(peer) || !is_small(data) || cost_of(header, data) > peer->credit) {
         return false;
     }
@@ -165,7 +182,8 @@ bool send_at_once(Peer *peer, FrameHeader *header, const Data *data) {
 }
 
 /* Return false if memory runs out. */
-static bool emit_rts(Peer *peer, FrameHeader header, const Data *data, uint64_t number) {
+static bool emit_rts(Peer *peer, FrameHeader header, const Data *data, uint64_t number)
+{
     const Part whole = {data->base, data->size, 0};
     const Part *parts = data->count ? data->parts : &whole;
     size_t count = data->count ? data->count : 1;
@@ -187,7 +205,8 @@ static bool emit_rts(Peer *peer, FrameHeader header, const Data *data, uint64_t 
     return true;
 }
 
-static void offer(Request *send, FrameHeader *header) {
+static void offer(Request *send, FrameHeader *header)
+{
     Peer *peer = send->peer;
     Endpoint *endpoint = peer->endpoint;
     if (peer->offer_count >= RTS_LIMIT) {
@@ -212,7 +231,8 @@ static void offer(Request *send, FrameHeader *header) {
     peer->offer_count++;
 }
 
-void send_start(Request *send) {
+void send_start(Request *send)
+{
     Peer *peer = send->peer;
     FrameHeader header = {
         .kind = FRAME_EAGER,
@@ -240,8 +260,10 @@ void send_start(Request *send) {
     }
 }
 
-static Outgoing *find_offer(const Peer *peer, int64_t number) {
-    FOR_EACH_ENTRY(entry, &peer->endpoint->offers_out, hash_of(0, (uint64_t)number, 0)) {
+static Outgoing *find_offer(const Peer *peer, int64_t number)
+{
+    FOR_EACH_ENTRY(entry, &peer->endpoint->offers_out, hash_of(0, (uint64_t)number, 0))
+    {
         Outgoing *outgoing = ITEM(entry, Outgoing, by_number);
         if (outgoing->peer == peer && outgoing->header.tag == number) {
             return outgoing;
@@ -250,7 +272,8 @@ static Outgoing *find_offer(const Peer *peer, int64_t number) {
     return NULL;
 }
 
-void send_on_answer(Peer *peer, const FrameHeader *header) {
+void send_on_answer(Peer *peer, const FrameHeader *header)
+{
     Outgoing *outgoing = find_offer(peer, header->tag);
     if (outgoing == NULL) {
         return; /* our retraction has crossed the peer's answer */
@@ -270,7 +293,8 @@ void send_on_answer(Peer *peer, const FrameHeader *header) {
 }
 
 /* Return whether it was a send to this rank itself that nothing had taken. */
-static bool take_back_from_self(Request *send) {
+static bool take_back_from_self(Request *send)
+{
     Envelope *envelope = send->envelope;
     if (envelope == NULL || envelope->claimed) {
         return false;
@@ -279,7 +303,8 @@ static bool take_back_from_self(Request *send) {
     return true;
 }
 
-void send_cancel(Request *send) {
+void send_cancel(Request *send)
+{
     if (send->outgoing != NULL && is_offered(send->outgoing)) {
         emit_short(send->peer, FRAME_RETRACT, (uint64_t)send->outgoing->header.tag);
     } else if (take_back_from_self(send)) {
@@ -288,7 +313,8 @@ void send_cancel(Request *send) {
     }
 }
 
-void send_abandon(Request *send) {
+void send_abandon(Request *send)
+{
     if (!take_back_from_self(send) && send->envelope != NULL) {
         send->envelope->sender = NULL;
         send->envelope = NULL;

@@ -19,13 +19,15 @@ typedef struct {
     bool woken;
 } Sleeper;
 
-double now(void) {
+double now(void)
+{
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static void waker_open(int waker[2]) {
+static void waker_open(int waker[2])
+{
 #ifdef __linux__
     waker[0] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     waker[1] = waker[0];
@@ -41,7 +43,8 @@ static void waker_open(int waker[2]) {
 #endif
 }
 
-static void waker_close(const int waker[2]) {
+static void waker_close(const int waker[2])
+{
     if (waker[0] >= 0) {
         close(waker[0]);
     }
@@ -50,7 +53,8 @@ static void waker_close(const int waker[2]) {
     }
 }
 
-static void keep_waker(Endpoint *endpoint, const int waker[2]) {
+static void keep_waker(Endpoint *endpoint, const int waker[2])
+{
     if (waker[0] < 0 || endpoint->closed || endpoint->spare_waker_count == SPARE_WAKERS) {
         waker_close(waker);
         return;
@@ -60,7 +64,8 @@ static void keep_waker(Endpoint *endpoint, const int waker[2]) {
     spare[1] = waker[1];
 }
 
-static void take_waker(Endpoint *endpoint, int waker[2]) {
+static void take_waker(Endpoint *endpoint, int waker[2])
+{
     if (endpoint->spare_waker_count == 0) {
         waker_open(waker);
         return;
@@ -70,7 +75,8 @@ static void take_waker(Endpoint *endpoint, int waker[2]) {
     waker[1] = spare[1];
 }
 
-void sleep_prepare(Endpoint *endpoint) {
+void sleep_prepare(Endpoint *endpoint)
+{
     for (int count = 0; count < 2; count++) {
         int waker[2];
         waker_open(waker);
@@ -78,22 +84,27 @@ void sleep_prepare(Endpoint *endpoint) {
     }
 }
 
-void sleep_close(Endpoint *endpoint) {
+void sleep_close(Endpoint *endpoint)
+{
     while (endpoint->spare_waker_count > 0) {
         waker_close(endpoint->spare_wakers[--endpoint->spare_waker_count]);
     }
 }
 
-void sleep_forget_threads(Endpoint *endpoint) {
-    FOR_EACH(node, &endpoint->sleepers) {
+void sleep_forget_threads(Endpoint *endpoint)
+{
+    FOR_EACH(node, &endpoint->sleepers)
+    {
         waker_close(ITEM(node, Sleeper, node)->waker);
     }
     list_init(&endpoint->sleepers);
     sleep_close(endpoint);
 }
 
-void wake_sleepers(Endpoint *endpoint) {
-    FOR_EACH(node, &endpoint->sleepers) {
+void wake_sleepers(Endpoint *endpoint)
+{
+    FOR_EACH(node, &endpoint->sleepers)
+    {
         Sleeper *sleeper = ITEM(node, Sleeper, node);
         if (!sleeper->woken && (!sleeper->rests || endpoint->stirred_rest)) {
             const uint64_t one = 1;
@@ -105,7 +116,8 @@ void wake_sleepers(Endpoint *endpoint) {
     endpoint->stirred_rest = false;
 }
 
-size_t list_descriptors(const Endpoint *endpoint, struct pollfd *polled, bool with_links) {
+size_t list_descriptors(const Endpoint *endpoint, struct pollfd *polled, bool with_links)
+{
     size_t count = 0;
     for (size_t at = 0; with_links && at < endpoint->link_count; at++) {
         const Peer *peer = endpoint->linked[at];
@@ -122,7 +134,8 @@ size_t list_descriptors(const Endpoint *endpoint, struct pollfd *polled, bool wi
 }
 
 /* Ask the peers on rings to wake us. Return false if there is work already. */
-static bool arm_wakeups(Endpoint *endpoint) {
+static bool arm_wakeups(Endpoint *endpoint)
+{
     for (size_t at = 0; at < endpoint->link_count && !endpoint->forked; at++) {
         Peer *peer = endpoint->linked[at];
         Ring *ring = &peer->link.ring;
@@ -139,8 +152,10 @@ static bool arm_wakeups(Endpoint *endpoint) {
     return true;
 }
 
-static void disarm_wakeups(Endpoint *endpoint) {
-    FOR_EACH(node, &endpoint->sleepers) {
+static void disarm_wakeups(Endpoint *endpoint)
+{
+    FOR_EACH(node, &endpoint->sleepers)
+    {
         if (!ITEM(node, Sleeper, node)->rests) {
             return;
         }
@@ -152,11 +167,13 @@ static void disarm_wakeups(Endpoint *endpoint) {
     }
 }
 
-static int milliseconds_in(double seconds) {
+static int milliseconds_in(double seconds)
+{
     return seconds <= 0 ? 0 : seconds > 3600 ? 3600 * 1000 : (int)(seconds * 1000) + 1;
 }
 
-bool sleep_for(Endpoint *endpoint, double seconds, bool rests) {
+bool sleep_for(Endpoint *endpoint, double seconds, bool rests)
+{
     Sleeper sleeper = {.rests = rests};
     take_waker(endpoint, sleeper.waker);
     size_t room = endpoint->link_count + endpoint->watch_count + 1;

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-void table_init(Table *table) {
+void table_init(Table *table)
+{
     table->chains = table->first_chains;
     table->size = TABLE_FIRST_SIZE;
     table->count = 0;
@@ -12,7 +13,8 @@ void table_init(Table *table) {
 }
 
 /* Without memory the table stays as it is, and is only slower. */
-static void grow(Table *table) {
+static void grow(Table *table)
+{
     size_t size = table->size * 8;
     Node *chains = calloc(size, sizeof(Node));
     if (chains == NULL) {
@@ -22,7 +24,8 @@ static void grow(Table *table) {
         list_init(&chains[at]);
     }
     for (size_t at = 0; at < table->size; at++) {
-        FOR_EACH(node, &table->chains[at]) {
+        FOR_EACH(node, &table->chains[at])
+        {
             list_append(&chains[ITEM(node, Entry, node)->hash & (size - 1)], node);
         }
     }
@@ -33,7 +36,8 @@ static void grow(Table *table) {
     table->size = size;
 }
 
-void table_insert(Table *table, Entry *entry, uint64_t hash) {
+void table_insert(Table *table, Entry *entry, uint64_t hash)
+{
     if (table->count >= 8 * table->size) {
         grow(table);
     }
@@ -42,7 +46,8 @@ void table_insert(Table *table, Entry *entry, uint64_t hash) {
     table->count++;
 }
 
-void table_remove(Table *table, Entry *entry) {
+void table_remove(Table *table, Entry *entry)
+{
     if (!is_listed(&entry->node)) {
         return;
     }
@@ -54,7 +59,8 @@ void table_remove(Table *table, Entry *entry) {
     }
 }
 
-Entry *table_next(const Table *table, uint64_t hash, const Entry *after) {
+Entry *table_next(const Table *table, uint64_t hash, const Entry *after)
+{
     const Node *chain = &table->chains[hash & (table->size - 1)];
     for (Node *node = after ? after->node.next : chain->next; node != chain; node = node->next) {
         Entry *entry = ITEM(node, Entry, node);

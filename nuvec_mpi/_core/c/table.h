@@ -6,7 +6,9 @@
 
 #include "list.h"
 
-enum { TABLE_FIRST_SIZE = 32 };
+enum {
+    TABLE_FIRST_SIZE = 32
+};
 
 /* It lies inside its item. The table knows only the hash, so callers compare the key. */
 typedef struct {
@@ -22,7 +24,8 @@ typedef struct {
     Node first_chains[TABLE_FIRST_SIZE];
 } Table;
 
-static inline uint64_t hash_of(uint64_t first, uint64_t second, uint64_t third) {
+static inline uint64_t hash_of(uint64_t first, uint64_t second, uint64_t third)
+{
     uint64_t mixed = first + second * 0x9E3779B97F4A7C15u + third * 0xC2B2AE3D27D4EB4Fu;
     return mixed ^ mixed >> 32;
 }

@@ -191,7 +191,7 @@ def test_reset_says_that_it_needs_the_star(mpich):
 FAILING_EXIT = """
     import os, sys
     from mpi4py import MPI
-    sys.modules["nuvec_mpi._compat.watchdog"]._GRACE = 0.5
+    sys.modules["nuvec_mpi._compat.delegation.watchdog"]._GRACE = 0.5
     if MPI.COMM_WORLD.rank == 1:
         {}
     {}

@@ -12,7 +12,7 @@ import pytest
 from harness import LAUNCHER, run_job, start, start_job, wait_until
 
 from nuvec_mpi._launcher.job import Job
-from nuvec_mpi._launcher.plan import Plan, Program
+from nuvec_mpi._launcher.plan import JobPlan, Program
 
 RANK = "import os, sys, time\nrank = int(os.environ['NUVEC_MPI_RANK'])\n"
 
@@ -161,7 +161,7 @@ def test_help_and_version():
 
 
 def test_a_job_can_run_inside_another_program(tmp_path):
-    plan = Plan([Program([sys.executable, "-c", RANK + "print(rank); sys.exit(rank * 5)"], 2)])
+    plan = JobPlan([Program([sys.executable, "-c", RANK + "print(rank); sys.exit(rank * 5)"], 2)])
     descriptors = len(os.listdir("/dev/fd"))
     with open(tmp_path / "log", "w") as log:
         assert Job(plan, stdout=log.fileno(), stderr=log.fileno()).run() == 5

@@ -10,7 +10,7 @@ import textwrap
 import pytest
 from harness import load, run_job, start, start_job, wait_until
 
-from nuvec_mpi._launcher.trace_summary import Summary
+from nuvec_mpi._trace.summary import Summary
 
 PRELUDE = "import os, signal, time; from mpi4py import MPI; comm = MPI.COMM_WORLD; rank = comm.rank"
 
@@ -111,7 +111,8 @@ def test_waits_of_other_kinds_are_blamed_on_the_late_rank(tmp_path):
     source = load("tools/programs/other_waits.py")
     # The table would leave out whatever a busy machine makes the ninth longest.
     launcher = (
-        "from nuvec_mpi._launcher import main, trace_summary\n"
+        "from nuvec_mpi._launcher import main\n"
+        "from nuvec_mpi._trace import summary as trace_summary\n"
         "trace_summary._DELAYS_SHOWN = 99\n"
         "main.main()"
     )
@@ -155,7 +156,7 @@ def test_a_deadlock_report_names_the_programs_lines(tmp_path):
     source = program("\ncomm.recv(source=1 - rank)")
     result = run_job(source, 2, flags=["--trace", tmp_path / "t.json"])
     assert re.search(r"DeadlockError.*waiting in recv at \S*program.py:2", result.err, re.DOTALL)
-    assert "tracing.py" not in result.err
+    assert "recorder.py" not in result.err
 
 
 @pytest.mark.slow_after(1)
@@ -189,7 +190,7 @@ def test_nothing_is_wrapped_without_the_flag():
     source = program("""
         import sys
         assert not hasattr(MPI.Comm.Send, "__wrapped__")
-        assert "nuvec_mpi._api.tracing" not in sys.modules
+        assert "nuvec_mpi._trace" not in sys.modules
     """)
     assert run_job(source, 1).code == 0
 

@@ -32,8 +32,16 @@ extern pthread_mutex_t cache_mutex;
 #define PROPERTY(name, get, set)                                                                   \
     {name, (getter)(void (*)(void))(get), (setter)(void (*)(void))(set), NULL, NULL}
 
-enum { BLOCKING, NONBLOCKING, PERSISTENT };
-enum { TRAIL_DEPTH = 3, HISTORY = 64, PREDEFINED_OPS = 16 };
+enum {
+    BLOCKING,
+    NONBLOCKING,
+    PERSISTENT
+};
+enum {
+    TRAIL_DEPTH = 3,
+    HISTORY = 64,
+    PREDEFINED_OPS = 16
+};
 
 /* The program's frames at a call. It owns the code objects; those that are not used are NULL. */
 typedef struct {
@@ -169,17 +177,20 @@ void append_new(PyObject **list, PyObject *item);
 /* The end of each type's destructor. */
 void free_object(void *object);
 
-static inline int is_true(PyObject *value) {
+static inline int is_true(PyObject *value)
+{
     return value == Py_False ? 0 : value == Py_True ? 1 : PyObject_IsTrue(value);
 }
 
 /* buffers.c. A `usual_` function returns 1, or 0 if Python must read the argument, or -1. */
-static inline void hold_init(Hold *hold) {
+static inline void hold_init(Hold *hold)
+{
     hold->object = NULL;
     hold->view.obj = NULL;
 }
 
-static inline void hold_move(Hold *target, Hold *source) {
+static inline void hold_move(Hold *target, Hold *source)
+{
     target->object = source->object;
     if (source->view.obj != NULL) {
         target->view = source->view;
@@ -199,11 +210,13 @@ int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Bloc
                  size_t count, uint64_t *traits, Buffer *whole);
 
 /* The fields of `TypeState.traits`. */
-static inline size_t unit_of(uint64_t traits) {
+static inline size_t unit_of(uint64_t traits)
+{
     return traits >> 37;
 }
 
-static inline unsigned scalar_of(uint64_t traits) {
+static inline unsigned scalar_of(uint64_t traits)
+{
     return traits >> 32 & 31;
 }
 
@@ -223,12 +236,14 @@ void trail_release(Trail *trail);
 PyObject *trail_to_tuple(const Trail *trail);
 
 /* calls.c: what the calls on a context share. */
-static inline Endpoint *endpoint_of(const ContextObject *context) {
+static inline Endpoint *endpoint_of(const ContextObject *context)
+{
     return &context->endpoint->endpoint;
 }
 
 /* It is gone only while the collector frees the context. */
-static inline PyObject *owner_of(const ContextObject *context) {
+static inline PyObject *owner_of(const ContextObject *context)
+{
     return context->owner ? context->owner : Py_None;
 }
 
@@ -272,7 +287,8 @@ int request_load_staging(RequestObject *request);
 void request_hold(RequestObject *request);
 bool request_is_regular(const RequestObject *request);
 bool request_fail_with(RequestObject *request, PyObject *error);
-/* Undo `request_hold`. Return whether `request_let_go`, which must follow, is to free the buffers. */
+/* Undo `request_hold`. Return whether `request_let_go`, which must follow, is to free the buffers.
+ */
 bool request_unhold(RequestObject *request);
 void request_let_go(RequestObject *request, bool frees_buffers);
 /* Have the collector look at a request that may now be in a cycle. */
@@ -283,7 +299,8 @@ int fill_status(PyObject *status, int source, int64_t tag, uint64_t size, bool c
 PyObject *request_take_payload(RequestObject *request);
 int request_restart(RequestObject *request);
 
-static inline RequestObject *object_of(Request *request) {
+static inline RequestObject *object_of(Request *request)
+{
     return ITEM(request, RequestObject, request);
 }
 
@@ -292,7 +309,8 @@ static inline RequestObject *object_of(Request *request) {
 void message_start(RequestObject *request);
 PyObject *receive_claimed_message(RequestObject *probe, PyObject *spec, bool into_buffer);
 
-#define CONTEXT_CALL(name) PyObject *name(ContextObject *self, PyObject *const *args, Py_ssize_t count)
+#define CONTEXT_CALL(name)                                                                         \
+    PyObject *name(ContextObject *self, PyObject *const *args, Py_ssize_t count)
 CONTEXT_CALL(context_send);
 CONTEXT_CALL(context_send_payload);
 CONTEXT_CALL(context_receive);

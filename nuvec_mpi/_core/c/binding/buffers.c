@@ -2,9 +2,20 @@
  * others, and reports every mistake, so whatever is odd here is only called unusual. */
 #include "binding.h"
 
-enum { IGNORED, EQUAL, VECTOR, COUNTED };
-enum { UNUSUAL, USUAL };
-enum { C_ORDER = 1, KNOWN_DTYPES = 32 };
+enum {
+    IGNORED,
+    EQUAL,
+    VECTOR,
+    COUNTED
+};
+enum {
+    UNUSUAL,
+    USUAL
+};
+enum {
+    C_ORDER = 1,
+    KNOWN_DTYPES = 32
+};
 
 /* The start of numpy's array, which is the same in all its releases. Reading it takes a tenth of
  * the time of the buffer protocol. `recognize_array` checks it on the first array that it meets. */
@@ -19,7 +30,10 @@ typedef struct {
     int flags;
 } Array;
 
-enum { ARRAY_CONTIGUOUS = 0x1, ARRAY_WRITABLE = 0x400 };
+enum {
+    ARRAY_CONTIGUOUS = 0x1,
+    ARRAY_WRITABLE = 0x400
+};
 #define ARRAY_WARNS_ON_WRITE (1u << 31)
 
 static _Atomic(PyTypeObject *) array_type;
@@ -30,14 +44,16 @@ static struct {
     uint64_t traits;
 } known_dtypes[KNOWN_DTYPES];
 
-void hold_release(Hold *hold) {
+void hold_release(Hold *hold)
+{
     if (hold->view.obj != NULL) {
         PyBuffer_Release(&hold->view);
     }
     Py_CLEAR(hold->object);
 }
 
-void buffer_init(Buffer *buffer) {
+void buffer_init(Buffer *buffer)
+{
     buffer->data = (Data){0};
     buffer->element = 0;
     buffer->order = 0;
@@ -46,7 +62,8 @@ void buffer_init(Buffer *buffer) {
     hold_init(&buffer->hold);
 }
 
-void buffer_release(Buffer *buffer) {
+void buffer_release(Buffer *buffer)
+{
     hold_release(&buffer->hold);
     Py_CLEAR(buffer->staging);
     if (buffer->parts != NULL) {
@@ -55,11 +72,13 @@ void buffer_release(Buffer *buffer) {
     }
 }
 
-static bool is_spec_list(PyObject *spec) {
+static bool is_spec_list(PyObject *spec)
+{
     return PyList_CheckExact(spec) || PyTuple_CheckExact(spec);
 }
 
-bool is_in_place(PyObject *spec) {
+bool is_in_place(PyObject *spec)
+{
     if (!is_spec_list(spec) || Py_SIZE(spec) == 0) {
         return spec == shared.in_place || spec == Py_None;
     }
@@ -68,7 +87,8 @@ bool is_in_place(PyObject *spec) {
 }
 
 /* An argument that is merely wrong is left to Python. Any other exception is passed on. */
-static int unusual_unless_interrupted(void) {
+static int unusual_unless_interrupted(void)
+{
     if (PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_ValueError) ||
         PyErr_ExceptionMatches(PyExc_BufferError) || PyErr_ExceptionMatches(PyExc_OverflowError)) {
         PyErr_Clear();
@@ -78,7 +98,8 @@ static int unusual_unless_interrupted(void) {
 }
 
 /* Take the traits from a new reference to an int. They are 0 for a type that is unusual. */
-static int take_traits(PyObject *number, uint64_t *traits) {
+static int take_traits(PyObject *number, uint64_t *traits)
+{
     if (number == NULL) {
         return -1;
     }
@@ -88,7 +109,8 @@ static int take_traits(PyObject *number, uint64_t *traits) {
     return value == -1 && PyErr_Occurred() ? -1 : unit_of(*traits) > 0;
 }
 
-static int traits_of_dtype(PyObject *dtype, uint64_t *traits) {
+static int traits_of_dtype(PyObject *dtype, uint64_t *traits)
+{
     size_t place = hash_of(0, (uintptr_t)dtype, 0) % KNOWN_DTYPES;
     LOCK_CACHES();
     bool is_known = known_dtypes[place].dtype == dtype;
@@ -98,7 +120,8 @@ static int traits_of_dtype(PyObject *dtype, uint64_t *traits) {
         return unit_of(*traits) > 0;
     }
     Py_INCREF(dtype);
-    int outcome = take_traits(PyObject_CallFunctionObjArgs(shared.traits_of_dtype, dtype, NULL), traits);
+    int outcome =
+        take_traits(PyObject_CallFunctionObjArgs(shared.traits_of_dtype, dtype, NULL), traits);
     if (outcome >= 0) {
         LOCK_CACHES();
         PyObject *evicted = known_dtypes[place].dtype;
@@ -111,7 +134,8 @@ static int traits_of_dtype(PyObject *dtype, uint64_t *traits) {
     return outcome;
 }
 
-static uint8_t order_of(const Py_ssize_t *dimensions, int count) {
+static uint8_t order_of(const Py_ssize_t *dimensions, int count)
+{
     int long_axes = 0;
     for (int axis = 0; axis < count && count > 1; axis++) {
         long_axes += dimensions[axis] != 1;
@@ -119,7 +143,8 @@ static uint8_t order_of(const Py_ssize_t *dimensions, int count) {
     return long_axes > 1 ? C_ORDER : 0;
 }
 
-static int read_array(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits) {
+static int read_array(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits)
+{
     const Array *array = (const Array *)object;
     PyObject *dtype = array->dtype;
     int outcome = traits_of_dtype(dtype, traits);
@@ -142,10 +167,12 @@ static int read_array(PyObject *object, bool writable, Buffer *buffer, uint64_t 
 }
 
 /* Remember the type of an exporter if it is numpy's array, and its fields are where we look. */
-static void recognize_array(PyObject *object, const Py_buffer *view) {
+static void recognize_array(PyObject *object, const Py_buffer *view)
+{
     PyObject *numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
     PyObject *type = numpy ? PyObject_GetAttrString(numpy, "ndarray") : NULL;
-    PyObject *dtype = type == (PyObject *)Py_TYPE(object) ? PyObject_GetAttrString(object, "dtype") : NULL;
+    PyObject *dtype =
+        type == (PyObject *)Py_TYPE(object) ? PyObject_GetAttrString(object, "dtype") : NULL;
     const Array *array = (const Array *)object;
     if (dtype != NULL && array->dtype == dtype && array->data == view->buf &&
         array->dimension_count == view->ndim && array->flags & ARRAY_CONTIGUOUS) {
@@ -156,7 +183,8 @@ static void recognize_array(PyObject *object, const Py_buffer *view) {
     Py_XDECREF(type);
 }
 
-static int read_exporter(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits) {
+static int read_exporter(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits)
+{
     Py_buffer *view = &buffer->hold.view;
     if (!PyObject_CheckBuffer(object)) {
         return UNUSUAL;
@@ -169,8 +197,8 @@ static int read_exporter(PyObject *object, bool writable, Buffer *buffer, uint64
         return UNUSUAL;
     }
     const char *format = view->format ? view->format : "B";
-    bool is_plain = PyBytes_CheckExact(object) || PyByteArray_CheckExact(object) ||
-                    PyMemoryView_Check(object);
+    bool is_plain =
+        PyBytes_CheckExact(object) || PyByteArray_CheckExact(object) || PyMemoryView_Check(object);
     if (!is_plain && array_type == NULL) {
         recognize_array(object, view);
     }
@@ -188,16 +216,19 @@ static int read_exporter(PyObject *object, bool writable, Buffer *buffer, uint64
     return outcome;
 }
 
-static int read_object(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits) {
+static int read_object(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits)
+{
     return Py_TYPE(object) == array_type ? read_array(object, writable, buffer, traits)
                                          : read_exporter(object, writable, buffer, traits);
 }
 
-static bool is_datatype(PyObject *object) {
+static bool is_datatype(PyObject *object)
+{
     return PyObject_TypeCheck(object, (PyTypeObject *)shared.datatype_class);
 }
 
-static int read_datatype(PyObject *datatype, uint64_t *traits) {
+static int read_datatype(PyObject *datatype, uint64_t *traits)
+{
     PyObject *state = NULL;
     if (is_datatype(datatype)) {
         if ((state = PyObject_GetAttr(datatype, shared.name_state)) == NULL) {
@@ -215,15 +246,22 @@ static int read_datatype(PyObject *datatype, uint64_t *traits) {
 }
 
 /* A spec's items, each a new reference. Those that are absent or None are NULL. */
-enum { OBJECT, COUNT, DISPLACEMENT, DATATYPE, ITEMS };
+enum {
+    OBJECT,
+    COUNT,
+    DISPLACEMENT,
+    DATATYPE,
+    ITEMS
+};
 
-static PyObject *item_of(PyObject *sequence, Py_ssize_t at) {
+static PyObject *item_of(PyObject *sequence, Py_ssize_t at)
+{
 #ifdef Py_GIL_DISABLED
     PyObject *item = PySequence_GetItem(sequence, at);
     PyErr_Clear();
 #else
     PyObject *item = Py_XNewRef(PyList_CheckExact(sequence) ? PyList_GetItem(sequence, at)
-                                                             : PyTuple_GetItem(sequence, at));
+                                                            : PyTuple_GetItem(sequence, at));
 #endif
     if (item == Py_None) {
         Py_CLEAR(item);
@@ -231,7 +269,8 @@ static PyObject *item_of(PyObject *sequence, Py_ssize_t at) {
     return item;
 }
 
-static int split_spec(PyObject *spec, int form, PyObject *items[ITEMS]) {
+static int split_spec(PyObject *spec, int form, PyObject *items[ITEMS])
+{
     Py_ssize_t length = Py_SIZE(spec);
     if (length < 2 || length > ITEMS) {
         return UNUSUAL;
@@ -260,7 +299,8 @@ static int split_spec(PyObject *spec, int form, PyObject *items[ITEMS]) {
 }
 
 /* Read an integer that is not negative. */
-static int read_size(PyObject *number, size_t *size) {
+static int read_size(PyObject *number, size_t *size)
+{
     Py_ssize_t value = PyLong_CheckExact(number) ? PyLong_AsSsize_t(number)
                                                  : PyNumber_AsSsize_t(number, PyExc_OverflowError);
     if (value < 0) {
@@ -270,9 +310,13 @@ static int read_size(PyObject *number, size_t *size) {
     return USUAL;
 }
 
-static int read_size_in_array(PyObject *numbers, size_t at, size_t count, size_t *size) {
+static int read_size_in_array(PyObject *numbers, size_t at, size_t count, size_t *size)
+{
     const Array *array = (const Array *)numbers;
-    enum { INT32 = 3, INT64 = 4 };
+    enum {
+        INT32 = 3,
+        INT64 = 4
+    };
     uint64_t traits;
     PyObject *dtype = array->dtype;
     int outcome = traits_of_dtype(dtype, &traits);
@@ -294,7 +338,8 @@ static int read_size_in_array(PyObject *numbers, size_t at, size_t count, size_t
 }
 
 /* Read item `at` of a sequence, which must have `count` of them. */
-static int read_size_in(PyObject *numbers, size_t at, size_t count, size_t *size) {
+static int read_size_in(PyObject *numbers, size_t at, size_t count, size_t *size)
+{
     if (Py_TYPE(numbers) == array_type) {
         return read_size_in_array(numbers, at, count, size);
     }
@@ -308,7 +353,9 @@ static int read_size_in(PyObject *numbers, size_t at, size_t count, size_t *size
 }
 
 /* Point a block at `count` items from item `first` on, if the buffer has them. */
-static int place_block(Block *block, const Data *memory, uint64_t traits, size_t first, size_t count) {
+static int place_block(Block *block, const Data *memory, uint64_t traits, size_t first,
+                       size_t count)
+{
     size_t start;
     size_t size;
     if (__builtin_mul_overflow(first, unit_of(traits), &start) ||
@@ -322,7 +369,9 @@ static int place_block(Block *block, const Data *memory, uint64_t traits, size_t
 }
 
 /* Narrow a buffer to the items of a BufSpecB of `count` blocks, and return their number. */
-static int narrow(Buffer *buffer, PyObject *items[ITEMS], uint64_t traits, size_t count, size_t *each) {
+static int narrow(Buffer *buffer, PyObject *items[ITEMS], uint64_t traits, size_t count,
+                  size_t *each)
+{
     size_t unit = unit_of(traits);
     size_t size = buffer->data.size;
     size_t available = size == unit ? 1 : size / unit;
@@ -333,7 +382,8 @@ static int narrow(Buffer *buffer, PyObject *items[ITEMS], uint64_t traits, size_
         outcome = read_size(items[COUNT], each);
     } else if (outcome == USUAL) {
         *each = count == 1 ? available - first : (available - first) / count;
-        outcome = available * unit == size && first <= available && *each * count == available - first;
+        outcome =
+            available * unit == size && first <= available && *each * count == available - first;
     }
     Block block;
     if (outcome != USUAL || __builtin_mul_overflow(*each, count, &total) ||
@@ -347,7 +397,8 @@ static int narrow(Buffer *buffer, PyObject *items[ITEMS], uint64_t traits, size_
 }
 
 static int cut_equally(Buffer *whole, PyObject *items[ITEMS], uint64_t traits, Block *blocks,
-                       size_t count) {
+                       size_t count)
+{
     size_t each = 0;
     int outcome = narrow(whole, items, traits, count, &each);
     for (size_t at = 0; at < count && outcome == USUAL; at++) {
@@ -359,7 +410,8 @@ static int cut_equally(Buffer *whole, PyObject *items[ITEMS], uint64_t traits, B
 
 /* Without displacements, the blocks follow each other. Return their end in `next`. */
 static int cut_by_counts(const Buffer *whole, PyObject *counts, PyObject *displacements,
-                         uint64_t traits, Block *blocks, size_t count, size_t *next) {
+                         uint64_t traits, Block *blocks, size_t count, size_t *next)
+{
     int outcome = USUAL;
     for (size_t at = 0; at < count && outcome == USUAL; at++) {
         size_t size = 0;
@@ -376,7 +428,8 @@ static int cut_by_counts(const Buffer *whole, PyObject *counts, PyObject *displa
 }
 
 static int cut(Buffer *whole, PyObject *items[ITEMS], int form, PyObject *counts, uint64_t traits,
-               Block *blocks, size_t count) {
+               Block *blocks, size_t count)
+{
     size_t end = 0;
     if (form == EQUAL || (form == VECTOR && items[COUNT] == NULL && items[DISPLACEMENT] == NULL)) {
         whole->order = form == EQUAL ? whole->order : 0;
@@ -384,8 +437,8 @@ static int cut(Buffer *whole, PyObject *items[ITEMS], int form, PyObject *counts
     }
     if (form == VECTOR) {
         return items[COUNT] == NULL ? UNUSUAL
-                                    : cut_by_counts(whole, items[COUNT], items[DISPLACEMENT], traits,
-                                                    blocks, count, &end);
+                                    : cut_by_counts(whole, items[COUNT], items[DISPLACEMENT],
+                                                    traits, blocks, count, &end);
     }
     size_t total = 0;
     int outcome = narrow(whole, items, traits, 1, &total);
@@ -396,7 +449,8 @@ static int cut(Buffer *whole, PyObject *items[ITEMS], int form, PyObject *counts
 }
 
 int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Block *blocks,
-                 size_t count, uint64_t *traits, Buffer *whole) {
+                 size_t count, uint64_t *traits, Buffer *whole)
+{
     if (form == IGNORED || count == 0) {
         return form == IGNORED && count == 0;
     }
@@ -420,7 +474,8 @@ int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Bloc
     return outcome;
 }
 
-int read_view(PyObject *view, bool writable, Buffer *buffer) {
+int read_view(PyObject *view, bool writable, Buffer *buffer)
+{
     Py_buffer *export = &buffer->hold.view;
     if (PyObject_GetBuffer(view, export, writable ? PyBUF_WRITABLE : PyBUF_SIMPLE) < 0) {
         export->obj = NULL;
@@ -430,7 +485,8 @@ int read_view(PyObject *view, bool writable, Buffer *buffer) {
     return 0;
 }
 
-int read_spec(PyObject *spec, bool writable, Buffer *buffer) {
+int read_spec(PyObject *spec, bool writable, Buffer *buffer)
+{
     Block block;
     uint64_t traits;
     int outcome = usual_blocks(spec, writable, EQUAL, NULL, &block, 1, &traits, buffer);
@@ -442,9 +498,10 @@ int read_spec(PyObject *spec, bool writable, Buffer *buffer) {
         PyObject_CallFunctionObjArgs(shared.place, spec, writable ? Py_True : Py_False, NULL);
     PyObject *view;
     PyObject *staging;
-    bool failed = placed == NULL ||
-                  !PyArg_ParseTuple(placed, "OIbO", &view, &buffer->element, &buffer->order, &staging) ||
-                  read_view(view, writable, buffer) < 0;
+    bool failed =
+        placed == NULL ||
+        !PyArg_ParseTuple(placed, "OIbO", &view, &buffer->element, &buffer->order, &staging) ||
+        read_view(view, writable, buffer) < 0;
     if (!failed && staging != Py_None) {
         buffer->staging = Py_NewRef(staging);
     }

@@ -6,7 +6,9 @@
 /* Seconds after which a wait goes on in Python, which looks into why it is long. */
 static const double BRIEF_WAIT = 0.02;
 
-enum { RELEASED_AT_ONCE = 32 };
+enum {
+    RELEASED_AT_ONCE = 32
+};
 
 /* With the mutex before and after. The GIL is never awaited while the mutex is held. */
 #define WITHOUT_GIL(endpoint, statement)                                                           \
@@ -18,7 +20,8 @@ enum { RELEASED_AT_ONCE = 32 };
         endpoint_lock(endpoint);                                                                   \
     } while (0)
 
-static void finish_work(Endpoint *endpoint) {
+static void finish_work(Endpoint *endpoint)
+{
     if (has_long_work(endpoint)) {
         run_collectives(endpoint, false);
     }
@@ -27,12 +30,14 @@ static void finish_work(Endpoint *endpoint) {
     }
 }
 
-void leave_quietly(EndpointObject *object) {
+void leave_quietly(EndpointObject *object)
+{
     finish_work(&object->endpoint);
     endpoint_unlock(&object->endpoint);
 }
 
-bool leave(EndpointObject *object) {
+bool leave(EndpointObject *object)
+{
     Endpoint *endpoint = &object->endpoint;
     finish_work(endpoint);
     for (;;) {
@@ -55,22 +60,26 @@ bool leave(EndpointObject *object) {
     }
 }
 
-static int dispatch(EndpointObject *endpoint) {
+static int dispatch(EndpointObject *endpoint)
+{
     return endpoint->dispatch ? discard_result(PyObject_CallNoArgs(endpoint->dispatch)) : 0;
 }
 
-int leave_and_dispatch(EndpointObject *endpoint) {
+int leave_and_dispatch(EndpointObject *endpoint)
+{
     return leave(endpoint) ? dispatch(endpoint) : 0;
 }
 
-void wait_briefly(EndpointObject *object, Goal *goal) {
+void wait_briefly(EndpointObject *object, Goal *goal)
+{
     Endpoint *endpoint = &object->endpoint;
     if (!progress_spin(endpoint, goal)) {
         WITHOUT_GIL(endpoint, progress_wait(endpoint, goal, BRIEF_WAIT, true));
     }
 }
 
-void poll_once(EndpointObject *object, Goal *goal) {
+void poll_once(EndpointObject *object, Goal *goal)
+{
     Endpoint *endpoint = &object->endpoint;
     if (progress_poll(endpoint, goal)) {
         endpoint_unlock(endpoint);
@@ -82,12 +91,14 @@ void poll_once(EndpointObject *object, Goal *goal) {
     finish_work(endpoint);
 }
 
-static bool needs_no_wait(const RequestObject *object) {
+static bool needs_no_wait(const RequestObject *object)
+{
     const Request *request = &object->request;
     return request->done || (request->blocking && request->collective->paused);
 }
 
-static bool are_all_done(Goal *goal) {
+static bool are_all_done(Goal *goal)
+{
     RequestsGoal *self = (RequestsGoal *)goal;
     while (self->first_open < self->count && needs_no_wait(self->requests[self->first_open])) {
         self->first_open++;
@@ -95,7 +106,8 @@ static bool are_all_done(Goal *goal) {
     return self->first_open == self->count;
 }
 
-static bool is_any_done(Goal *goal) {
+static bool is_any_done(Goal *goal)
+{
     RequestsGoal *self = (RequestsGoal *)goal;
     uint64_t changes = endpoint_of(self->requests[0]->context)->changes;
     for (size_t at = 0; changes != self->changes && at < self->count; at++) {
@@ -107,19 +119,23 @@ static bool is_any_done(Goal *goal) {
     return false;
 }
 
-RequestsGoal all_of(RequestObject **requests, size_t count) {
+RequestsGoal all_of(RequestObject **requests, size_t count)
+{
     return (RequestsGoal){{are_all_done}, requests, count, 0, 0};
 }
 
-RequestsGoal any_of(RequestObject **requests, size_t count) {
+RequestsGoal any_of(RequestObject **requests, size_t count)
+{
     return (RequestsGoal){{is_any_done}, requests, count, 0, UINT64_MAX};
 }
 
-static int ask_if_usable(ContextObject *context, int peer) {
+static int ask_if_usable(ContextObject *context, int peer)
+{
     return discard_result(PyObject_CallMethod(owner_of(context), "check_usable", "i", peer));
 }
 
-int enter_if_usable(ContextObject *context, const Peer *destination) {
+int enter_if_usable(ContextObject *context, const Peer *destination)
+{
     Endpoint *endpoint = endpoint_of(context);
     endpoint_lock(endpoint);
     if (destination != NULL && destination->failed) {
@@ -139,24 +155,29 @@ int enter_if_usable(ContextObject *context, const Peer *destination) {
     return -1;
 }
 
-int check_status(ContextObject *context, PyObject *status) {
-    if (status == Py_None || (shared.status_type && PyObject_TypeCheck(status, shared.status_type))) {
+int check_status(ContextObject *context, PyObject *status)
+{
+    if (status == Py_None ||
+        (shared.status_type && PyObject_TypeCheck(status, shared.status_type))) {
         return 0;
     }
-    if (discard_result(PyObject_CallMethod(owner_of(context), "check_status", "(O)", status)) == 0) {
+    if (discard_result(PyObject_CallMethod(owner_of(context), "check_status", "(O)", status)) ==
+        0) {
         PyErr_SetString(PyExc_TypeError, "expected a status");
     }
     return -1;
 }
 
-static bool is_done(RequestObject *request) {
+static bool is_done(RequestObject *request)
+{
     endpoint_lock(endpoint_of(request->context));
     bool done = request->request.done;
     endpoint_unlock(endpoint_of(request->context));
     return done;
 }
 
-void give_up_on(RequestObject **requests, size_t count) {
+void give_up_on(RequestObject **requests, size_t count)
+{
     PyObject *type;
     PyObject *error;
     PyObject *traceback;
@@ -166,7 +187,8 @@ void give_up_on(RequestObject **requests, size_t count) {
         RequestObject *request = requests[at];
         ContextObject *context = request->context;
         if (request->request.kind == COLLECTIVE && !is_done(request) &&
-            discard_result(PyObject_CallMethod(owner_of(context), "abandon", "OO", request, error)) < 0) {
+            discard_result(
+                PyObject_CallMethod(owner_of(context), "abandon", "OO", request, error)) < 0) {
             /* A signal handler has raised, and that comes first. */
             Py_XDECREF(type);
             Py_XDECREF(error);
@@ -182,7 +204,8 @@ void give_up_on(RequestObject **requests, size_t count) {
     PyErr_Restore(type, error, traceback);
 }
 
-static int complete_in_python(RequestObject **requests, size_t count, PyObject *status) {
+static int complete_in_python(RequestObject **requests, size_t count, PyObject *status)
+{
     int outcome = discard_result(
         PyObject_CallMethodObjArgs(owner_of(requests[0]->context), shared.name_complete, status,
                                    requests[0], count > 1 ? requests[1] : NULL, NULL));
@@ -195,7 +218,8 @@ static int complete_in_python(RequestObject **requests, size_t count, PyObject *
     return outcome;
 }
 
-int finish_blocking(RequestObject **requests, size_t count, PyObject *status) {
+int finish_blocking(RequestObject **requests, size_t count, PyObject *status)
+{
     EndpointObject *endpoint = requests[0]->context->endpoint;
     int outcome = 0;
     if (shared.observer != NULL) {
@@ -226,7 +250,8 @@ int finish_blocking(RequestObject **requests, size_t count, PyObject *status) {
     return outcome;
 }
 
-PyObject *make_handle(RequestObject *request) {
+PyObject *make_handle(RequestObject *request)
+{
     PyTypeObject *type = shared.handle_types[request->persistent];
     PyObject *handle = NULL;
     if (type == NULL || shared.state_slot == NULL) {
@@ -241,7 +266,8 @@ PyObject *make_handle(RequestObject *request) {
     return handle;
 }
 
-int observe(RequestObject *request, bool ended) {
+int observe(RequestObject *request, bool ended)
+{
     PyObject *observer = shared.observer;
     if (observer == NULL) {
         return 0;

@@ -1,8 +1,15 @@
 /* A context's collectives: binding their arguments to a schedule, and starting it. */
 #include "binding.h"
 
-enum { UNSIZED, BLOCK_SIZE, AREA_SIZE };
-enum { OP_SHIFT = 8, KEPT_SCHEDULES = 4096 };
+enum {
+    UNSIZED,
+    BLOCK_SIZE,
+    AREA_SIZE
+};
+enum {
+    OP_SHIFT = 8,
+    KEPT_SCHEDULES = 4096
+};
 
 /* What a planner's choice depends on, apart from the size. */
 typedef struct {
@@ -18,15 +25,18 @@ typedef struct {
     ScheduleObject *schedule;
 } Kept;
 
-static uint64_t hash_of_key(const Key *key) {
+static uint64_t hash_of_key(const Key *key)
+{
     return hash_of(key->in_place, (uintptr_t)key->planner, (uint64_t)key->root);
 }
 
 /* Return a schedule for the key that suits this total, or any total if that is negative. */
-static ScheduleObject *find_schedule(ContextObject *context, const Key *key, long long total) {
+static ScheduleObject *find_schedule(ContextObject *context, const Key *key, long long total)
+{
     ScheduleObject *found = NULL;
     LOCK_CACHES();
-    FOR_EACH_ENTRY(entry, &context->schedules, hash_of_key(key)) {
+    FOR_EACH_ENTRY(entry, &context->schedules, hash_of_key(key))
+    {
         const Kept *kept = ITEM(entry, Kept, entry);
         const Rule *rule = &kept->schedule->rule;
         if (kept->key.planner == key->planner && kept->key.root == key->root &&
@@ -40,7 +50,8 @@ static ScheduleObject *find_schedule(ContextObject *context, const Key *key, lon
     return found;
 }
 
-static void keep_schedule(ContextObject *context, const Key *key, RequestObject *request) {
+static void keep_schedule(ContextObject *context, const Key *key, RequestObject *request)
+{
     ScheduleObject *schedule = (ScheduleObject *)request->schedule;
     if (!schedule->has_rule || find_schedule(context, key, schedule->rule.least) != NULL) {
         return;
@@ -56,7 +67,8 @@ static void keep_schedule(ContextObject *context, const Key *key, RequestObject 
     UNLOCK_CACHES();
 }
 
-void forget_schedules(ContextObject *context) {
+void forget_schedules(ContextObject *context)
+{
     Table *table = &context->schedules;
     for (size_t at = 0; table->count > 0;) {
         if (list_is_empty(&table->chains[at])) {
@@ -71,7 +83,8 @@ void forget_schedules(ContextObject *context) {
     }
 }
 
-static RequestObject *collective_new(ContextObject *context, PyObject *object, int mode) {
+static RequestObject *collective_new(ContextObject *context, PyObject *object, int mode)
+{
     if (Py_TYPE(object) != shared.schedule_type ||
         ((ScheduleObject *)object)->schedule.members > context->context.member_count) {
         PyErr_SetString(PyExc_TypeError, "expected a schedule for this context");
@@ -94,9 +107,11 @@ static RequestObject *collective_new(ContextObject *context, PyObject *object, i
 }
 
 /* Return the code of a predefined op, or 0. */
-static unsigned code_of(PyObject *op) {
+static unsigned code_of(PyObject *op)
+{
     PyObject *state = NULL;
-    if (shared.state_slot != NULL && (state = shared.get_state(shared.state_slot, op, NULL)) == NULL) {
+    if (shared.state_slot != NULL &&
+        (state = shared.get_state(shared.state_slot, op, NULL)) == NULL) {
         PyErr_Clear(); /* it is no handle, which the planner will say */
     }
     unsigned code = 1;
@@ -109,7 +124,8 @@ static unsigned code_of(PyObject *op) {
 }
 
 /* Fill in the signature and the kernel. Return false if the planner must look at the arguments. */
-static bool apply_rule(Request *request, const Rule *rule, const uint64_t traits[2], unsigned op) {
+static bool apply_rule(Request *request, const Rule *rule, const uint64_t traits[2], unsigned op)
+{
     Collective *collective = request->collective;
     if (rule->twins[SOURCE] >= 0 &&
         (traits[SOURCE] != traits[TARGET] ||
@@ -126,7 +142,8 @@ static bool apply_rule(Request *request, const Rule *rule, const uint64_t traits
     request->element = like->element;
     request->flags = like->order;
     request->total = rule->sizing == BLOCK_SIZE ? like->data.size : 0;
-    size_t count = rule->sizing == AREA_SIZE ? collective->schedule->block_counts[rule->like_area] : 0;
+    size_t count =
+        rule->sizing == AREA_SIZE ? collective->schedule->block_counts[rule->like_area] : 0;
     for (size_t at = 0; at < count; at++) {
         request->total += blocks[at].data.size;
     }
@@ -136,7 +153,8 @@ static bool apply_rule(Request *request, const Rule *rule, const uint64_t traits
 }
 
 /* Bind `sendbuf`, `recvbuf`, `op` and `root` by a schedule's rule. Return 1, 0 or -1. */
-static int bind_by_rule(RequestObject *request, PyObject *const *args) {
+static int bind_by_rule(RequestObject *request, PyObject *const *args)
+{
     const ScheduleObject *schedule = (ScheduleObject *)request->schedule;
     const Rule *rule = &schedule->rule;
     unsigned op = rule->has_op ? code_of(args[2]) : 0;
@@ -154,12 +172,14 @@ static int bind_by_rule(RequestObject *request, PyObject *const *args) {
             return outcome;
         }
     }
-    return !data_overlap(&wholes[SOURCE], &wholes[TARGET]) && apply_rule(&request->request, rule, traits, op);
+    return !data_overlap(&wholes[SOURCE], &wholes[TARGET]) &&
+           apply_rule(&request->request, rule, traits, op);
 }
 
 /* Set `*bound` if a kept schedule serves these arguments. */
 static int bind_to_kept(ContextObject *self, const Key *key, PyObject *const *args, int mode,
-                        RequestObject **bound) {
+                        RequestObject **bound)
+{
     ScheduleObject *schedule = find_schedule(self, key, -1);
     for (int attempt = 0; schedule != NULL && attempt < 2; attempt++) {
         RequestObject *request = collective_new(self, (PyObject *)schedule, mode);
@@ -178,14 +198,16 @@ static int bind_to_kept(ContextObject *self, const Key *key, PyObject *const *ar
     return 0;
 }
 
-static int read_number(PyObject *plan, const char *name, uint64_t *value) {
+static int read_number(PyObject *plan, const char *name, uint64_t *value)
+{
     PyObject *number = PyObject_GetAttrString(plan, name);
     *value = number ? PyLong_AsUnsignedLongLong(number) : 0;
     Py_XDECREF(number);
     return PyErr_Occurred() ? -1 : 0;
 }
 
-static int read_optional(PyObject *plan, const char *name, PyObject **place) {
+static int read_optional(PyObject *plan, const char *name, PyObject **place)
+{
     if ((*place = PyObject_GetAttrString(plan, name)) == NULL) {
         return -1;
     }
@@ -195,7 +217,8 @@ static int read_optional(PyObject *plan, const char *name, PyObject **place) {
     return 0;
 }
 
-static int read_blocks(RequestObject *request, PyObject *plan, const char *name, Area area) {
+static int read_blocks(RequestObject *request, PyObject *plan, const char *name, Area area)
+{
     Collective *collective = request->request.collective;
     PyObject *given = PyObject_GetAttrString(plan, name);
     PyObject *blocks = request->holds[area].object = given ? PySequence_Tuple(given) : NULL;
@@ -210,7 +233,8 @@ static int read_blocks(RequestObject *request, PyObject *plan, const char *name,
     for (Py_ssize_t at = 0; at < Py_SIZE(blocks); at++) {
         Block *block = &collective->blocks[area][at];
         PyObject *view;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(blocks, at), "OIb", &view, &block->element, &block->order) ||
+        if (!PyArg_ParseTuple(PyTuple_GetItem(blocks, at), "OIb", &view, &block->element,
+                              &block->order) ||
             read_bytes(view, area == TARGET, &block->data) < 0) {
             return -1;
         }
@@ -219,7 +243,8 @@ static int read_blocks(RequestObject *request, PyObject *plan, const char *name,
     return 0;
 }
 
-static RequestObject *bind_plan(ContextObject *self, PyObject *plan, int mode) {
+static RequestObject *bind_plan(ContextObject *self, PyObject *plan, int mode)
+{
     PyObject *schedule = PyObject_GetAttrString(plan, "schedule");
     RequestObject *object = schedule ? collective_new(self, schedule, mode) : NULL;
     Py_XDECREF(schedule);
@@ -231,7 +256,8 @@ static RequestObject *bind_plan(ContextObject *self, PyObject *plan, int mode) {
     uint64_t order;
     uint64_t unit;
     uint64_t scalar;
-    if (read_number(plan, "call", &request->call) < 0 || read_number(plan, "total", &request->total) < 0 ||
+    if (read_number(plan, "call", &request->call) < 0 ||
+        read_number(plan, "total", &request->total) < 0 ||
         read_number(plan, "element", &element) < 0 || read_number(plan, "order", &order) < 0 ||
         read_number(plan, "unit", &unit) < 0 || read_number(plan, "scalar", &scalar) < 0 ||
         read_optional(plan, "combine", &object->combine) < 0 ||
@@ -250,7 +276,8 @@ static RequestObject *bind_plan(ContextObject *self, PyObject *plan, int mode) {
 }
 
 /* Put a call into the history. Return the trail that this pushes out, for the caller to release. */
-static Trail record(RequestObject *object) {
+static Trail record(RequestObject *object)
+{
     EndpointObject *endpoint = object->context->endpoint;
     const Request *request = &object->request;
     Record *place = &endpoint->history[endpoint->recorded++ % HISTORY];
@@ -265,7 +292,8 @@ static Trail record(RequestObject *object) {
 }
 
 /* Called with the mutex. It is given up if this fails. */
-static int admit(RequestObject *object) {
+static int admit(RequestObject *object)
+{
     ContextObject *context = object->context;
     Endpoint *endpoint = endpoint_of(context);
     if (endpoint->closed) {
@@ -282,7 +310,8 @@ static int admit(RequestObject *object) {
     return 0;
 }
 
-int collective_start(RequestObject *object) {
+int collective_start(RequestObject *object)
+{
     Request *request = &object->request;
     EndpointObject *endpoint = object->context->endpoint;
     bool has_site = !(request->blocking && request->collective->schedule->synchronizing);
@@ -307,7 +336,8 @@ int collective_start(RequestObject *object) {
             collective_launch(request->collective);
             run_collectives(&endpoint->endpoint, false);
         }
-        outcome = request->blocking ? finish_blocking(&object, 1, Py_None) : leave_and_dispatch(endpoint);
+        outcome =
+            request->blocking ? finish_blocking(&object, 1, Py_None) : leave_and_dispatch(endpoint);
     }
     trail_release(&evicted);
     trail_release(&earlier);
@@ -315,7 +345,8 @@ int collective_start(RequestObject *object) {
 }
 
 /* Take over a request, and return what a call in this mode does. */
-static PyObject *make_collective(RequestObject *request, int mode) {
+static PyObject *make_collective(RequestObject *request, int mode)
+{
     if (request == NULL || (mode != PERSISTENT && collective_start(request) < 0)) {
         Py_XDECREF((PyObject *)request);
         return NULL;
@@ -328,7 +359,8 @@ static PyObject *make_collective(RequestObject *request, int mode) {
 }
 
 /* Return false for what is neither a root nor counts. The planner will say what is wrong. */
-static bool read_root(PyObject *given, long *root) {
+static bool read_root(PyObject *given, long *root)
+{
     if (!PyLong_CheckExact(given) && PySequence_Check(given)) {
         bool has_length = PySequence_Size(given) >= 0; /* an array of no axes is a root */
         PyErr_Clear();
@@ -343,7 +375,8 @@ static bool read_root(PyObject *given, long *root) {
     return !overflow && *root != LONG_MIN;
 }
 
-CONTEXT_CALL(context_collective) {
+CONTEXT_CALL(context_collective)
+{
     int mode;
     if (expect_arguments(count, 6) < 0 || read_mode(args[5], &mode) < 0) {
         return NULL;
@@ -355,8 +388,8 @@ CONTEXT_CALL(context_collective) {
         return NULL;
     }
     if (request == NULL) {
-        PyObject *plan = PyObject_CallFunctionObjArgs(args[0], owner_of(self),
-                                                      args[1], args[2], args[3], args[4], NULL);
+        PyObject *plan = PyObject_CallFunctionObjArgs(args[0], owner_of(self), args[1], args[2],
+                                                      args[3], args[4], NULL);
         request = plan ? bind_plan(self, plan, mode) : NULL;
         Py_XDECREF(plan);
         if (request != NULL && has_key) {
@@ -366,7 +399,8 @@ CONTEXT_CALL(context_collective) {
     return make_collective(request, mode);
 }
 
-CONTEXT_CALL(context_run_plan) {
+CONTEXT_CALL(context_run_plan)
+{
     int mode;
     if (expect_arguments(count, 2) < 0 || read_mode(args[1], &mode) < 0) {
         return NULL;
@@ -374,7 +408,8 @@ CONTEXT_CALL(context_run_plan) {
     return make_collective(bind_plan(self, args[0], mode), mode);
 }
 
-static int bind_payloads(RequestObject *object, PyObject *const *args) {
+static int bind_payloads(RequestObject *object, PyObject *const *args)
+{
     Request *request = &object->request;
     Collective *collective = request->collective;
     const size_t *counts = collective->schedule->block_counts;
@@ -392,7 +427,8 @@ static int bind_payloads(RequestObject *object, PyObject *const *args) {
     return object->holds[SOURCE].object == NULL ? -1 : 0;
 }
 
-static PyObject *take_targets(RequestObject *object) {
+static PyObject *take_targets(RequestObject *object)
+{
     Collective *collective = object->request.collective;
     size_t count = collective->schedule->block_counts[TARGET];
     PyObject *payloads = PyList_New((Py_ssize_t)count);
@@ -405,8 +441,10 @@ static PyObject *take_targets(RequestObject *object) {
     return payloads;
 }
 
-CONTEXT_CALL(context_run_payloads) {
-    RequestObject *request = expect_arguments(count, 5) < 0 ? NULL : collective_new(self, args[0], BLOCKING);
+CONTEXT_CALL(context_run_payloads)
+{
+    RequestObject *request =
+        expect_arguments(count, 5) < 0 ? NULL : collective_new(self, args[0], BLOCKING);
     PyObject *payloads = NULL;
     if (request != NULL && bind_payloads(request, args) == 0 && collective_start(request) == 0) {
         payloads = take_targets(request);

@@ -1,9 +1,12 @@
 /* Waiting for the requests behind some handles, and testing them. */
 #include "binding.h"
 
-enum { FEW_HANDLES = 16 };
+enum {
+    FEW_HANDLES = 16
+};
 
-/* The handles of one call. It owns them and their requests, since the program may change the list. */
+/* The handles of one call. It owns them and their requests, since the program may change the list.
+ */
 typedef struct {
     PyObject *handles; /* a tuple */
     size_t count;      /* of the active requests */
@@ -14,7 +17,8 @@ typedef struct {
 } Batch;
 
 /* Return a handle's state, or NULL without an exception if it is no handle. */
-static PyObject *state_of(PyObject *handle) {
+static PyObject *state_of(PyObject *handle)
+{
     if (shared.handle_types[0] == NULL || !PyObject_TypeCheck(handle, shared.handle_types[0])) {
         return NULL;
     }
@@ -25,21 +29,25 @@ static PyObject *state_of(PyObject *handle) {
     return state;
 }
 
-static bool is_request(PyObject *state) {
+static bool is_request(PyObject *state)
+{
     return state != NULL && Py_TYPE(state) == shared.request_type;
 }
 
-static bool is_status(PyObject *status) {
+static bool is_status(PyObject *status)
+{
     return shared.status_type != NULL && PyObject_TypeCheck(status, shared.status_type);
 }
 
-static bool has_payload(const RequestObject *object) {
+static bool has_payload(const RequestObject *object)
+{
     const Request *request = &object->request;
     return request->kind == RECEIVE && request->open && request->source != NULL;
 }
 
 /* Make progress, and return with the mutex. Return whether that was a wait which took a while. */
-static bool make_progress(EndpointObject *endpoint, Goal *goal, bool blocking) {
+static bool make_progress(EndpointObject *endpoint, Goal *goal, bool blocking)
+{
     endpoint_lock(&endpoint->endpoint);
     if (goal->is_reached(goal)) {
         return false;
@@ -53,16 +61,19 @@ static bool make_progress(EndpointObject *endpoint, Goal *goal, bool blocking) {
 }
 
 /* A handler that raises now leaves the requests as they are, for the program to wait again. */
-static int leave_for_handlers(EndpointObject *endpoint, bool waited) {
+static int leave_for_handlers(EndpointObject *endpoint, bool waited)
+{
     return leave_and_dispatch(endpoint) < 0 || (waited && PyErr_CheckSignals() < 0) ? -1 : 0;
 }
 
 /* Whether it is still to be retired. A handler or another thread may have got there first. */
-static bool is_ready(RequestObject *request) {
+static bool is_ready(RequestObject *request)
+{
     return request->active && request->request.done;
 }
 
-static int retire(PyObject *handle, RequestObject *request) {
+static int retire(PyObject *handle, RequestObject *request)
+{
     request->active = false;
     if (!request->persistent && shared.set_state(shared.state_slot, handle, Py_None) < 0) {
         return -1;
@@ -70,7 +81,9 @@ static int retire(PyObject *handle, RequestObject *request) {
     return observe(request, true);
 }
 
-static PyObject *finish_one(PyObject *handle, RequestObject *request, PyObject *status, bool blocking) {
+static PyObject *finish_one(PyObject *handle, RequestObject *request, PyObject *status,
+                            bool blocking)
+{
     EndpointObject *endpoint = request->context->endpoint;
     RequestsGoal goal = all_of(&request, 1);
     bool waited = make_progress(endpoint, &goal.goal, blocking);
@@ -82,13 +95,15 @@ static PyObject *finish_one(PyObject *handle, RequestObject *request, PyObject *
     if (!regular || !is_ready(request)) {
         return Py_NewRef(is_open ? Py_False : Py_None);
     }
-    if ((status != Py_None && request_describe(request, status) < 0) || retire(handle, request) < 0) {
+    if ((status != Py_None && request_describe(request, status) < 0) ||
+        retire(handle, request) < 0) {
         return NULL;
     }
     return has_payload(request) ? request_take_payload(request) : Py_NewRef(Py_True);
 }
 
-MODULE_CALL(module_finish) {
+MODULE_CALL(module_finish)
+{
     (void)module;
     int blocking;
     if (expect_arguments(count, 3) < 0 || (blocking = is_true(args[2])) < 0) {
@@ -97,13 +112,14 @@ MODULE_CALL(module_finish) {
     PyObject *state = state_of(args[0]);
     bool is_ours = is_request(state) && ((RequestObject *)state)->active &&
                    (args[1] == Py_None || is_status(args[1]));
-    PyObject *result =
-        is_ours ? finish_one(args[0], (RequestObject *)state, args[1], blocking) : Py_NewRef(Py_None);
+    PyObject *result = is_ours ? finish_one(args[0], (RequestObject *)state, args[1], blocking)
+                               : Py_NewRef(Py_None);
     Py_XDECREF(state);
     return result;
 }
 
-static void batch_release(Batch *batch) {
+static void batch_release(Batch *batch)
+{
     for (size_t at = 0; at < batch->count; at++) {
         Py_DECREF((PyObject *)batch->requests[at]);
     }
@@ -116,7 +132,8 @@ static void batch_release(Batch *batch) {
 
 /* Collect the requests that are active, or else inactive. Return 1 if they are all the core's and
  * of one endpoint, 0 if not, or -1. The batch must be released in any case. */
-static int batch_gather(Batch *batch, PyObject *handles, bool active) {
+static int batch_gather(Batch *batch, PyObject *handles, bool active)
+{
     batch->handles = NULL;
     batch->count = 0;
     batch->requests = batch->few_requests;
@@ -157,7 +174,8 @@ static int batch_gather(Batch *batch, PyObject *handles, bool active) {
 }
 
 /* Return a tuple of enough statuses, or None if the argument is anything else. */
-static PyObject *gather_statuses(PyObject *statuses, Py_ssize_t count) {
+static PyObject *gather_statuses(PyObject *statuses, Py_ssize_t count)
+{
     if (!PyList_CheckExact(statuses) || Py_SIZE(statuses) < count) {
         Py_RETURN_NONE;
     }
@@ -171,7 +189,8 @@ static PyObject *gather_statuses(PyObject *statuses, Py_ssize_t count) {
     return tuple;
 }
 
-static int retire_all(Batch *batch, PyObject *statuses) {
+static int retire_all(Batch *batch, PyObject *statuses)
+{
     for (Py_ssize_t at = 0; statuses != Py_None && at < Py_SIZE(batch->handles); at++) {
         if (fill_status(PyTuple_GetItem(statuses, at), ANY_SOURCE, ANY_TAG, 0, false, true) < 0) {
             return -1;
@@ -181,7 +200,8 @@ static int retire_all(Batch *batch, PyObject *statuses) {
         RequestObject *request = batch->requests[at];
         Py_ssize_t place = batch->places[at];
         if (is_ready(request) &&
-            ((statuses != Py_None && request_describe(request, PyTuple_GetItem(statuses, place)) < 0) ||
+            ((statuses != Py_None &&
+              request_describe(request, PyTuple_GetItem(statuses, place)) < 0) ||
              retire(PyTuple_GetItem(batch->handles, place), request) < 0)) {
             return -1;
         }
@@ -189,7 +209,8 @@ static int retire_all(Batch *batch, PyObject *statuses) {
     return 0;
 }
 
-static PyObject *finish_batch(Batch *batch, PyObject *statuses, bool blocking) {
+static PyObject *finish_batch(Batch *batch, PyObject *statuses, bool blocking)
+{
     if (batch->count > 0) {
         EndpointObject *endpoint = batch->requests[0]->context->endpoint;
         RequestsGoal goal = all_of(batch->requests, batch->count);
@@ -214,7 +235,8 @@ static PyObject *finish_batch(Batch *batch, PyObject *statuses, bool blocking) {
     return retire_all(batch, statuses) < 0 ? NULL : Py_NewRef(Py_True);
 }
 
-MODULE_CALL(module_finish_all) {
+MODULE_CALL(module_finish_all)
+{
     (void)module;
     int blocking;
     if (expect_arguments(count, 3) < 0 || (blocking = is_true(args[2])) < 0) {
@@ -235,7 +257,8 @@ MODULE_CALL(module_finish_all) {
     return result;
 }
 
-static PyObject *find_done(Batch *batch, bool blocking) {
+static PyObject *find_done(Batch *batch, bool blocking)
+{
     EndpointObject *endpoint = batch->requests[0]->context->endpoint;
     RequestsGoal goal = any_of(batch->requests, batch->count);
     make_progress(endpoint, &goal.goal, blocking);
@@ -259,7 +282,8 @@ static PyObject *find_done(Batch *batch, bool blocking) {
     return places;
 }
 
-MODULE_CALL(module_find_done) {
+MODULE_CALL(module_find_done)
+{
     (void)module;
     int blocking;
     if (expect_arguments(count, 2) < 0 || (blocking = is_true(args[1])) < 0) {
@@ -275,7 +299,8 @@ MODULE_CALL(module_find_done) {
     return result;
 }
 
-PyObject *module_start_all(PyObject *Py_UNUSED(module), PyObject *handles) {
+PyObject *module_start_all(PyObject *Py_UNUSED(module), PyObject *handles)
+{
     Batch batch;
     int outcome = batch_gather(&batch, handles, false);
     bool all_ready = outcome > 0 && batch.count == (size_t)Py_SIZE(batch.handles);

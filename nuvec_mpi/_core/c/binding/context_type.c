@@ -1,25 +1,29 @@
 /* The class `Context`. Its calls are in messages.c and collectives.c. */
 #include "binding.h"
 
-static Endpoint *lock(ContextObject *self) {
+static Endpoint *lock(ContextObject *self)
+{
     endpoint_lock(endpoint_of(self));
     return endpoint_of(self);
 }
 
-static int context_traverse(ContextObject *self, visitproc visit, void *arg) {
+static int context_traverse(ContextObject *self, visitproc visit, void *arg)
+{
     Py_VISIT((PyObject *)Py_TYPE((PyObject *)self));
     Py_VISIT((PyObject *)self->endpoint);
     Py_VISIT(self->owner);
     return 0;
 }
 
-static int context_clear(ContextObject *self) {
+static int context_clear(ContextObject *self)
+{
     Py_CLEAR(self->owner);
     return 0;
 }
 
 /* It has no request left, since each owns a reference to it. */
-static void context_dealloc(ContextObject *self) {
+static void context_dealloc(ContextObject *self)
+{
     PyObject_GC_UnTrack(self);
     if (self->context.endpoint != NULL) {
         Endpoint *endpoint = lock(self);
@@ -33,7 +37,8 @@ static void context_dealloc(ContextObject *self) {
     free_object(self);
 }
 
-static int read_members(ContextObject *self, PyObject *members) {
+static int read_members(ContextObject *self, PyObject *members)
+{
     Context *context = &self->context;
     context->member_count = (size_t)Py_SIZE(members);
     context->members = calloc(context->member_count + 1, sizeof(Peer *));
@@ -43,14 +48,16 @@ static int read_members(ContextObject *self, PyObject *members) {
     }
     for (size_t at = 0; at < context->member_count; at++) {
         long number = PyLong_AsLong(PyTuple_GetItem(members, (Py_ssize_t)at));
-        if (PyErr_Occurred() || (context->members[at] = find_peer(self->endpoint, number)) == NULL) {
+        if (PyErr_Occurred() ||
+            (context->members[at] = find_peer(self->endpoint, number)) == NULL) {
             return -1;
         }
     }
     return 0;
 }
 
-static int read_remote(Context *context, PyObject *remote) {
+static int read_remote(Context *context, PyObject *remote)
+{
     PyObject *start = PyObject_GetAttrString(remote, "start");
     Py_ssize_t first = start ? PyLong_AsSsize_t(start) : -1;
     Py_XDECREF(start);
@@ -65,7 +72,8 @@ static int read_remote(Context *context, PyObject *remote) {
     return 0;
 }
 
-static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
     static char *names[] = {"endpoint", "owner", "context_id", "members", "rank", "remote", NULL};
     PyObject *endpoint;
     PyObject *owner;
@@ -98,25 +106,29 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     return (PyObject *)self;
 }
 
-static PyObject *get_owner(ContextObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_owner(ContextObject *self, void *Py_UNUSED(closure))
+{
     return Py_NewRef(owner_of(self));
 }
 
-static PyObject *get_next_seq(ContextObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_next_seq(ContextObject *self, void *Py_UNUSED(closure))
+{
     Endpoint *endpoint = lock(self);
     int64_t seq = self->context.next_seq;
     endpoint_unlock(endpoint);
     return PyLong_FromLongLong(seq);
 }
 
-static PyObject *get_troubled(ContextObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_troubled(ContextObject *self, void *Py_UNUSED(closure))
+{
     Endpoint *endpoint = lock(self);
     bool troubled = self->context.troubled;
     endpoint_unlock(endpoint);
     return PyBool_FromLong(troubled);
 }
 
-static int set_troubled(ContextObject *self, PyObject *value, void *Py_UNUSED(closure)) {
+static int set_troubled(ContextObject *self, PyObject *value, void *Py_UNUSED(closure))
+{
     int troubled = value ? is_true(value) : 0;
     if (troubled >= 0) {
         Endpoint *endpoint = lock(self);
@@ -126,15 +138,18 @@ static int set_troubled(ContextObject *self, PyObject *value, void *Py_UNUSED(cl
     return troubled < 0 ? -1 : 0;
 }
 
-static PyObject *method_requests(ContextObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_requests(ContextObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     size_t count = 0;
-    FOR_EACH(node, &self->context.requests) {
+    FOR_EACH(node, &self->context.requests)
+    {
         count++;
     }
     PyObject **requests = calloc(count + 1, sizeof(PyObject *));
     size_t taken = 0;
-    FOR_EACH(node, &self->context.requests) {
+    FOR_EACH(node, &self->context.requests)
+    {
         if (requests != NULL) {
             requests[taken++] = Py_NewRef((PyObject *)object_of(ITEM(node, Request, sibling)));
         }
@@ -148,7 +163,8 @@ static PyObject *method_requests(ContextObject *self, PyObject *Py_UNUSED(none))
     return list;
 }
 
-static PyObject *method_discard(ContextObject *self, PyObject *args) {
+static PyObject *method_discard(ContextObject *self, PyObject *args)
+{
     long long seq = -1;
     if (!PyArg_ParseTuple(args, "|L", &seq)) {
         return NULL;
@@ -159,14 +175,16 @@ static PyObject *method_discard(ContextObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *method_stop(ContextObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_stop(ContextObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     self->context.stopped = true;
     endpoint_unlock(endpoint);
     Py_RETURN_NONE;
 }
 
-static PyObject *method_renew(ContextObject *self, PyObject *args) {
+static PyObject *method_renew(ContextObject *self, PyObject *args)
+{
     unsigned long long id;
     long long next_seq = 0;
     if (!PyArg_ParseTuple(args, "K|L", &id, &next_seq)) {
@@ -178,7 +196,8 @@ static PyObject *method_renew(ContextObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *method_free(ContextObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_free(ContextObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     bool closed = context_free(&self->context);
     endpoint_unlock(endpoint);

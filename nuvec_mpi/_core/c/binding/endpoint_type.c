@@ -5,19 +5,23 @@
 #include "../match.h"
 #include "../send.h"
 
-static Endpoint *lock(EndpointObject *self) {
+static Endpoint *lock(EndpointObject *self)
+{
     endpoint_lock(&self->endpoint);
     return &self->endpoint;
 }
 
-static PyObject *unlock(EndpointObject *self) {
+static PyObject *unlock(EndpointObject *self)
+{
     leave_quietly(self);
     Py_RETURN_NONE;
 }
 
-Peer *find_peer(EndpointObject *self, long number) {
+Peer *find_peer(EndpointObject *self, long number)
+{
     Endpoint *endpoint = lock(self);
-    Peer *peer = number >= 0 && (size_t)number < endpoint->peer_count ? endpoint->peers[number] : NULL;
+    Peer *peer =
+        number >= 0 && (size_t)number < endpoint->peer_count ? endpoint->peers[number] : NULL;
     endpoint_unlock(endpoint);
     if (peer == NULL) {
         PyErr_Format(PyExc_IndexError, "there is no peer %ld", number);
@@ -26,7 +30,8 @@ Peer *find_peer(EndpointObject *self, long number) {
 }
 
 /* Return the peer that an int stands for, with the mutex; or NULL, without it. */
-static Peer *lock_peer(EndpointObject *self, PyObject *given) {
+static Peer *lock_peer(EndpointObject *self, PyObject *given)
+{
     long number = PyLong_AsLong(given);
     Peer *peer = number == -1 && PyErr_Occurred() ? NULL : find_peer(self, number);
     if (peer != NULL) {
@@ -35,18 +40,21 @@ static Peer *lock_peer(EndpointObject *self, PyObject *given) {
     return peer;
 }
 
-static int endpoint_traverse(EndpointObject *self, visitproc visit, void *arg) {
+static int endpoint_traverse(EndpointObject *self, visitproc visit, void *arg)
+{
     Py_VISIT((PyObject *)Py_TYPE((PyObject *)self));
     Py_VISIT(self->dispatch);
     return 0;
 }
 
-static int endpoint_clear(EndpointObject *self) {
+static int endpoint_clear(EndpointObject *self)
+{
     Py_CLEAR(self->dispatch);
     return 0;
 }
 
-static void endpoint_dealloc(EndpointObject *self) {
+static void endpoint_dealloc(EndpointObject *self)
+{
     PyObject_GC_UnTrack(self);
     endpoint_close(lock(self));
     endpoint_unlock(&self->endpoint);
@@ -59,7 +67,8 @@ static void endpoint_dealloc(EndpointObject *self) {
     free_object(self);
 }
 
-static PyObject *endpoint_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+static PyObject *endpoint_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
     static char *names[] = {"dispatch", "type_check", NULL};
     PyObject *dispatch;
     int type_check;
@@ -79,25 +88,29 @@ static PyObject *endpoint_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     return (PyObject *)self;
 }
 
-static PyObject *get_changes(EndpointObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_changes(EndpointObject *self, void *Py_UNUSED(closure))
+{
     uint64_t changes = lock(self)->changes;
     endpoint_unlock(&self->endpoint);
     return PyLong_FromUnsignedLongLong(changes);
 }
 
-static PyObject *get_has_events(EndpointObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_has_events(EndpointObject *self, void *Py_UNUSED(closure))
+{
     bool pending = has_events(lock(self));
     endpoint_unlock(&self->endpoint);
     return PyBool_FromLong(pending);
 }
 
-static PyObject *get_watchful(EndpointObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_watchful(EndpointObject *self, void *Py_UNUSED(closure))
+{
     bool watchful = lock(self)->watchful;
     endpoint_unlock(&self->endpoint);
     return PyBool_FromLong(watchful);
 }
 
-static int set_watchful(EndpointObject *self, PyObject *value, void *Py_UNUSED(closure)) {
+static int set_watchful(EndpointObject *self, PyObject *value, void *Py_UNUSED(closure))
+{
     int watchful = value ? is_true(value) : 0;
     if (watchful >= 0) {
         lock(self)->watchful = watchful;
@@ -106,17 +119,20 @@ static int set_watchful(EndpointObject *self, PyObject *value, void *Py_UNUSED(c
     return watchful < 0 ? -1 : 0;
 }
 
-static PyObject *method_add_peer(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_add_peer(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     const Peer *peer = endpoint_add_peer(lock(self));
     endpoint_unlock(&self->endpoint);
     return peer ? PyLong_FromLong(peer->number) : PyErr_NoMemory();
 }
 
 /* Keep shared memory mapped, for as long as a peer's link may use it. */
-static int keep_rings(EndpointObject *self, PyObject *number, PyObject *rings, Data *memory) {
+static int keep_rings(EndpointObject *self, PyObject *number, PyObject *rings, Data *memory)
+{
     PyObject *view = PyMemoryView_FromObject(rings);
     int outcome = view == NULL || read_bytes(view, true, memory) < 0 ? -1 : 0;
-    if (outcome == 0 && (!ring_fits(memory->size) || (uintptr_t)memory->base % _Alignof(RingSide))) {
+    if (outcome == 0 &&
+        (!ring_fits(memory->size) || (uintptr_t)memory->base % _Alignof(RingSide))) {
         PyErr_SetString(PyExc_ValueError, "this memory can't hold two rings");
         outcome = -1;
     }
@@ -125,7 +141,8 @@ static int keep_rings(EndpointObject *self, PyObject *number, PyObject *rings, D
     return outcome;
 }
 
-static PyObject *method_attach(EndpointObject *self, PyObject *args) {
+static PyObject *method_attach(EndpointObject *self, PyObject *args)
+{
     PyObject *number;
     int descriptor;
     PyObject *rings;
@@ -153,7 +170,8 @@ static PyObject *method_attach(EndpointObject *self, PyObject *args) {
     return failed ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
-static PyObject *method_detach(EndpointObject *self, PyObject *number) {
+static PyObject *method_detach(EndpointObject *self, PyObject *number)
+{
     Peer *peer = lock_peer(self, number);
     if (peer == NULL) {
         return NULL;
@@ -166,7 +184,8 @@ static PyObject *method_detach(EndpointObject *self, PyObject *number) {
     Py_RETURN_NONE;
 }
 
-static PyObject *method_mark_failed(EndpointObject *self, PyObject *number) {
+static PyObject *method_mark_failed(EndpointObject *self, PyObject *number)
+{
     Peer *peer = lock_peer(self, number);
     if (peer == NULL) {
         return NULL;
@@ -175,25 +194,28 @@ static PyObject *method_mark_failed(EndpointObject *self, PyObject *number) {
     return unlock(self);
 }
 
-static PyObject *method_drop_output(EndpointObject *self, PyObject *args) {
+static PyObject *method_drop_output(EndpointObject *self, PyObject *args)
+{
     PyObject *number;
     int finish_eager;
     Peer *peer;
-    if (!PyArg_ParseTuple(args, "Op", &number, &finish_eager) || (peer = lock_peer(self, number)) == NULL) {
+    if (!PyArg_ParseTuple(args, "Op", &number, &finish_eager) ||
+        (peer = lock_peer(self, number)) == NULL) {
         return NULL;
     }
     drop_output(peer, finish_eager);
     return unlock(self);
 }
 
-static PyObject *method_send_control(EndpointObject *self, PyObject *args) {
+static PyObject *method_send_control(EndpointObject *self, PyObject *args)
+{
     PyObject *number;
     PyObject *bytes;
     int counted;
     Data body;
     Peer *peer;
-    if (!PyArg_ParseTuple(args, "OSp", &number, &bytes, &counted) || read_bytes(bytes, false, &body) < 0 ||
-        (peer = lock_peer(self, number)) == NULL) {
+    if (!PyArg_ParseTuple(args, "OSp", &number, &bytes, &counted) ||
+        read_bytes(bytes, false, &body) < 0 || (peer = lock_peer(self, number)) == NULL) {
         return NULL;
     }
     uint8_t flags = counted ? FLAG_COUNTED : 0;
@@ -201,7 +223,8 @@ static PyObject *method_send_control(EndpointObject *self, PyObject *args) {
     return unlock(self);
 }
 
-static PyObject *method_resume(EndpointObject *self, PyObject *number) {
+static PyObject *method_resume(EndpointObject *self, PyObject *number)
+{
     Peer *peer = lock_peer(self, number);
     if (peer == NULL) {
         return NULL;
@@ -211,7 +234,8 @@ static PyObject *method_resume(EndpointObject *self, PyObject *number) {
     return unlock(self);
 }
 
-static PyObject *method_read(EndpointObject *self, PyObject *number) {
+static PyObject *method_read(EndpointObject *self, PyObject *number)
+{
     Peer *peer = lock_peer(self, number);
     if (peer == NULL) {
         return NULL;
@@ -221,7 +245,8 @@ static PyObject *method_read(EndpointObject *self, PyObject *number) {
     return PyBool_FromLong(moved);
 }
 
-static PyObject *method_peer_state(EndpointObject *self, PyObject *number) {
+static PyObject *method_peer_state(EndpointObject *self, PyObject *number)
+{
     const Peer *peer = lock_peer(self, number);
     if (peer == NULL) {
         return NULL;
@@ -232,11 +257,12 @@ static PyObject *method_peer_state(EndpointObject *self, PyObject *number) {
     bool sending = peer->open_sends > 0;
     bool arriving = !list_is_empty(&peer->arriving);
     endpoint_unlock(&self->endpoint);
-    return Py_BuildValue("KKNNN", sent, received, PyBool_FromLong(writing), PyBool_FromLong(sending),
-                         PyBool_FromLong(arriving));
+    return Py_BuildValue("KKNNN", sent, received, PyBool_FromLong(writing),
+                         PyBool_FromLong(sending), PyBool_FromLong(arriving));
 }
 
-static PyObject *method_unexpected(EndpointObject *self, PyObject *args) {
+static PyObject *method_unexpected(EndpointObject *self, PyObject *args)
+{
     typedef struct {
         int peer;
         long long tag;
@@ -262,7 +288,8 @@ static PyObject *method_unexpected(EndpointObject *self, PyObject *args) {
     return list;
 }
 
-static PyObject *method_recent_collectives(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_recent_collectives(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     Record records[HISTORY];
     lock(self);
     size_t count = smaller(self->recorded, HISTORY);
@@ -275,17 +302,19 @@ static PyObject *method_recent_collectives(EndpointObject *self, PyObject *Py_UN
     PyObject *list = PyList_New(0);
     for (Record *record = records; record < records + count; record++) {
         if (list != NULL) {
-            append_new(&list, Py_BuildValue("KLKKIN", (unsigned long long)record->context_id,
-                                            (long long)record->seq, (unsigned long long)record->call,
-                                            (unsigned long long)record->total, record->element,
-                                            trail_to_tuple(&record->trail)));
+            append_new(&list,
+                       Py_BuildValue("KLKKIN", (unsigned long long)record->context_id,
+                                     (long long)record->seq, (unsigned long long)record->call,
+                                     (unsigned long long)record->total, record->element,
+                                     trail_to_tuple(&record->trail)));
         }
         trail_release(&record->trail);
     }
     return list;
 }
 
-static PyObject *method_watch(EndpointObject *self, PyObject *args) {
+static PyObject *method_watch(EndpointObject *self, PyObject *args)
+{
     int descriptor;
     short events;
     if (!PyArg_ParseTuple(args, "ih", &descriptor, &events)) {
@@ -296,7 +325,8 @@ static PyObject *method_watch(EndpointObject *self, PyObject *args) {
     return failed ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
-static PyObject *method_unwatch(EndpointObject *self, PyObject *args) {
+static PyObject *method_unwatch(EndpointObject *self, PyObject *args)
+{
     int descriptor;
     if (!PyArg_ParseTuple(args, "i", &descriptor)) {
         return NULL;
@@ -305,7 +335,8 @@ static PyObject *method_unwatch(EndpointObject *self, PyObject *args) {
     return unlock(self);
 }
 
-static PyObject *method_set_alarm(EndpointObject *self, PyObject *args) {
+static PyObject *method_set_alarm(EndpointObject *self, PyObject *args)
+{
     double seconds;
     if (!PyArg_ParseTuple(args, "d", &seconds)) {
         return NULL;
@@ -314,13 +345,15 @@ static PyObject *method_set_alarm(EndpointObject *self, PyObject *args) {
     return unlock(self);
 }
 
-static PyObject *method_progress(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_progress(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     bool moved = progress_everywhere(lock(self));
     leave(self);
     return PyBool_FromLong(moved);
 }
 
-static PyObject *method_poll(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_poll(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     lock(self);
     poll_once(self, NULL);
     leave(self);
@@ -333,12 +366,14 @@ typedef struct {
     uint64_t changes;
 } ChangeGoal;
 
-static bool has_changed(Goal *goal) {
+static bool has_changed(Goal *goal)
+{
     const ChangeGoal *self = (const ChangeGoal *)goal;
     return self->endpoint->changes != self->changes;
 }
 
-static PyObject *method_wait(EndpointObject *self, PyObject *args) {
+static PyObject *method_wait(EndpointObject *self, PyObject *args)
+{
     unsigned long long changes;
     double seconds;
     int spin;
@@ -355,12 +390,14 @@ static PyObject *method_wait(EndpointObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *method_wake(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_wake(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     note_change(lock(self));
     return unlock(self);
 }
 
-static PyObject *method_stand_by(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_stand_by(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     for (;;) {
         PyThreadState *saved = PyEval_SaveThread();
         bool is_open = progress_stand_by(lock(self));
@@ -373,7 +410,8 @@ static PyObject *method_stand_by(EndpointObject *self, PyObject *Py_UNUSED(none)
     }
 }
 
-static PyObject *method_close(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_close(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     endpoint_close(lock(self));
     leave(self);
     PyDict_Clear(self->rings);

@@ -2,7 +2,8 @@
 #include "binding.h"
 
 /* Called with the mutex, which it gives up. */
-static PyObject *take_request_event(Endpoint *endpoint) {
+static PyObject *take_request_event(Endpoint *endpoint)
+{
     RequestObject *object = object_of(ITEM(endpoint->flagged.next, Request, node));
     Request *request = &object->request;
     Py_INCREF((PyObject *)object);
@@ -21,7 +22,8 @@ static PyObject *take_request_event(Endpoint *endpoint) {
     return Py_BuildValue("iNN", ON_DONE, object, listener);
 }
 
-static PyObject *convert(const Event *event) {
+static PyObject *convert(const Event *event)
+{
     const FrameHeader *header = &event->header;
     const char *body = event->body.base ? event->body.base : "";
     Py_ssize_t size = (Py_ssize_t)event->body.size;
@@ -46,7 +48,8 @@ static PyObject *convert(const Event *event) {
     }
 }
 
-PyObject *endpoint_next_event(EndpointObject *self, PyObject *Py_UNUSED(none)) {
+PyObject *endpoint_next_event(EndpointObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = &self->endpoint;
     endpoint_lock(endpoint);
     if (!list_is_empty(&endpoint->flagged)) {

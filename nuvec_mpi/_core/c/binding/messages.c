@@ -11,7 +11,8 @@ typedef struct {
     bool is_nobody;
 } Address;
 
-static bool read_long(PyObject *number, long least, long greatest, long *value) {
+static bool read_long(PyObject *number, long least, long greatest, long *value)
+{
     int overflow;
     if (!PyLong_CheckExact(number)) {
         return false;
@@ -20,13 +21,15 @@ static bool read_long(PyObject *number, long least, long greatest, long *value) 
     return !overflow && least <= *value && *value <= greatest;
 }
 
-static Address address_of(const Context *context, long rank, int64_t tag) {
+static Address address_of(const Context *context, long rank, int64_t tag)
+{
     Peer *peer = rank < 0 ? NULL : context->members[context->remote_start + (size_t)rank];
     return (Address){peer, tag, rank == PROC_NULL};
 }
 
 static bool read_plain_address(const Context *context, PyObject *rank, PyObject *tag,
-                               bool receiving, Address *address) {
+                               bool receiving, Address *address)
+{
     long last = (long)context->remote_count - 1;
     long rank_value;
     long tag_value = 0;
@@ -40,12 +43,13 @@ static bool read_plain_address(const Context *context, PyObject *rank, PyObject 
 }
 
 static int read_address(ContextObject *self, PyObject *rank, PyObject *tag, bool receiving,
-                        Address *address) {
+                        Address *address)
+{
     if (read_plain_address(&self->context, rank, tag, receiving, address)) {
         return 0;
     }
-    PyObject *checked = PyObject_CallMethod(owner_of(self), "check_address",
-                                            "OOO", rank, tag, receiving ? Py_True : Py_False);
+    PyObject *checked = PyObject_CallMethod(owner_of(self), "check_address", "OOO", rank, tag,
+                                            receiving ? Py_True : Py_False);
     bool failed = checked == NULL || !PyArg_ParseTuple(checked, "OO", &rank, &tag);
     if (!failed && !read_plain_address(&self->context, rank, tag, receiving, address)) {
         PyErr_SetString(PyExc_ValueError, "the rank or the tag is out of range");
@@ -57,7 +61,8 @@ static int read_address(ContextObject *self, PyObject *rank, PyObject *tag, bool
 
 /* The request takes the buffer over. Without one, a receive is open. */
 static RequestObject *message_new(ContextObject *context, RequestKind kind, int mode,
-                                  const Address *address, Buffer *buffer) {
+                                  const Address *address, Buffer *buffer)
+{
     RequestObject *object = request_new(context, kind, mode);
     if (object == NULL) {
         return NULL;
@@ -75,7 +80,8 @@ static RequestObject *message_new(ContextObject *context, RequestKind kind, int 
     return object;
 }
 
-void message_start(RequestObject *object) {
+void message_start(RequestObject *object)
+{
     Request *request = &object->request;
     object->active = true;
     request_begin(request);
@@ -93,14 +99,16 @@ void message_start(RequestObject *object) {
 }
 
 /* Make a request in any mode. Return it, or for the other two modes its handle. */
-static PyObject *make_message(RequestObject *request, int mode, PyObject *status) {
+static PyObject *make_message(RequestObject *request, int mode, PyObject *status)
+{
     if (request == NULL) {
         return NULL;
     }
     ContextObject *context = request->context;
     bool is_send = request->request.kind == SEND;
     if ((mode != PERSISTENT && request_load_staging(request) < 0) ||
-        enter_if_usable(context, is_send && mode != PERSISTENT ? request->request.peer : NULL) < 0) {
+        enter_if_usable(context, is_send && mode != PERSISTENT ? request->request.peer : NULL) <
+            0) {
         Py_DECREF(request);
         return NULL;
     }
@@ -118,7 +126,8 @@ static PyObject *make_message(RequestObject *request, int mode, PyObject *status
     return mode == BLOCKING ? (PyObject *)request : make_handle(request);
 }
 
-static PyObject *none_if_blocking(PyObject *made, int mode) {
+static PyObject *none_if_blocking(PyObject *made, int mode)
+{
     if (made == NULL || mode != BLOCKING) {
         return made;
     }
@@ -127,7 +136,8 @@ static PyObject *none_if_blocking(PyObject *made, int mode) {
 }
 
 /* A send that is complete at once needs no request. Return 1 if this one has been, 0, or -1. */
-static int send_without_request(ContextObject *self, const Address *to, const Buffer *buffer) {
+static int send_without_request(ContextObject *self, const Address *to, const Buffer *buffer)
+{
     if (to->peer == NULL || buffer->staging != NULL || shared.observer != NULL) {
         return 0;
     }
@@ -145,7 +155,9 @@ static int send_without_request(ContextObject *self, const Address *to, const Bu
     return leave_and_dispatch(self->endpoint) < 0 ? -1 : sent;
 }
 
-static PyObject *send_either(ContextObject *self, PyObject *const *args, Py_ssize_t count, bool is_spec) {
+static PyObject *send_either(ContextObject *self, PyObject *const *args, Py_ssize_t count,
+                             bool is_spec)
+{
     Address to;
     int mode;
     int synchronous;
@@ -171,17 +183,20 @@ static PyObject *send_either(ContextObject *self, PyObject *const *args, Py_ssiz
     return none_if_blocking(make_message(request, mode, Py_None), mode);
 }
 
-CONTEXT_CALL(context_send) {
+CONTEXT_CALL(context_send)
+{
     return send_either(self, args, count, true);
 }
 
-CONTEXT_CALL(context_send_payload) {
+CONTEXT_CALL(context_send_payload)
+{
     return send_either(self, args, count, false);
 }
 
 /* Return a request for a spec, which is not looked at for PROC_NULL. */
 static RequestObject *message_for(ContextObject *self, RequestKind kind, int mode,
-                                  const Address *address, PyObject *spec) {
+                                  const Address *address, PyObject *spec)
+{
     Buffer buffer;
     buffer_init(&buffer);
     RequestObject *request = NULL;
@@ -192,7 +207,8 @@ static RequestObject *message_for(ContextObject *self, RequestKind kind, int mod
     return request;
 }
 
-CONTEXT_CALL(context_receive) {
+CONTEXT_CALL(context_receive)
+{
     Address from;
     int mode;
     if (expect_arguments(count, 5) < 0 || read_address(self, args[1], args[2], true, &from) < 0 ||
@@ -203,7 +219,8 @@ CONTEXT_CALL(context_receive) {
     return none_if_blocking(make_message(request, mode, args[3]), mode);
 }
 
-CONTEXT_CALL(context_receive_payload) {
+CONTEXT_CALL(context_receive_payload)
+{
     Address from;
     int mode;
     if (expect_arguments(count, 4) < 0 || read_address(self, args[0], args[1], true, &from) < 0 ||
@@ -220,7 +237,8 @@ CONTEXT_CALL(context_receive_payload) {
 }
 
 /* Have a send go from a copy, if the receive could write to its memory. */
-static int keep_apart(RequestObject *receive, RequestObject *send) {
+static int keep_apart(RequestObject *receive, RequestObject *send)
+{
     Data *read = &send->request.data;
     if (!data_overlap(&receive->request.data, read)) {
         return 0;
@@ -230,7 +248,8 @@ static int keep_apart(RequestObject *receive, RequestObject *send) {
     return copy == NULL ? -1 : read_bytes(copy, false, read);
 }
 
-static PyObject *start_both(RequestObject *both[2], int mode, PyObject *status) {
+static PyObject *start_both(RequestObject *both[2], int mode, PyObject *status)
+{
     ContextObject *context = both[0]->context;
     if (request_load_staging(both[0]) < 0 || request_load_staging(both[1]) < 0 ||
         keep_apart(both[0], both[1]) < 0 || enter_if_usable(context, both[1]->request.peer) < 0) {
@@ -252,7 +271,8 @@ static PyObject *start_both(RequestObject *both[2], int mode, PyObject *status) 
     return PyTuple_Pack(2, both[0], both[1]);
 }
 
-CONTEXT_CALL(context_exchange) {
+CONTEXT_CALL(context_exchange)
+{
     Address to;
     Address from;
     int mode;
@@ -276,14 +296,16 @@ typedef struct {
     const Address *from;
 } ArrivalGoal;
 
-static bool has_arrived(Goal *goal) {
+static bool has_arrived(Goal *goal)
+{
     const ArrivalGoal *self = (const ArrivalGoal *)goal;
     const Context *context = self->context;
     return match_find(context->endpoint, context->id, self->from->peer, self->from->tag) != NULL;
 }
 
 /* Poll for a message. Return 1 if there is one, 0 if not, or -1. */
-static int poll_for(ContextObject *self, const Address *from) {
+static int poll_for(ContextObject *self, const Address *from)
+{
     if (enter_if_usable(self, NULL) < 0) {
         return -1;
     }
@@ -300,15 +322,17 @@ static int poll_for(ContextObject *self, const Address *from) {
         return found;
     }
     RequestObject *probe = message_new(self, PROBE, BLOCKING, from, NULL);
-    int outcome = probe == NULL ? -1
-                                : discard_result(PyObject_CallMethod(
-                                      owner_of(self), "poll_failed", "(O)", probe));
+    int outcome =
+        probe == NULL
+            ? -1
+            : discard_result(PyObject_CallMethod(owner_of(self), "poll_failed", "(O)", probe));
     Py_XDECREF((PyObject *)probe);
     return outcome;
 }
 
 /* Show a probe the message that a poll has found, unless another thread has taken it since. */
-static int take_found(RequestObject *probe, PyObject *status) {
+static int take_found(RequestObject *probe, PyObject *status)
+{
     ContextObject *context = probe->context;
     if (enter_if_usable(context, NULL) < 0) {
         return -1;
@@ -326,7 +350,8 @@ static int take_found(RequestObject *probe, PyObject *status) {
     return found;
 }
 
-CONTEXT_CALL(context_probe) {
+CONTEXT_CALL(context_probe)
+{
     Address from;
     int claims;
     int blocking;
@@ -354,12 +379,14 @@ CONTEXT_CALL(context_probe) {
     return found < 0 ? NULL : PyBool_FromLong(found);
 }
 
-PyObject *receive_claimed_message(RequestObject *probe, PyObject *spec, bool into_buffer) {
+PyObject *receive_claimed_message(RequestObject *probe, PyObject *spec, bool into_buffer)
+{
     ContextObject *context = probe->context;
     Address from = {probe->request.source, probe->request.header.tag, false};
     RequestObject *receive = into_buffer ? message_for(context, RECEIVE, NONBLOCKING, &from, spec)
                                          : message_new(context, RECEIVE, NONBLOCKING, &from, NULL);
-    if (receive == NULL || request_load_staging(receive) < 0 || enter_if_usable(context, NULL) < 0) {
+    if (receive == NULL || request_load_staging(receive) < 0 ||
+        enter_if_usable(context, NULL) < 0) {
         Py_XDECREF((PyObject *)receive);
         return NULL;
     }
@@ -371,7 +398,8 @@ PyObject *receive_claimed_message(RequestObject *probe, PyObject *spec, bool int
         request_begin(&receive->request);
         receive_claimed(&receive->request, envelope);
     }
-    if (leave_and_dispatch(context->endpoint) < 0 || envelope == NULL || observe(receive, false) < 0) {
+    if (leave_and_dispatch(context->endpoint) < 0 || envelope == NULL ||
+        observe(receive, false) < 0) {
         Py_CLEAR(receive);
     }
     if (envelope == NULL && !PyErr_Occurred()) {
@@ -381,7 +409,8 @@ PyObject *receive_claimed_message(RequestObject *probe, PyObject *spec, bool int
 }
 
 static PyObject *start_our_own(ContextObject *self, RequestKind kind, long rank, long long tag,
-                               Buffer *buffer) {
+                               Buffer *buffer)
+{
     bool receiving = kind == RECEIVE;
     if (rank < (receiving ? ANY_SOURCE : PROC_NULL) || rank >= (long)self->context.remote_count ||
         tag < (receiving ? ANY_TAG : 0)) {
@@ -405,7 +434,8 @@ static PyObject *start_our_own(ContextObject *self, RequestKind kind, long rank,
     return (PyObject *)request;
 }
 
-PyObject *context_start_send(ContextObject *self, PyObject *args) {
+PyObject *context_start_send(ContextObject *self, PyObject *args)
+{
     PyObject *payload;
     long rank;
     long long tag;
@@ -420,7 +450,8 @@ PyObject *context_start_send(ContextObject *self, PyObject *args) {
     return request;
 }
 
-PyObject *context_start_receive(ContextObject *self, PyObject *args) {
+PyObject *context_start_receive(ContextObject *self, PyObject *args)
+{
     PyObject *into;
     long rank;
     long long tag;

@@ -8,7 +8,8 @@ Shared shared;
 pthread_mutex_t cache_mutex = PTHREAD_MUTEX_INITIALIZER;
 #endif
 
-int expect_arguments(Py_ssize_t given, Py_ssize_t wanted) {
+int expect_arguments(Py_ssize_t given, Py_ssize_t wanted)
+{
     if (given != wanted) {
         PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", wanted, given);
         return -1;
@@ -16,7 +17,8 @@ int expect_arguments(Py_ssize_t given, Py_ssize_t wanted) {
     return 0;
 }
 
-int read_mode(PyObject *number, int *mode) {
+int read_mode(PyObject *number, int *mode)
+{
     long value = PyLong_AsLong(number);
     if (value < BLOCKING || value > PERSISTENT) {
         PyErr_Clear();
@@ -27,7 +29,8 @@ int read_mode(PyObject *number, int *mode) {
     return 0;
 }
 
-int discard_result(PyObject *result) {
+int discard_result(PyObject *result)
+{
     if (result == NULL) {
         return -1;
     }
@@ -35,14 +38,16 @@ int discard_result(PyObject *result) {
     return 0;
 }
 
-void append_new(PyObject **list, PyObject *item) {
+void append_new(PyObject **list, PyObject *item)
+{
     if (*list != NULL && (item == NULL || PyList_Append(*list, item) < 0)) {
         Py_CLEAR(*list);
     }
     Py_XDECREF(item);
 }
 
-void free_object(void *object) {
+void free_object(void *object)
+{
     PyTypeObject *type = Py_TYPE((PyObject *)object);
     if (PyType_GetFlags(type) & Py_TPFLAGS_HAVE_GC) {
         PyObject_GC_Del(object);
@@ -52,8 +57,10 @@ void free_object(void *object) {
     Py_DECREF((PyObject *)type);
 }
 
-/* This waits for the first endpoint, since the launcher loads the module only to see that it can. */
-int load_support(void) {
+/* This waits for the first endpoint, since the launcher loads the module only to see that it can.
+ */
+int load_support(void)
+{
     const struct {
         const char *name;
         PyObject **place;
@@ -80,7 +87,8 @@ int load_support(void) {
     return failed ? -1 : 0;
 }
 
-static int register_class(PyTypeObject **place, PyObject *value) {
+static int register_class(PyTypeObject **place, PyObject *value)
+{
     if (!PyType_Check(value)) {
         PyErr_SetString(PyExc_TypeError, "expected a class");
         return -1;
@@ -90,7 +98,8 @@ static int register_class(PyTypeObject **place, PyObject *value) {
 }
 
 /* Going through the slot's descriptor saves a look-up for each request. */
-static int register_request_class(PyObject *value) {
+static int register_request_class(PyObject *value)
+{
     PyObject *slot = PyObject_GetAttr(value, shared.name_state);
     if (slot == NULL) {
         return -1;
@@ -108,7 +117,8 @@ static int register_request_class(PyObject *value) {
     return register_class(&shared.handle_types[0], value);
 }
 
-static int register_operations(PyObject *value) {
+static int register_operations(PyObject *value)
+{
     Py_ssize_t count = PySequence_Size(value);
     for (Py_ssize_t at = 0; at < count && at + 1 < PREDEFINED_OPS; at++) {
         if ((shared.operations[at + 1] = PySequence_GetItem(value, at)) == NULL) {
@@ -119,7 +129,8 @@ static int register_operations(PyObject *value) {
 }
 
 /* What was registered before is kept alive, since another thread may be using it. */
-static PyObject *module_register(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *module_register(PyObject *Py_UNUSED(module), PyObject *args)
+{
     const char *role;
     PyObject *value;
     if (!PyArg_ParseTuple(args, "sO", &role, &value)) {
@@ -143,7 +154,8 @@ static PyObject *module_register(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 /* A C library may have put its own handler in front of Python's, or changed its flags. */
-static PyObject *module_set_handler(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *module_set_handler(PyObject *Py_UNUSED(module), PyObject *args)
+{
     static PyObject *set_in_python;
     int number;
     PyObject *handler;
@@ -178,19 +190,19 @@ static PyMethodDef functions[] = {
 };
 
 static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT,
-    .m_name = "nuvec_mpi._core._compiled",
-    .m_doc = "The core in C.",
-    .m_size = -1,
+    PyModuleDef_HEAD_INIT,     .m_name = "nuvec_mpi._core._compiled",
+    .m_doc = "The core in C.", .m_size = -1,
     .m_methods = functions,
 };
 
-static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **place) {
+static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **place)
+{
     *place = (PyTypeObject *)PyType_FromSpec(spec);
     return *place == NULL ? -1 : PyModule_AddType(module, *place);
 }
 
-static int fill_module(PyObject *module) {
+static int fill_module(PyObject *module)
+{
     const struct {
         const char *text;
         PyObject **place;
@@ -217,7 +229,8 @@ static int fill_module(PyObject *module) {
     return PyModule_AddObjectRef(module, "HAS_RINGS", Py_True);
 }
 
-__attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__compiled(void) {
+__attribute__((visibility("default"))) PyMODINIT_FUNC PyInit__compiled(void)
+{
     PyObject *module = PyModule_Create(&definition);
     if (module != NULL && fill_module(module) < 0) {
         Py_CLEAR(module);

@@ -8,12 +8,14 @@ typedef struct {
     size_t size;
 } MemoryObject;
 
-static void memory_dealloc(MemoryObject *self) {
+static void memory_dealloc(MemoryObject *self)
+{
     free(self->base);
     free_object(self);
 }
 
-static int memory_get_buffer(MemoryObject *self, Py_buffer *view, int flags) {
+static int memory_get_buffer(MemoryObject *self, Py_buffer *view, int flags)
+{
     return PyBuffer_FillInfo(view, (PyObject *)self, self->base, (Py_ssize_t)self->size, 0, flags);
 }
 
@@ -31,7 +33,8 @@ PyType_Spec memory_spec = {
 };
 
 /* If this takes the memory over, it sets `*base` to NULL. */
-static PyObject *view_that_owns(char **base, size_t size) {
+static PyObject *view_that_owns(char **base, size_t size)
+{
     MemoryObject *memory = PyObject_New(MemoryObject, shared.memory_type);
     if (memory == NULL) {
         return NULL;
@@ -44,7 +47,8 @@ static PyObject *view_that_owns(char **base, size_t size) {
     return view;
 }
 
-static PyObject *list_of_parts(Data *data) {
+static PyObject *list_of_parts(Data *data)
+{
     PyObject *list = PyList_New(0);
     for (size_t at = 0; list != NULL && at < data->count; at++) {
         append_new(&list, view_that_owns(&data->parts[at].base, data->parts[at].size));
@@ -52,7 +56,8 @@ static PyObject *list_of_parts(Data *data) {
     return list;
 }
 
-PyObject *make_payload(Data *data) {
+PyObject *make_payload(Data *data)
+{
     PyObject *payload;
     if (data->parts != NULL) {
         payload = list_of_parts(data);
@@ -65,7 +70,8 @@ PyObject *make_payload(Data *data) {
     return payload;
 }
 
-int read_bytes(PyObject *object, bool writable, Data *data) {
+int read_bytes(PyObject *object, bool writable, Data *data)
+{
     if (PyBytes_CheckExact(object) && !writable) {
         *data = data_at(PyBytes_AsString(object), (size_t)Py_SIZE(object));
         return 0;
@@ -83,7 +89,8 @@ int read_bytes(PyObject *object, bool writable, Data *data) {
     return 0;
 }
 
-static int read_parts(PyObject *tuple, Part *parts, Data *data) {
+static int read_parts(PyObject *tuple, Part *parts, Data *data)
+{
     *data = (Data){.parts = parts, .count = (size_t)Py_SIZE(tuple)};
     for (size_t at = 0; at < data->count; at++) {
         Data part;
@@ -97,7 +104,8 @@ static int read_parts(PyObject *tuple, Part *parts, Data *data) {
 }
 
 /* Return a tuple of the payloads, in which each list has become a tuple. */
-static PyObject *freeze(PyObject *payloads, size_t *part_count, bool *has_lists) {
+static PyObject *freeze(PyObject *payloads, size_t *part_count, bool *has_lists)
+{
     PyObject *given = PySequence_Tuple(payloads);
     for (Py_ssize_t at = 0; given != NULL && at < Py_SIZE(given); at++) {
         PyObject *payload = PyTuple_GetItem(given, at);
@@ -119,7 +127,8 @@ static PyObject *freeze(PyObject *payloads, size_t *part_count, bool *has_lists)
     return frozen;
 }
 
-PyObject *read_payloads(PyObject *payloads, size_t count, Block *blocks, Part **parts) {
+PyObject *read_payloads(PyObject *payloads, size_t count, Block *blocks, Part **parts)
+{
     size_t part_count = 0;
     bool has_lists = false;
     PyObject *kept = freeze(payloads, &part_count, &has_lists);
@@ -144,7 +153,8 @@ PyObject *read_payloads(PyObject *payloads, size_t count, Block *blocks, Part **
     return kept;
 }
 
-int read_payload(PyObject *payload, Buffer *buffer) {
+int read_payload(PyObject *payload, Buffer *buffer)
+{
     if (PyBytes_CheckExact(payload)) {
         buffer->hold.object = Py_NewRef(payload);
         return read_bytes(payload, false, &buffer->data);

@@ -1,14 +1,16 @@
 /* The class `Request`. */
 #include "binding.h"
 
-static Endpoint *lock(RequestObject *self) {
+static Endpoint *lock(RequestObject *self)
+{
     Endpoint *endpoint = endpoint_of(self->context);
     endpoint_lock(endpoint);
     return endpoint;
 }
 
 /* Needs the mutex. */
-static void release(RequestObject *self) {
+static void release(RequestObject *self)
+{
     if (self->persistent && !self->released) {
         self->released = true;
         self->context->context.persistent_count--;
@@ -16,7 +18,8 @@ static void release(RequestObject *self) {
     }
 }
 
-static int request_traverse(RequestObject *self, visitproc visit, void *arg) {
+static int request_traverse(RequestObject *self, visitproc visit, void *arg)
+{
     Py_VISIT((PyObject *)Py_TYPE((PyObject *)self));
     Py_VISIT((PyObject *)self->context);
     Py_VISIT(self->error);
@@ -28,7 +31,8 @@ static int request_traverse(RequestObject *self, visitproc visit, void *arg) {
     return 0;
 }
 
-static int request_clear_references(RequestObject *self) {
+static int request_clear_references(RequestObject *self)
+{
     Py_CLEAR(self->error);
     Py_CLEAR(self->staging);
     Py_CLEAR(self->listener);
@@ -37,7 +41,8 @@ static int request_clear_references(RequestObject *self) {
 }
 
 /* It is done, since an open request is held. */
-static void request_dealloc(RequestObject *self) {
+static void request_dealloc(RequestObject *self)
+{
     PyObject_GC_UnTrack(self);
     Endpoint *endpoint = self->persistent || self->request.envelope != NULL ? lock(self) : NULL;
     request_clear(&self->request);
@@ -57,7 +62,8 @@ static void request_dealloc(RequestObject *self) {
 
 /* Each of these reads a value under the mutex, and then converts it. */
 #define FIELD(name, Type, expression, convert)                                                     \
-    static PyObject *get_##name(RequestObject *self, void *Py_UNUSED(closure)) {                   \
+    static PyObject *get_##name(RequestObject *self, void *Py_UNUSED(closure))                     \
+    {                                                                                              \
         Endpoint *endpoint = lock(self);                                                           \
         const Request *request = &self->request;                                                   \
         Type value = (expression);                                                                 \
@@ -66,15 +72,19 @@ static void request_dealloc(RequestObject *self) {
         return convert(value);                                                                     \
     }
 #define FLAG(name, expression) FIELD(name, bool, expression, PyBool_FromLong)
-#define NUMBER(name, expression) FIELD(name, long long, (long long)(expression), PyLong_FromLongLong)
-#define OBJECT(name, field) FIELD(name, PyObject *, Py_NewRef(field ? (PyObject *)field : Py_None), )
+#define NUMBER(name, expression)                                                                   \
+    FIELD(name, long long, (long long)(expression), PyLong_FromLongLong)
+#define OBJECT(name, field)                                                                        \
+    FIELD(name, PyObject *, Py_NewRef(field ? (PyObject *)field : Py_None), )
 
-static int number_of_peer(const RequestObject *self) {
+static int number_of_peer(const RequestObject *self)
+{
     const Peer *peer = self->request.peer;
     return peer ? peer->number : self->from_nobody ? PROC_NULL : ANY_SOURCE;
 }
 
-static bool is_running(const Request *request) {
+static bool is_running(const Request *request)
+{
     return request->kind == COLLECTIVE && !request->done;
 }
 
@@ -101,7 +111,8 @@ OBJECT(error, self->error)
 OBJECT(staging, self->staging)
 OBJECT(combine, self->combine)
 
-static PyObject *get_matched(RequestObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_matched(RequestObject *self, void *Py_UNUSED(closure))
+{
     Endpoint *endpoint = lock(self);
     const Peer *source = self->request.source;
     FrameHeader header = self->request.header;
@@ -113,13 +124,15 @@ static PyObject *get_matched(RequestObject *self, void *Py_UNUSED(closure)) {
                          (unsigned long long)header.length, header.element);
 }
 
-static PyObject *get_signature(RequestObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_signature(RequestObject *self, void *Py_UNUSED(closure))
+{
     const Request *request = &self->request;
     return Py_BuildValue("KKI", (unsigned long long)request->call,
                          (unsigned long long)request->total, request->element);
 }
 
-static PyObject *get_site(RequestObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_site(RequestObject *self, void *Py_UNUSED(closure))
+{
     Endpoint *endpoint = lock(self);
     Trail trail;
     trail_copy(&trail, &self->site);
@@ -129,7 +142,8 @@ static PyObject *get_site(RequestObject *self, void *Py_UNUSED(closure)) {
     return tuple;
 }
 
-static PyObject *get_problem(RequestObject *self, void *Py_UNUSED(closure)) {
+static PyObject *get_problem(RequestObject *self, void *Py_UNUSED(closure))
+{
     Endpoint *endpoint = lock(self);
     const Collective *collective = self->request.collective;
     Problem problem = {.kind = NO_PROBLEM};
@@ -147,7 +161,8 @@ static PyObject *get_problem(RequestObject *self, void *Py_UNUSED(closure)) {
                          (unsigned long long)problem.room, problem.room_element);
 }
 
-static int expect_done(RequestObject *self) {
+static int expect_done(RequestObject *self)
+{
     Endpoint *endpoint = lock(self);
     bool done = self->request.done;
     endpoint_unlock(endpoint);
@@ -157,15 +172,18 @@ static int expect_done(RequestObject *self) {
     return done ? 0 : -1;
 }
 
-static PyObject *method_take_payload(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_take_payload(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     return expect_done(self) < 0 ? NULL : request_take_payload(self);
 }
 
-static PyObject *method_describe(RequestObject *self, PyObject *status) {
+static PyObject *method_describe(RequestObject *self, PyObject *status)
+{
     return expect_done(self) < 0 || request_describe(self, status) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *method_withhold(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_withhold(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     Request *request = &self->request;
     bool in_time = request->kind == RECEIVE && !request->done && request->source == NULL;
@@ -177,7 +195,8 @@ static PyObject *method_withhold(RequestObject *self, PyObject *Py_UNUSED(none))
     return PyBool_FromLong(in_time);
 }
 
-static PyObject *method_restore(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_restore(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     Request *request = &self->request;
     if (self->withheld && request->done) {
@@ -190,7 +209,8 @@ static PyObject *method_restore(RequestObject *self, PyObject *Py_UNUSED(none)) 
     Py_RETURN_NONE;
 }
 
-static PyObject *method_receive(RequestObject *self, PyObject *args) {
+static PyObject *method_receive(RequestObject *self, PyObject *args)
+{
     PyObject *spec;
     int into_buffer;
     if (!PyArg_ParseTuple(args, "Op", &spec, &into_buffer) || expect_done(self) < 0) {
@@ -199,7 +219,8 @@ static PyObject *method_receive(RequestObject *self, PyObject *args) {
     return receive_claimed_message(self, spec, into_buffer);
 }
 
-static PyObject *method_operands(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_operands(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     Collective *collective = self->request.collective;
     if (!is_running(&self->request) || !collective->paused || collective->operands_taken) {
@@ -224,7 +245,8 @@ static PyObject *method_operands(RequestObject *self, PyObject *Py_UNUSED(none))
     return list;
 }
 
-static PyObject *method_resume(RequestObject *self, PyObject *result) {
+static PyObject *method_resume(RequestObject *self, PyObject *result)
+{
     Buffer buffer;
     buffer_init(&buffer);
     int outcome = read_payload(result, &buffer);
@@ -239,14 +261,16 @@ static PyObject *method_resume(RequestObject *self, PyObject *result) {
     return outcome < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *method_halt(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_halt(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     bool halted = is_running(&self->request) && collective_halt(self->request.collective);
     endpoint_unlock(endpoint);
     return PyBool_FromLong(halted);
 }
 
-static PyObject *method_transfers(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_transfers(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     typedef struct {
         int kind;
         int peer;
@@ -254,10 +278,12 @@ static PyObject *method_transfers(RequestObject *self, PyObject *Py_UNUSED(none)
     } Summary;
     Endpoint *endpoint = lock(self);
     const Collective *collective = is_running(&self->request) ? self->request.collective : NULL;
-    Summary *summaries = calloc(collective ? collective->schedule->step_count + 1 : 1, sizeof(Summary));
+    Summary *summaries =
+        calloc(collective ? collective->schedule->step_count + 1 : 1, sizeof(Summary));
     size_t count = 0;
     if (summaries != NULL && collective != NULL) {
-        FOR_EACH(node, &collective->transfers) {
+        FOR_EACH(node, &collective->transfers)
+        {
             const Request *transfer = ITEM(node, Request, sibling);
             bool tied = transfer->rendezvous || transfer->source != NULL;
             summaries[count++] = (Summary){transfer->kind, transfer->peer->number, tied};
@@ -267,24 +293,28 @@ static PyObject *method_transfers(RequestObject *self, PyObject *Py_UNUSED(none)
     PyObject *list = summaries ? PyList_New(0) : PyErr_NoMemory();
     for (size_t at = 0; list != NULL && at < count; at++) {
         const Summary *summary = &summaries[at];
-        append_new(&list, Py_BuildValue("iiN", summary->kind, summary->peer, PyBool_FromLong(summary->tied)));
+        append_new(&list, Py_BuildValue("iiN", summary->kind, summary->peer,
+                                        PyBool_FromLong(summary->tied)));
     }
     free(summaries);
     return list;
 }
 
-static PyObject *method_start(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_start(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     return request_restart(self) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *method_cancel(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_cancel(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     lock(self);
     request_cancel(&self->request);
     leave(self->context->endpoint);
     Py_RETURN_NONE;
 }
 
-static PyObject *method_fail(RequestObject *self, PyObject *error) {
+static PyObject *method_fail(RequestObject *self, PyObject *error)
+{
     request_track(self);
     lock(self);
     bool ended = request_fail_with(self, error);
@@ -292,7 +322,8 @@ static PyObject *method_fail(RequestObject *self, PyObject *error) {
     return PyBool_FromLong(ended);
 }
 
-static PyObject *method_listen(RequestObject *self, PyObject *listener) {
+static PyObject *method_listen(RequestObject *self, PyObject *listener)
+{
     request_track(self);
     Endpoint *endpoint = lock(self);
     bool is_open = !self->request.done;
@@ -308,14 +339,16 @@ static PyObject *method_listen(RequestObject *self, PyObject *listener) {
     return PyBool_FromLong(is_open);
 }
 
-static PyObject *method_retire(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_retire(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     lock(self);
     self->active &= !self->request.done;
     leave(self->context->endpoint);
     Py_RETURN_NONE;
 }
 
-static PyObject *method_release(RequestObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *method_release(RequestObject *self, PyObject *Py_UNUSED(none))
+{
     Endpoint *endpoint = lock(self);
     release(self);
     endpoint_unlock(endpoint);
@@ -325,13 +358,15 @@ static PyObject *method_release(RequestObject *self, PyObject *Py_UNUSED(none)) 
 #define ATTRIBUTE(name) GETTER(#name, get_##name)
 
 static PyGetSetDef attributes[] = {
-    ATTRIBUTE(kind),      ATTRIBUTE(context),    ATTRIBUTE(persistent),   ATTRIBUTE(active),
-    ATTRIBUTE(done),      ATTRIBUTE(cancelled),  ATTRIBUTE(error),        ATTRIBUTE(fault),
-    ATTRIBUTE(staging),   ATTRIBUTE(peer),       ATTRIBUTE(finish_order), ATTRIBUTE(tag),
-    ATTRIBUTE(nbytes),    ATTRIBUTE(element),    ATTRIBUTE(rendezvous),   ATTRIBUTE(starved),
-    ATTRIBUTE(matched),   ATTRIBUTE(scrambled),  ATTRIBUTE(withheld),     ATTRIBUTE(signature),
-    ATTRIBUTE(thread),    ATTRIBUTE(site),       ATTRIBUTE(halted),       ATTRIBUTE(problem),
-    ATTRIBUTE(paused),    ATTRIBUTE(combine),    {0},
+    ATTRIBUTE(kind),     ATTRIBUTE(context),      ATTRIBUTE(persistent),
+    ATTRIBUTE(active),   ATTRIBUTE(done),         ATTRIBUTE(cancelled),
+    ATTRIBUTE(error),    ATTRIBUTE(fault),        ATTRIBUTE(staging),
+    ATTRIBUTE(peer),     ATTRIBUTE(finish_order), ATTRIBUTE(tag),
+    ATTRIBUTE(nbytes),   ATTRIBUTE(element),      ATTRIBUTE(rendezvous),
+    ATTRIBUTE(starved),  ATTRIBUTE(matched),      ATTRIBUTE(scrambled),
+    ATTRIBUTE(withheld), ATTRIBUTE(signature),    ATTRIBUTE(thread),
+    ATTRIBUTE(site),     ATTRIBUTE(halted),       ATTRIBUTE(problem),
+    ATTRIBUTE(paused),   ATTRIBUTE(combine),      {0},
 };
 
 static PyMethodDef methods[] = {

@@ -1,9 +1,17 @@
 /* A request's life: making it, keeping it while it goes on, and reading how it went. */
 #include "binding.h"
 
-enum { STATUS_LOW, STATUS_HIGH, STATUS_SOURCE, STATUS_TAG, STATUS_ERROR, STATUS_FIELDS };
+enum {
+    STATUS_LOW,
+    STATUS_HIGH,
+    STATUS_SOURCE,
+    STATUS_TAG,
+    STATUS_ERROR,
+    STATUS_FIELDS
+};
 
-RequestObject *request_new(ContextObject *context, RequestKind kind, int mode) {
+RequestObject *request_new(ContextObject *context, RequestKind kind, int mode)
+{
     RequestObject *self = PyObject_GC_New(RequestObject, shared.request_type);
     if (self == NULL) {
         return NULL;
@@ -35,7 +43,8 @@ RequestObject *request_new(ContextObject *context, RequestKind kind, int mode) {
     return self;
 }
 
-void request_track(RequestObject *self) {
+void request_track(RequestObject *self)
+{
     LOCK_CACHES();
     if (!PyObject_GC_IsTracked((PyObject *)self)) {
         PyObject_GC_Track(self);
@@ -43,7 +52,8 @@ void request_track(RequestObject *self) {
     UNLOCK_CACHES();
 }
 
-void request_take_buffer(RequestObject *self, Buffer *buffer) {
+void request_take_buffer(RequestObject *self, Buffer *buffer)
+{
     self->request.data = buffer->data;
     self->request.element = buffer->element;
     self->request.flags = buffer->order & FLAG_ORDER;
@@ -54,18 +64,21 @@ void request_take_buffer(RequestObject *self, Buffer *buffer) {
     hold_move(&self->holds[0], &buffer->hold);
 }
 
-int request_load_staging(RequestObject *self) {
+int request_load_staging(RequestObject *self)
+{
     return self->staging ? discard_result(PyObject_CallMethod(self->staging, "load", NULL)) : 0;
 }
 
-void request_hold(RequestObject *self) {
+void request_hold(RequestObject *self)
+{
     if (!self->request.held) {
         self->request.held = true;
         Py_INCREF((PyObject *)self);
     }
 }
 
-bool request_unhold(RequestObject *self) {
+bool request_unhold(RequestObject *self)
+{
     Request *request = &self->request;
     list_remove(&request->node);
     request->held = false;
@@ -77,7 +90,8 @@ bool request_unhold(RequestObject *self) {
     return true;
 }
 
-void request_let_go(RequestObject *self, bool frees_buffers) {
+void request_let_go(RequestObject *self, bool frees_buffers)
+{
     if (frees_buffers) {
         hold_release(&self->holds[0]);
         hold_release(&self->holds[1]);
@@ -85,7 +99,8 @@ void request_let_go(RequestObject *self, bool frees_buffers) {
     Py_DECREF((PyObject *)self);
 }
 
-bool request_is_regular(const RequestObject *self) {
+bool request_is_regular(const RequestObject *self)
+{
     const Request *request = &self->request;
     if (!request->done || request->fault != NO_FAULT || request->scrambled || self->error != NULL ||
         self->staging != NULL || self->withheld) {
@@ -96,10 +111,12 @@ bool request_is_regular(const RequestObject *self) {
     }
     const FrameHeader *header = &request->header;
     return header->length <= request->data.size &&
-           (header->length == 0 || !clash(endpoint_of(self->context), header->element, request->element));
+           (header->length == 0 ||
+            !clash(endpoint_of(self->context), header->element, request->element));
 }
 
-bool request_fail_with(RequestObject *self, PyObject *error) {
+bool request_fail_with(RequestObject *self, PyObject *error)
+{
     if (self->request.done) {
         return false;
     }
@@ -110,7 +127,8 @@ bool request_fail_with(RequestObject *self, PyObject *error) {
 }
 
 int fill_status(PyObject *status, int source, int64_t tag, uint64_t size, bool cancelled,
-                bool clears_error) {
+                bool clears_error)
+{
     PyObject *fields = PyObject_GetAttr(status, shared.name_fields);
     Py_buffer view;
     int outcome = fields ? PyObject_GetBuffer(fields, &view, PyBUF_WRITABLE) : -1;
@@ -130,7 +148,8 @@ int fill_status(PyObject *status, int source, int64_t tag, uint64_t size, bool c
     return 0;
 }
 
-int request_describe(RequestObject *self, PyObject *status) {
+int request_describe(RequestObject *self, PyObject *status)
+{
     const Request *request = &self->request;
     bool receives = request->kind == RECEIVE || request->kind == PROBE;
     if (!receives || request->source == NULL) {
@@ -143,14 +162,16 @@ int request_describe(RequestObject *self, PyObject *status) {
     return fill_status(status, (int)(header->total & INT32_MAX), header->tag, size, false, false);
 }
 
-PyObject *request_take_payload(RequestObject *self) {
+PyObject *request_take_payload(RequestObject *self)
+{
     LOCK_CACHES(); /* once it is done, only Python's threads touch the payload */
     Data payload = data_move(&self->request.payload);
     UNLOCK_CACHES();
     return make_payload(&payload);
 }
 
-static bool is_restartable(RequestObject *self) {
+static bool is_restartable(RequestObject *self)
+{
     endpoint_lock(endpoint_of(self->context));
     bool restartable = self->persistent && !self->released && !self->active && self->request.done;
     PyObject *error = restartable ? self->error : NULL;
@@ -166,7 +187,8 @@ static bool is_restartable(RequestObject *self) {
     return restartable;
 }
 
-int request_restart(RequestObject *self) {
+int request_restart(RequestObject *self)
+{
     Request *request = &self->request;
     if (!is_restartable(self)) {
         PyErr_SetString(PyExc_ValueError, "the request is not persistent, or is active");

@@ -5,13 +5,15 @@
 #define BLOCKS_FIELDS(blocks)                                                                      \
     &(blocks).area, &(blocks).first, &(blocks).count, &(blocks).part, &(blocks).parts
 
-static void schedule_dealloc(ScheduleObject *self) {
+static void schedule_dealloc(ScheduleObject *self)
+{
     free(self->schedule.steps);
     free(self->schedule.scratch);
     free_object(self);
 }
 
-static int read_steps(Schedule *schedule, PyObject *steps, PyObject *scratch) {
+static int read_steps(Schedule *schedule, PyObject *steps, PyObject *scratch)
+{
     schedule->step_count = (size_t)Py_SIZE(steps);
     schedule->block_counts[SCRATCH] = (size_t)Py_SIZE(scratch);
     schedule->steps = calloc(schedule->step_count + 1, sizeof(Step));
@@ -22,33 +24,38 @@ static int read_steps(Schedule *schedule, PyObject *steps, PyObject *scratch) {
     }
     for (Py_ssize_t at = 0; at < Py_SIZE(steps); at++) {
         Step *step = &schedule->steps[at];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(steps, at), "III" BLOCKS_FORMAT BLOCKS_FORMAT BLOCKS_FORMAT,
-                              &step->kind, &step->member, &step->origin, BLOCKS_FIELDS(step->operands[0]),
+        if (!PyArg_ParseTuple(PyTuple_GetItem(steps, at),
+                              "III" BLOCKS_FORMAT BLOCKS_FORMAT BLOCKS_FORMAT, &step->kind,
+                              &step->member, &step->origin, BLOCKS_FIELDS(step->operands[0]),
                               BLOCKS_FIELDS(step->operands[1]), BLOCKS_FIELDS(step->operands[2]))) {
             return -1;
         }
     }
     for (Py_ssize_t at = 0; at < Py_SIZE(scratch); at++) {
-        if (!PyArg_ParseTuple(PyTuple_GetItem(scratch, at), "IIIII", BLOCKS_FIELDS(schedule->scratch[at]))) {
+        if (!PyArg_ParseTuple(PyTuple_GetItem(scratch, at), "IIIII",
+                              BLOCKS_FIELDS(schedule->scratch[at]))) {
             return -1;
         }
     }
     return 0;
 }
 
-static bool names_a_block(const Schedule *schedule, int area, int block) {
+static bool names_a_block(const Schedule *schedule, int area, int block)
+{
     return (area == SOURCE || area == TARGET) && block >= 0 &&
            (size_t)block < schedule->block_counts[area];
 }
 
-static bool is_valid_rule(const Schedule *schedule, const Rule *rule) {
+static bool is_valid_rule(const Schedule *schedule, const Rule *rule)
+{
     return (rule->twins[SOURCE] < 0 || (names_a_block(schedule, SOURCE, rule->twins[SOURCE]) &&
                                         names_a_block(schedule, TARGET, rule->twins[TARGET]))) &&
            (rule->like_area < 0 || names_a_block(schedule, rule->like_area, rule->like_block)) &&
            0 <= rule->least && rule->least <= rule->greatest;
 }
 
-static int fill_schedule(ScheduleObject *self, PyObject *steps, PyObject *scratch, PyObject *given) {
+static int fill_schedule(ScheduleObject *self, PyObject *steps, PyObject *scratch, PyObject *given)
+{
     Rule *rule = &self->rule;
     self->has_rule = given != Py_None;
     if (read_steps(&self->schedule, steps, scratch) < 0 ||
@@ -59,15 +66,18 @@ static int fill_schedule(ScheduleObject *self, PyObject *steps, PyObject *scratc
                            &rule->greatest))) {
         return -1;
     }
-    if (!schedule_check(&self->schedule) || (self->has_rule && !is_valid_rule(&self->schedule, rule))) {
+    if (!schedule_check(&self->schedule) ||
+        (self->has_rule && !is_valid_rule(&self->schedule, rule))) {
         PyErr_SetString(PyExc_ValueError, "the schedule names blocks that it can't use so");
         return -1;
     }
     return 0;
 }
 
-static PyObject *schedule_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"steps", "scratch", "sources", "targets", "synchronizing", "rule", NULL};
+static PyObject *schedule_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"steps",         "scratch", "sources", "targets",
+                            "synchronizing", "rule",    NULL};
     PyObject *steps;
     PyObject *scratch;
     unsigned sources;

@@ -7,8 +7,13 @@
 
 /* Each frame costs as much as the rest of a small call. So a line that has made this many calls
  * is recorded without the lines that led to it. */
-enum { FULL_TRAILS = 64 };
-enum { KNOWN_CODES = 128, COUNTED_SITES = 256 };
+enum {
+    FULL_TRAILS = 64
+};
+enum {
+    KNOWN_CODES = 128,
+    COUNTED_SITES = 256
+};
 
 /* Each owns its code. */
 static struct {
@@ -22,7 +27,8 @@ static struct {
 } counted_sites[COUNTED_SITES];
 
 /* Return 1 for the code of this package, 0 for any other, or -1. */
-static int is_ours(PyObject *code) {
+static int is_ours(PyObject *code)
+{
     size_t place = hash_of(0, (uintptr_t)code, 0) % KNOWN_CODES;
     LOCK_CACHES();
     int answer = known_codes[place].code == code ? known_codes[place].is_ours : -1;
@@ -44,7 +50,8 @@ static int is_ours(PyObject *code) {
     return answer;
 }
 
-static bool is_frequent(PyObject *code, int offset) {
+static bool is_frequent(PyObject *code, int offset)
+{
     uint64_t hash = hash_of(0, (uintptr_t)code, (uint64_t)offset);
     LOCK_CACHES();
     uint32_t *calls = &counted_sites[hash % COUNTED_SITES].calls;
@@ -59,7 +66,8 @@ static bool is_frequent(PyObject *code, int offset) {
 }
 
 /* Add a frame to a trail, unless it is one of ours before the first. Return whether to go on. */
-static int add_frame(Trail *trail, PyObject *frame, int *depth) {
+static int add_frame(Trail *trail, PyObject *frame, int *depth)
+{
     PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
     int skipped = *depth == 0 ? is_ours(code) : 0;
     if (skipped != 0) {
@@ -76,7 +84,8 @@ static int add_frame(Trail *trail, PyObject *frame, int *depth) {
     return *depth == 1 ? !is_frequent(code, trail->offsets[0]) : *depth < TRAIL_DEPTH;
 }
 
-int trail_take(Trail *trail) {
+int trail_take(Trail *trail)
+{
     PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
     int depth = 0;
     int outcome = 0;
@@ -90,20 +99,23 @@ int trail_take(Trail *trail) {
     return outcome;
 }
 
-void trail_copy(Trail *copy, const Trail *trail) {
+void trail_copy(Trail *copy, const Trail *trail)
+{
     *copy = *trail;
     for (int depth = 0; depth < TRAIL_DEPTH; depth++) {
         Py_XINCREF(copy->codes[depth]);
     }
 }
 
-void trail_release(Trail *trail) {
+void trail_release(Trail *trail)
+{
     for (int depth = 0; depth < TRAIL_DEPTH; depth++) {
         Py_CLEAR(trail->codes[depth]);
     }
 }
 
-PyObject *trail_to_tuple(const Trail *trail) {
+PyObject *trail_to_tuple(const Trail *trail)
+{
     int count = 0;
     while (count < TRAIL_DEPTH && trail->codes[count] != NULL) {
         count++;

@@ -13,10 +13,10 @@ from collections.abc import Iterable
 from math import inf
 from typing import Any
 
-from .._base.errors import Fault, MPIError
-from .._base.settings import COLLECTIVE_TIMEOUT, Settings
-from .._runtime.exits import Exit
-from .delegation import library
+from ..._base.errors import Fault, MPIError
+from ..._base.settings import COLLECTIVE_TIMEOUT, Settings
+from ..._runtime.exits import Exit
+from . import library
 from .watchdog import Watchdog
 
 #: The blocking calls that every rank of a group makes, by the class that defines them.

@@ -19,10 +19,10 @@ from math import inf
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
-from .._base.deadline import Deadline, block_timeout
-from .._runtime import exits
-from .._runtime.launchers import pmi
-from .delegation.kill_timer import kill_after
+from ..._base.deadline import Deadline, block_timeout
+from ..._runtime import exits
+from ..._runtime.launchers import pmi
+from .kill_timer import kill_after
 
 #: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
 _TICK = 0.05
