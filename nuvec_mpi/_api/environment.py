@@ -73,14 +73,14 @@ def join_world() -> None:
         return
     engine = init()
     for comm, name, members in (
-        (COMM_WORLD, "COMM_WORLD", engine.world),
+        (COMM_WORLD, "COMM_WORLD", engine.peers.world),
         (COMM_SELF, "COMM_SELF", (engine.me,)),
     ):
         state = CommState(engine, derive_id(name, members[0].id), members)
         state.name, state.errhandler = f"MPI_{name}", START.errhandler
         comm._state = PREDEFINED[name] = state
         predefine(comm, name)
-    INFO_ENV._live()["maxprocs"] = str(len(engine.world))
+    INFO_ENV._live()["maxprocs"] = str(len(engine.peers.world))
     PROCESS.before_exit = _delete_attributes
     if PARENT_VARIABLE in os.environ:
         from .._dynamic.spawning import meet_parent  # here, to keep start-up short

@@ -21,7 +21,8 @@ from .errhandler import ERRORS_RETURN, Errhandler
 from .group import Group
 from .handle import Handle, as_text, callback_error, expect, predefine
 from .info import INFO_NULL, Info, hints_of
-from .request.request import DONE, Pending, Request
+from .request.pending import Pending
+from .request.request import Request
 from .status import Status
 
 if TYPE_CHECKING:

@@ -5,18 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, PROC_NULL
-from .._data.specs import single
-from . import messaging
-from .comm.base import CommBase, CommState, self_state
+from .._core import active
+from .._core.codes import NONBLOCKING
+from .comm.base import CommBase
 from .handle import Handle, expect, predefine
-from .messaging import PendingReceive
-from .request.request import DONE, Request
+from .request.request import Request
 from .status import Status
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .._protocol.operations import Envelope
     from .comm.comm import Comm
     from .typing import BufSpec
 
@@ -24,10 +22,10 @@ __all__ = ["MESSAGE_NO_PROC", "MESSAGE_NULL", "Message"]
 
 
 class Matched:
-    """An envelope and its communicator, or neither for a message from PROC_NULL."""
+    """The probe that has claimed a message, or None for a message from PROC_NULL."""
 
-    def __init__(self, found: tuple[CommState, Envelope] | None = None) -> None:
-        self.found = found
+    def __init__(self, probe: active.Request | None = None) -> None:
+        self.probe = probe
 
 
 _NO_PROC = Matched()
@@ -49,22 +47,21 @@ class Message(Handle[Matched]):
     def _match(
         cls, comm: CommBase, source: int, tag: int, status: Status | None, blocking: bool
     ) -> Any:
-        state = expect(comm, CommBase)._live()
-        if source == PROC_NULL:
-            messaging.conclude(state, DONE, status)
-            return cls._of(_NO_PROC)
-        envelope = messaging.probe(state, source, tag, status, True, blocking)
-        return None if envelope is None else cls._of(Matched((state, envelope)))
+        found = expect(comm, CommBase)._live().core.probe(source, tag, status, True, blocking)
+        if isinstance(found, bool):
+            return cls._of(_NO_PROC) if found else None
+        return cls._of(Matched(found))
 
     def _start(self, buf: BufSpec | None, as_object: bool) -> Request:
-        found = self._live().found
-        if found is None:
-            pending = PendingReceive(self_state(), DONE)
+        probe = self._live().probe
+        request: Request
+        if probe is None:
+            state = SELF_STATE()
+            request = state.core.receive_payload(PROC_NULL, ANY_TAG, None, NONBLOCKING)
         else:
-            region = None if as_object else single(buf, True)
-            pending = PendingReceive(found[0], messaging.receive_matched(*found, region))
+            request = Request._of(probe.receive(buf, not as_object))
         self._nullify()
-        return Request._of(pending)
+        return request
 
     @classmethod
     def Probe(

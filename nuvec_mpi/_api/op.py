@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.constants import ERR_BUFFER, ERR_OP
 from .._base.errors import MPIError
+from .._core.active import core
 from .._data import specs
 from .._data.predefined import OCTET, UNSIGNED_CHAR, TypeState
-from .._data.reduce import NAMES, USER_DEFINED, Reduction
+from .._data.reduce import NAMES, USER_DEFINED, OpHandle, Reduction
 from .._data.sentinels import IN_PLACE
 from .buffer import buffer
 from .datatype.datatype import Datatype
@@ -55,7 +56,7 @@ class Operation:
         self.function = function
 
 
-class Op(Handle[Operation]):
+class Op(Handle[Operation], OpHandle):
     """An operation that combines two values into one."""
 
     __slots__ = ()
@@ -165,3 +166,5 @@ MAXLOC = _define("MAXLOC", _located(operator.gt))
 MINLOC = _define("MINLOC", _located(operator.lt))
 REPLACE = _define("REPLACE", lambda x, y: y, commutative=False)
 NO_OP = _define("NO_OP", lambda x, y: x, commutative=False)
+
+core.register("operations", [globals()[name]._state for name in NAMES])

@@ -6,15 +6,17 @@ attached buffer is only kept to be given back.
 
 from __future__ import annotations
 
+from collections import deque
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 from .._base.constants import ERR_BUFFER
 from .._base.errors import MPIError
 from .._data.sentinels import BUFFER_AUTOMATIC
-from .._protocol.operations import AllOf, Operation
+from .._engine.operations import AllOf, Operation
 from .buffer import buffer
-from .request.request import Pending, Request
+from .request.pending import Pending
+from .request.request import Request
 
 if TYPE_CHECKING:
     from .._engine.context import Context
@@ -25,8 +27,7 @@ class SendBuffer:
 
     def __init__(self) -> None:
         self.attached: Any = None
-        #: The engine keeps each alive until it has left; then its copy of the data must go.
-        self._sends: WeakSet[Operation] = WeakSet()
+        self._sends: deque[Operation] = deque()
 
     def attach(self, buf: Any) -> None:
         """Keep a buffer."""
@@ -45,11 +46,16 @@ class SendBuffer:
 
     def track(self, send: Operation) -> None:
         """Note a buffered send that is still under way."""
-        self._sends.add(send)
+        with suppress(IndexError):  # none is left
+            while self._sends[0].done:
+                self._sends.popleft()
+        self._sends.append(send)
 
     def flush(self, context: Context) -> Request:
         """Return a request that completes when the sends so far have left."""
-        return Request._of(Pending(context, AllOf(list(self._sends))))
+        return Request._of(
+            Pending(context, AllOf([each for each in [*self._sends] if not each.done]))
+        )
 
 
 #: For communicators that have none attached.

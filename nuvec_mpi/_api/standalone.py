@@ -6,7 +6,7 @@ from .._base.deadline import checked_seconds
 from .._base.settings import Settings
 from .._bootstrap.handshake import checked_secret
 from .._bootstrap.side_channel.channel import SideChannel
-from .._collectives.objects import share
+from .._collectives.internal import share
 from .._engine.context import derive_id
 from .._engine.signature import RESET
 from .._runtime import assembly, keys
@@ -55,7 +55,7 @@ def connect(
         secret = secret or channel._key or keys.secret()
         engine = assembly.assemble(channel, settings, secret, take_sockets=False)
     adopt(engine)
-    state = CommState(engine, derive_id("connect", engine.hub.id), engine.world)
+    state = CommState(engine, derive_id("connect", engine.peers.rank0.id), engine.peers.world)
     state.name = "the connected communicator"
     return Intracomm._of(state)
 

@@ -18,6 +18,7 @@ from .._base.constants import (
     UNDEFINED,
 )
 from .._base.errors import MPIError
+from .._core.active import core
 from .datatype.datatype import Datatype, layout_of
 from .datatype.predefined import BYTE
 from .handle import PUBLIC_MODULE, expect
@@ -195,3 +196,6 @@ class Status:
         for field in range(F_STATUS_SIZE):
             status._fields[field] = arg[field]
         return status
+
+
+core.register("status", Status)

@@ -26,12 +26,13 @@ from .group import Group
 from .handle import Handle, as_text, expect, predefine
 from .info import INFO_NULL, Info, hints_of
 from .op import SUM, Op
-from .request.request import DONE, Pending, Request
+from .request.pending import Pending
+from .request.request import Request
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .._protocol.operations import Operation
+    from .._engine.operations import Operation
     from .._rma.window import Window
     from .typing import Bottom, Buffer, BufSpec, TargetSpec
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import resource
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,10 +11,15 @@ from time import monotonic
 
 #: The longest that a waiter sleeps before it looks at its deadline again.
 NAP = 0.25
-#: A longer gap between two looks means that the process was suspended.
+#: A longer gap between two looks means that the process was suspended, or the GIL was taken.
 _SUSPENDED = 1.0
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 _override: ContextVar[float | None] = ContextVar("nuvec_mpi.timeout", default=None)
+
+
+def _count_sleeps() -> int:
+    return resource.getrusage(_THIS_THREAD).ru_nvcsw
 
 
 class Deadline:
@@ -22,19 +29,25 @@ class Deadline:
     and resumed does not time out. For that, a waiter sleeps at most `nap()` at a time.
     """
 
-    __slots__ = ("_looked", "elapsed", "seconds")
+    __slots__ = ("_looked", "_sleeps", "elapsed", "seconds")
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.elapsed = 0.0
         self._looked = monotonic()
+        self._sleeps = _count_sleeps()
 
     def remaining(self) -> float:
         """Return the seconds left, never less than zero."""
         now = monotonic()
         gap = now - self._looked
+        sleeps, self._sleeps = self._sleeps, _count_sleeps()
+        if gap >= _SUSPENDED:
+            # A thread that waits for the GIL wakes at each switch interval. A suspended one doesn't.
+            awake = max(self._sleeps - sleeps, 0) * sys.getswitchinterval()
+            gap = gap if 2 * awake > gap else NAP + awake
         self._looked = now
-        self.elapsed += gap if gap < _SUSPENDED else NAP
+        self.elapsed += gap
         return max(self.seconds - self.elapsed, 0.0)
 
     def expired(self) -> bool:

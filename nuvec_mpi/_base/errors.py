@@ -85,6 +85,8 @@ class Fault(MPIError):
     """A failure of the job. `ranks` holds the world ranks at fault, in order."""
 
     _default_code: int = constants.ERR_OTHER
+    #: Whether Ctrl-C may have caused it, on the ranks at fault.
+    _follows_interrupt = False
 
     def __init__(self, report: str, ranks: Iterable[int] = (), code: int | None = None) -> None:
         super().__init__(self._default_code if code is None else code, report)
@@ -100,7 +102,10 @@ class Fault(MPIError):
 
     def again(self, postscript: str = "") -> Fault:
         """Return a copy to raise elsewhere, since an exception collects its traceback."""
-        return type(self)(self._detail + postscript, self.ranks, self._code)
+        copy = type(self)(self._detail + postscript, self.ranks, self._code)
+        if self._follows_interrupt:
+            copy._follows_interrupt = True
+        return copy
 
 
 class RankTimeoutError(Fault):

@@ -1,372 +1,290 @@
-"""Binds a buffer collective's arguments, and chooses its algorithm.
+"""The planners: each checks a buffer collective's arguments, and chooses its algorithm.
 
-One plan serves the blocking, nonblocking and persistent forms. Whatever is wrong with
-the arguments regardless of the other ranks' is raised here, before the call counts as
-made. An algorithm is chosen only from values that all ranks share.
+A planner takes the context, `sendbuf`, `recvbuf`, `op` and `root`, and serves the blocking,
+nonblocking and persistent forms. Whatever is wrong with the arguments regardless of the other
+ranks' is raised here, before the call counts as made. An algorithm is chosen only from values
+that all ranks share.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from .._base.arguments import integer
 from .._base.constants import ERR_COUNT, ERR_ROOT, PROC_NULL, ROOT
-from .._base.errors import MPIError
+from .._core.codes import AREA_SIZE, BLOCK_SIZE, COUNTED, EQUAL, SOURCE, TARGET, UNSIZED
+from .._core.plan import NOTHING, Blocks, Plan
 from .._data import specs
-from .._data.reduce import USER_DEFINED, Combine, Reduction
-from .._data.region import EMPTY, Region, allocate, may_overlap
+from .._data.reduce import USER_DEFINED, reduction_of
+from .._data.region import Region, allocate
 from .._data.sentinels import is_in_place
 from .._engine import signature as kinds
-from .._engine.call import Call
 from .._engine.context import Context
-from .._engine.signature import encode
-from . import mesh, moving, reducing, star
-from .driver import Plan, Rounds, warn_of_order
-from .star import exchange_now
+from .algorithms import moving, reducing
+from .binding import (
+    LARGEST,
+    UNUSED,
+    Choice,
+    Draft,
+    Side,
+    Splitter,
+    check_alike,
+    equal_blocks,
+    single,
+    vector,
+    vector_w,
+)
+from .builder import source, target
+from .internal import exchange
 
-#: Parts up to this size go round the star, if their sum stays below the second figure.
+#: Blocks up to this size go round the star, if their sum stays below the second figure.
 _SMALL, _SMALL_SUM = 4096, 256 * 1024
 #: A reduction is shared out when each rank's share has this many bytes.
 _SHARE = 32 * 1024
-
-#: Reads a spec of several blocks: `specs.vector`, `specs.vector_w` or `equal_blocks`.
-Splitter = Callable[[Any, bool, int], list[Region]]
-
-
-def equal_blocks(spec: Any, writable: bool, count: int) -> list[Region]:
-    """Return the regions of a spec of `count` equal blocks."""
-    return _cut(specs.blocks(spec, writable, count), count)
-
-
-def _cut(whole: Region, count: int) -> list[Region]:
-    each = whole.count // (count or 1)
-    blocks = [whole.part(block * each, each) for block in range(count)]
-    if whole.order:
-        for block in blocks:
-            block.order = whole.order
-    return blocks
+#: A rank that combines whole vectors takes no more than this many bytes of them at a time.
+_BATCH_BYTES = 32 * 1024 * 1024
 
 
 def root_index(context: Context, root: int) -> int | None:
     """Return the root's index, or None for a rank that only stands by."""
-    if type(root) is not int:
-        root = integer(root)
+    root = integer(root)
     if 0 <= root < len(context.remote):
         return context.remote[root]
     if context.split and root in (ROOT, PROC_NULL):
         return context.index if root == ROOT else None
     detail = f"the root is {root}, but the ranks go from 0 to {len(context.remote) - 1}"
-    raise context.raising(MPIError(ERR_ROOT, detail))
+    raise context.refuse(ERR_ROOT, detail)
 
 
-def rooted(context: Context, kind: int, root: int | None, op: int = 0) -> int:
-    """Return the signature of a call with a root. Between groups, not all know the root."""
-    return encode(kind, op, -1 if context.split or root is None else root)
+def signed_root(context: Context, root: int | None) -> int:
+    """Return the root for a signature. Between groups, not all ranks know it."""
+    return -1 if context.split or root is None else root
 
 
-def _plan(
-    context: Context,
-    call: int,
-    like: Region | None,
-    algorithm: Callable[..., Rounds[Any]],
-    *args: Any,
-    own: tuple[Region, Region] | None = None,
-    sized: bool = True,
-) -> Plan:
-    """Return a plan whose signature describes `like`, after a look at this rank's `own` slot."""
-    if own is not None and not _fits(context, *own):
-        algorithm, args = moving.refuse, own
-    if like is None or context.split:
-        return Plan(context, call, algorithm, args)
-    total = like.nbytes if sized else 0
-    return Plan(context, call, algorithm, args, total, like.element, like.order)
+def _up_to(limit: int, total: int) -> tuple[bool, tuple[int, int]]:
+    """Return whether a total is within a limit, and the totals for which the answer is the same."""
+    return (True, (0, limit)) if total <= limit else (False, (limit + 1, LARGEST))
 
 
-def _fits(context: Context, mine: Region, slot: Region) -> bool:
-    if mine.order != slot.order and mine.order and slot.order:
-        warn_of_order()
-    return mine.nbytes == slot.nbytes and not context.engine.clash(mine.element, slot.element)
+def _barrier(kind: int, context: Context, *unused: Any) -> Plan:
+    return Draft(context, kind, UNUSED, UNUSED).bind(Choice(moving.star, (NOTHING, NOTHING)))
 
 
-class _Small(Plan):
-    """A plan that swaps small parts round the star, and then joins or combines them."""
-
-    __slots__ = ()
-
-    def run(self) -> None:
-        mine, result, combine = self.args
-        data = mine.pack().tobytes()
-        parts = exchange_now(self.context, self.call, data, self.total, self.element, self.order)
-        result.unpack(b"".join(parts) if combine is None else _folded(parts, combine))
-
-
-def _small(call: Call, mine: Region, result: Region, combine: Combine | None) -> Rounds[None]:
-    parts = yield from star.exchange(call, mine.pack())
-    result.unpack(b"".join(parts) if combine is None else _folded(parts, combine))
-
-
-def _folded(parts: list[bytes], combine: Combine) -> memoryview:
-    out = allocate(len(parts[0]))
-    reducing.fold(list(map(memoryview, parts)), combine, out)  # type: ignore[arg-type]
-    return out
-
-
-class _Mesh(Plan):
-    """A plan in which a few ranks each send their block to all the others."""
-
-    __slots__ = ()
-
-    def run(self) -> None:
-        mine, result = self.args
-        if (
-            mine.view is None
-            or result.view is None
-            or not mesh.allgather_now(self, mine.view, result)
-        ):
-            super().run()
-
-
-def _mesh(call: Call, mine: Region, result: Region) -> Rounds[Any]:
-    return moving.allgather(call, mine, _cut(result, len(call.context.members)))
-
-
-def barrier(context: Context, kind: int = kinds.BARRIER) -> Plan:
-    """Plan a barrier."""
-    return Plan(context, kind, star.exchange, (b"",))
-
-
-def bcast(context: Context, buf: Any, root: int) -> Plan:
-    """Plan a Bcast."""
-    source = root_index(context, root)
-    call = rooted(context, kinds.BCAST, source)
-    region = EMPTY if source is None else specs.single(buf, source != context.index)
-    if not context.split:
-        return _plan(context, call, region, moving.bcast, source, region)
-    sends = [(target, region) for target in context.remote if source == context.index]
-    receives = [(source, region)] if source in context.remote else []
-    return _plan(context, call, None, moving.transfer, sends, receives)
-
-
-def gather(context: Context, sendbuf: Any, recvbuf: Any, root: int, split: Splitter) -> Plan:
-    """Plan a Gather or a Gatherv."""
-    kind = kinds.GATHER if split is equal_blocks else kinds.GATHERV
-    return _fan(context, kind, sendbuf, recvbuf, root, split, inward=True)
-
-
-def scatter(context: Context, sendbuf: Any, recvbuf: Any, root: int, split: Splitter) -> Plan:
-    """Plan a Scatter or a Scatterv."""
-    kind = kinds.SCATTER if split is equal_blocks else kinds.SCATTERV
-    return _fan(context, kind, recvbuf, sendbuf, root, split, inward=False)
+def bcast(context: Context, sendbuf: Any, recvbuf: Any, op: None, root: int) -> Plan:
+    """Plan a Bcast, whose one buffer is given twice."""
+    center = root_index(context, root)
+    send = single(sendbuf, False) if center == context.index else UNUSED
+    receive = UNUSED if center in (context.index, None) else single(recvbuf, True)
+    draft = Draft(context, kinds.BCAST, send, receive)
+    draft.root = signed_root(context, center)
+    draft.sign(SOURCE if send.regions else TARGET, 0)
+    return draft.bind(Choice(moving.bcast, (center,)))
 
 
 def _fan(
-    context: Context, kind: int, one: Any, many: Any, root: int, split: Splitter, inward: bool
-) -> Plan:
-    """Plan the transfers between `one` block on each rank and `many` on the root."""
+    kind: int, split: Splitter, inward: bool,
+    context: Context, sendbuf: Any, recvbuf: Any, op: None, root: int,
+) -> Plan:  # fmt: skip
+    """Plan the transfers between one block on each rank and many on the root."""
     center, me = root_index(context, root), context.index
-    pairs: list[tuple[int, Region]] = []
-    like = own = None
+    one_spec, many_spec = (sendbuf, recvbuf) if inward else (recvbuf, sendbuf)
+    one = many = UNUSED
     if center == me:
-        blocks = split(many, inward, len(context.remote))
-        pairs = [pair for pair in zip(context.remote, blocks, strict=True) if pair[0] != me]
-        if not context.split:
-            like = blocks[me]
-            if not is_in_place(one):
-                mine = specs.single(one, not inward)
-                own = (mine, like) if inward else (like, mine)
-    elif center is not None:
-        like = specs.single(one, not inward)
-        pairs = [(center, like)]
-    sends, receives = (pairs, []) if (center == me) != inward else ([], pairs)
-    call, sized = rooted(context, kind, center), split is equal_blocks
-    return _plan(context, call, like, moving.transfer, sends, receives, own, own=own, sized=sized)
-
-
-def allgather(context: Context, sendbuf: Any, recvbuf: Any) -> Plan:
-    """Plan an Allgather."""
-    count = len(context.remote)
-    result = specs.blocks(recvbuf, True, count)
-    size = result.nbytes // count
-    small = size <= _SMALL and result.nbytes <= _SMALL_SUM
-    if context.split or not (small or moving.is_mesh(context)):
-        return _allgather(context, kinds.ALLGATHER, sendbuf, _cut(result, count))
-    if is_in_place(sendbuf):
-        mine = _cut(result, count)[context.index]
+        many = split(many_spec, inward, len(context.remote))
+    if center is not None and (center != me or not (context.split or is_in_place(one_spec))):
+        one = single(one_spec, not inward)
+    draft = Draft(context, kind, *((one, many) if inward else (many, one)))
+    draft.root = signed_root(context, center)
+    sizing = BLOCK_SIZE if split is equal_blocks else UNSIZED
+    if center == me:
+        draft.sign(TARGET if inward else SOURCE, me, sizing)
     else:
-        mine = specs.single(sendbuf, False)
-        if not small and may_overlap(mine, result):
-            return _allgather(context, kinds.ALLGATHER, sendbuf, _cut(result, count))
-    if mine.nbytes != size or mine.element != result.element or mine.order:
-        slot = _cut(result, count)[context.index]
-        if not _fits(context, mine, slot):
-            return _plan(context, kinds.ALLGATHER, slot, moving.refuse, mine, slot)
-    if not small:
-        return _Mesh(
-            context, kinds.ALLGATHER, _mesh, (mine, result), size, result.element, mine.order
-        )
-    args = (mine, result, None)
-    return _Small(context, kinds.ALLGATHER, _small, args, size, result.element, mine.order)
+        draft.sign(SOURCE if inward else TARGET, 0, sizing)
+    if one.regions and many.regions:
+        draft.twins = (0, me) if inward else (me, 0)
+    return draft.bind(Choice(moving.fan, (center, inward, not one.regions)))
 
 
-def allgatherv(context: Context, sendbuf: Any, recvbuf: Any) -> Plan:
-    """Plan an Allgatherv."""
-    slots = specs.vector(recvbuf, True, len(context.remote))
-    return _allgather(context, kinds.ALLGATHERV, sendbuf, slots)
-
-
-def _allgather(context: Context, kind: int, sendbuf: Any, slots: list[Region]) -> Plan:
-    if context.split:
-        mine = specs.single(sendbuf, False)
-        sends = [(target, mine) for target in context.remote]
-        receives = list(zip(context.remote, slots, strict=True))
-        return _plan(context, kind, None, moving.transfer, sends, receives)
-    slot = slots[context.index]
-    mine = slot if is_in_place(sendbuf) else specs.single(sendbuf, False)
-    plan = _plan(context, kind, slot, moving.allgather, mine, slots, own=(mine, slot))
-    if kind == kinds.ALLGATHERV:
-        plan.total = sum([slot.nbytes for slot in slots])
-        if plan.total <= _SMALL * len(slots) and plan.algorithm is moving.allgather:
-            plan.algorithm = _small_allgatherv
-    return plan
-
-
-def _small_allgatherv(call: Call, mine: Region, slots: list[Region]) -> Rounds[None]:
-    parts = yield from star.exchange(call, mine.pack())
-    for peer, part, slot in zip(call.context.members, parts, slots, strict=True):
-        if call.check_fit(peer, len(part), 0, 0, slot):
-            slot.unpack(part)
-    yield
-
-
-def alltoall(context: Context, kind: int, sendbuf: Any, recvbuf: Any, split: Splitter) -> Plan:
-    """Plan an Alltoall in any of its forms."""
-    remote, me = context.remote, context.index
-    slots = split(recvbuf, True, len(remote))
+def _allgather(
+    kind: int, split: Splitter, context: Context, sendbuf: Any, recvbuf: Any, *unused: Any
+) -> Plan:
+    count, me = len(context.remote), context.index
+    slots = split(recvbuf, True, count)
     in_place = not context.split and is_in_place(sendbuf)
-    blocks = slots if in_place else split(sendbuf, False, len(remote))
-    # Each rank starts with its neighbour, so that they don't all start with rank 0.
-    turns = [(context.rank + step) % len(remote) for step in range(len(remote))]
-    sends = [(remote[turn], blocks[turn]) for turn in turns if remote[turn] != me]
-    receives = [(remote[turn], slots[turn]) for turn in reversed(turns) if remote[turn] != me]
-    own = None if context.split else (blocks[me], slots[me])
-    like = own[1] if own and kind == kinds.ALLTOALL else None
-    return _plan(context, kind, like, moving.transfer, sends, receives, own, own=own)
+    draft = Draft(context, kind, UNUSED if in_place else single(sendbuf, False), slots)
+    if context.split:
+        return draft.bind(Choice(moving.allgather_across))
+    draft.twins, mine = (None, target(me)) if in_place else ((0, me), source())
+    if split is equal_blocks:
+        small, sizes = _up_to(min(_SMALL, _SMALL_SUM // count), draft.sign(TARGET, me))
+    else:
+        small, sizes = _up_to(_SMALL * count, draft.sign(TARGET, me, AREA_SIZE))
+    if small:
+        return draft.bind(Choice(moving.star, (mine, target(0, count)), sizes))
+    return draft.bind(Choice(moving.allgather, (mine,), sizes))
+
+
+def _alltoall(
+    kind: int, split: Splitter, context: Context, sendbuf: Any, recvbuf: Any, *unused: Any
+) -> Plan:
+    count, me = len(context.remote), context.index
+    slots = split(recvbuf, True, count)
+    in_place = not context.split and is_in_place(sendbuf)
+    draft = Draft(context, kind, UNUSED if in_place else split(sendbuf, False, count), slots)
+    if not (in_place or context.split):
+        draft.twins = me, me
+    if split is equal_blocks:
+        draft.sign(TARGET, me)
+    return draft.bind(Choice(moving.alltoall, (in_place,)))
 
 
 def neighbors(
     context: Context,
+    neighborhood: moving.Neighborhood,
     kind: int,
-    sends: Sequence[tuple[int, Region]],
-    receives: Sequence[tuple[int, Region]],
+    split: Splitter,
+    sendbuf: Any,
+    recvbuf: Any,
 ) -> Plan:
     """Plan a neighbourhood collective."""
-    sends, receives = ([pair for pair in side if pair[0] >= 0] for side in (sends, receives))
-    return _plan(context, kind, None, moving.transfer, sends, receives)
-
-
-def _operands(context: Context, sendbuf: Any, recvbuf: Any) -> tuple[Region, Region]:
-    """Return a reduction's input and output, which are one region if it is in place."""
-    result = specs.single(recvbuf, True)
-    if not context.split and (sendbuf is recvbuf or is_in_place(sendbuf)):
-        return result, result
-    mine = specs.single(sendbuf, False)
-    _check_alike(mine, result, result.count)
-    return mine, result
-
-
-def _check_alike(mine: Region, result: Region, count: int) -> None:
-    if mine.datatype is not result.datatype and (
-        mine.unit != result.unit or mine.element != result.element
-    ):
-        raise ValueError("the send and receive buffers of a reduction have different datatypes")
-    if mine.count != count:
-        raise ValueError(f"a reduction's send count is {mine.count}, but its result needs {count}")
-    if mine.order != result.order and mine.order and result.order:
-        warn_of_order()
-
-
-def reduce(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction, root: int) -> Plan:
-    """Plan a Reduce."""
-    center = root_index(context, root)
-    mine = result = None
-    if center != context.index:
-        mine = None if center is None else specs.single(sendbuf, False)
-    elif context.split:
-        result = specs.single(recvbuf, True)
+    one_for_all = kind == kinds.NEIGHBOR_ALLGATHER
+    if one_for_all:
+        send = single(sendbuf, False)
     else:
-        mine, result = _operands(context, sendbuf, recvbuf)
-    like = result or mine
-    combine = None if like is None else op.bind(like)
-    call = rooted(context, kinds.REDUCE, center, op.code)
-    return _plan(context, call, like, reducing.reduce, center, mine, result, combine)
+        send = split(sendbuf, False, len(neighborhood.destinations))
+    draft = Draft(context, kind, send, split(recvbuf, True, len(neighborhood.sources)))
+    return draft.bind(Choice(moving.neighbors, (neighborhood, one_for_all)))
 
 
-def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction) -> Plan:
-    """Plan an Allreduce."""
-    mine, result = _operands(context, sendbuf, recvbuf)
-    combine = op.bind(result)
-    call, count, nbytes = encode(kinds.ALLREDUCE, op.code), len(context.members), result.nbytes
-    if context.split:
-        return _plan(context, call, None, reducing.reduce_across, mine, result, result, 0, combine)
-    if count <= moving.MESH and nbytes <= _SMALL:
-        args = (mine, result, combine)
-        return _Small(context, call, _small, args, nbytes, result.element, mine.order)
-    # Programs' functions count on whole vectors: of records sent as BYTE, say, or for a top-k.
-    shared = context.direct and count > 1 and nbytes >= count * _SHARE and op.code != USER_DEFINED
-    algorithm = reducing.allreduce_in_shares if shared else reducing.allreduce_at_hub
-    return _plan(context, call, result, algorithm, mine, result, combine)
-
-
-def reduce_scatter_block(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction) -> Plan:
-    """Plan a Reduce_scatter_block."""
+def _reduction(
+    context: Context, kind: int, sendbuf: Any, recvbuf: Any, op: Any
+) -> tuple[Draft, Blocks, int]:
+    """Return the draft of a reduction into one buffer, the block of its input, and its size."""
+    reduction, receive = reduction_of(op), single(recvbuf, True)
+    (result,) = receive.regions
     if not context.split and is_in_place(sendbuf):
-        whole = specs.blocks(recvbuf, True, context.size)
-        return _reduce_scatter(
-            context, whole, None, [whole.count // context.size] * context.size, op
-        )
-    whole, result = specs.blocks(sendbuf, False, context.size), specs.single(recvbuf, True)
-    return _reduce_scatter(context, whole, result, [result.count] * context.size, op)
+        draft, mine = Draft(context, kind, UNUSED, receive), target()
+    else:
+        send = single(sendbuf, False)
+        check_alike(send.regions[0], result, result.count)
+        draft, mine = Draft(context, kind, send, receive), source()
+        draft.twins = 0, 0
+    draft.reduce_by(reduction, result)
+    return draft, mine, draft.sign(TARGET, 0)
 
 
-def reduce_scatter(
-    context: Context, sendbuf: Any, recvbuf: Any, recvcounts: Sequence[int] | None, op: Reduction
-) -> Plan:
+def reduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
+    """Plan a Reduce."""
+    reduction, center = reduction_of(op), root_index(context, root)
+    if center == context.index and not context.split:
+        draft, mine, total = _reduction(context, kinds.REDUCE, sendbuf, recvbuf, op)
+    else:
+        send = UNUSED if center in (context.index, None) else single(sendbuf, False)
+        receive = single(recvbuf, True) if center == context.index else UNUSED
+        draft, mine = Draft(context, kinds.REDUCE, send, receive), source()
+        like = next(iter([*send.regions, *receive.regions]), None)
+        draft.reduce_by(reduction, like)
+        total = draft.sign(SOURCE, 0) or (like.nbytes if like else 0)
+    draft.root = signed_root(context, center)
+    at_once, sizes = _up_to(_BATCH_BYTES // len(context.remote), total)
+    args = (center, mine, at_once)
+    return draft.bind(Choice(reducing.reduce, args, None if context.split else sizes))
+
+
+def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
+    """Plan an Allreduce."""
+    draft, mine, total = _reduction(context, kinds.ALLREDUCE, sendbuf, recvbuf, op)
+    count = len(context.members)
+    if context.split or count == 1:
+        return draft.bind(Choice(reducing.allreduce_everywhere, (mine,)))
+    whole, sizes = _up_to(count * _SHARE - 1, total)
+    at_once, batches = _up_to(_BATCH_BYTES // count, total)
+    # Programs' functions count on whole vectors: of records sent as BYTE, say, or for a top-k.
+    user_defined = reduction_of(op).code == USER_DEFINED
+    if context.direct and not (whole or user_defined):
+        return draft.bind(Choice(reducing.allreduce_in_shares, (mine,), sizes))
+    both = None if user_defined else (max(sizes[0], batches[0]), min(sizes[1], batches[1]))
+    if count == 2 and whole:
+        return draft.bind(Choice(reducing.allreduce_everywhere, (mine,), both))
+    return draft.bind(Choice(reducing.allreduce_at_hub, (mine, at_once), both))
+
+
+def reduce_scatter_block(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
+    """Plan a Reduce_scatter_block."""
+    size = context.size
+    if not context.split and is_in_place(sendbuf):
+        whole = specs.blocks(recvbuf, True, size)
+        return _reduce_scatter(context, whole, None, [whole.count // size] * size, op, None)
+    whole, result = specs.blocks(sendbuf, False, size), specs.single(recvbuf, True)
+    return _reduce_scatter(context, whole, result, [result.count] * size, op, EQUAL)
+
+
+def reduce_scatter(context: Context, sendbuf: Any, recvbuf: Any, op: Any, recvcounts: Any) -> Plan:
     """Plan a Reduce_scatter. Without counts, the ranks first tell each other theirs."""
+    reduction_of(op)
     result = specs.single(recvbuf, True)
     in_place = not context.split and is_in_place(sendbuf)
     whole = result if in_place else specs.single(sendbuf, False)
+    form = None
     if recvcounts is not None:
-        counts = specs.integers(recvcounts, context.size)
+        counts, form = specs.integers(recvcounts, context.size), None if in_place else COUNTED
     elif in_place or context.split:
         raise TypeError("recvcounts is needed in place, and in an intercommunicator")
     else:
-        told = exchange_now(context, kinds.REDUCE_SCATTER, b"%d" % result.count)
-        counts = list(map(int, told))
-    return _reduce_scatter(context, whole, None if in_place else result, counts, op)
+        counts = list(map(int, exchange(context, kinds.REDUCE_SCATTER, b"%d" % result.count)))
+    return _reduce_scatter(context, whole, None if in_place else result, counts, op, form)
 
 
 def _reduce_scatter(
-    context: Context, whole: Region, result: Region | None, counts: list[int], op: Reduction
+    context: Context,
+    whole: Region,
+    result: Region | None,
+    counts: list[int],
+    op: Any,
+    form: int | None,
 ) -> Plan:
     if min(counts) < 0:
-        raise context.raising(MPIError(ERR_COUNT, f"a count is negative: {min(counts)}"))
-    _check_alike(whole, result or whole, sum(counts))
+        raise context.refuse(ERR_COUNT, f"a count is negative: {min(counts)}")
+    check_alike(whole, result or whole, sum(counts))
     count, starts = counts[context.rank], list(accumulate(counts, initial=0))
     if result is not None and result.count != count:
         raise ValueError(f"the receive count is {result.count}, but this rank's share is {count}")
     result = result or whole.part(0, count)
-    call, combine = encode(kinds.REDUCE_SCATTER, op.code), op.bind(whole)
-    if context.split:
-        args = (whole, whole, result, starts[context.rank], combine)
-        return _plan(context, call, None, reducing.reduce_across, *args)
-    pieces = list(map(whole.part, starts, counts))
-    return _plan(context, call, whole, reducing.reduce_scatter, pieces, result, combine)
+    if context.split:  # each rank folds the other group's whole vectors, and keeps its share
+        folded = Region(allocate(whole.nbytes), whole.count, whole.datatype)
+        draft = Draft(context, kinds.REDUCE_SCATTER, Side([whole], None), Side([folded], None))
+        draft.staging.store_from(folded.part(starts[context.rank], count).pack(), result)
+        choice = Choice(reducing.allreduce_everywhere, (source(),))
+    else:
+        pieces = Side(list(map(whole.part, starts, counts)), form)
+        draft = Draft(context, kinds.REDUCE_SCATTER, pieces, Side([result], EQUAL))
+        draft.twins = context.index, 0
+        draft.sign(SOURCE, context.index, AREA_SIZE)
+        choice = Choice(reducing.reduce_scatter)
+    draft.reduce_by(reduction_of(op), whole)
+    return draft.bind(choice)
 
 
-def scan(context: Context, sendbuf: Any, recvbuf: Any, op: Reduction, inclusive: bool) -> Plan:
-    """Plan a Scan or an Exscan."""
-    mine, result = _operands(context, sendbuf, recvbuf)
-    call = encode(kinds.SCAN if inclusive else kinds.EXSCAN, op.code)
-    return _plan(context, call, result, reducing.scan, mine, result, op.bind(result), inclusive)
+def _scan(
+    inclusive: bool, context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int
+) -> Plan:
+    kind = kinds.SCAN if inclusive else kinds.EXSCAN
+    draft, mine, _ = _reduction(context, kind, sendbuf, recvbuf, op)
+    return draft.bind(Choice(reducing.scan, (mine, inclusive)))
+
+
+barrier = partial(_barrier, kinds.BARRIER)
+idup = partial(_barrier, kinds.DUP)
+gather = partial(_fan, kinds.GATHER, equal_blocks, True)
+gatherv = partial(_fan, kinds.GATHERV, vector, True)
+scatter = partial(_fan, kinds.SCATTER, equal_blocks, False)
+scatterv = partial(_fan, kinds.SCATTERV, vector, False)
+allgather = partial(_allgather, kinds.ALLGATHER, equal_blocks)
+allgatherv = partial(_allgather, kinds.ALLGATHERV, vector)
+alltoall = partial(_alltoall, kinds.ALLTOALL, equal_blocks)
+alltoallv = partial(_alltoall, kinds.ALLTOALLV, vector)
+alltoallw = partial(_alltoall, kinds.ALLTOALLW, vector_w)
+scan = partial(_scan, True)
+exscan = partial(_scan, False)

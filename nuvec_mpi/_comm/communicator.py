@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from .._base.errors import MPIError
-from .._collectives.objects import share
+from .._collectives.internal import share
 from .._engine.context import Context, derive_id
-from .._protocol.peer import Peer
+from .._engine.peers import Peer
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -19,10 +18,6 @@ AnyComm = TypeVar("AnyComm", bound="Communicator")
 
 class Communicator(Context):
     """A communicator as protocols see it. Its handles add attributes and an error handler."""
-
-    def refuse(self, code: int, detail: str) -> MPIError:
-        """Return the error for a wrong argument, after running the error handler."""
-        return self.raising(MPIError(code, detail))
 
     @contextmanager
     def without_error_handler(self) -> Iterator[None]:

@@ -14,22 +14,19 @@ from typing import Any
 from .._base.arguments import integer
 from .._base.constants import ANY_TAG, ERR_ARG, ERR_COUNT, ERR_REQUEST, ERR_TRUNCATE, PROC_NULL
 from .._base.errors import MismatchError, MPIError
+from .._core import active
 from .._data.region import EMPTY, allocate
 from .._data.specs import blocks
-from .._engine.context import derive_id
+from .._engine.operations import DONE, Operation
+from .._engine.peers import Peer
 from .._engine.signature import amount
-from .._engine.task import Steps, Task
-from .._protocol.frames import TAG
-from .._protocol.operations import Operation, Receive
-from .._protocol.peer import Peer
+from .._engine.task import Task, TaskSteps
+from .._engine.transfers import Receive, Send
 from .communicator import Communicator
 
 #: A partition's tag is its index, above the number of its send.
 _channels = count()
 _CHANNEL_SHIFT = 32
-
-_DONE = Operation()
-_DONE.done = True
 
 
 class Transfer:
@@ -45,10 +42,9 @@ class Transfer:
         self.region = EMPTY if null else blocks(buf, write, partitions)
         self.share = self.region.count // partitions
         #: Where the sides are matched, and where partitions travel.
-        self.matching = derive_id(state.id, "partitioned")
-        self.traffic = self.matching + 1
-        state.claim_spaces(self.matching, self.traffic)
-        state.check_revoked()
+        self.matching = state.side_context("matching of partitions")
+        self.traffic = state.side_context("partitions")
+        state.check_usable()
 
     def start(self) -> Operation:
         """Start one round, and return what is done when that is."""
@@ -83,7 +79,7 @@ class _Readiness(Operation):
         return [(self._me,)]
 
 
-def _each(operations: Iterable[Operation]) -> Steps:
+def _each(operations: Iterable[Operation]) -> TaskSteps:
     for operation in operations:
         yield operation
         if operation.error is not None:
@@ -91,38 +87,34 @@ def _each(operations: Iterable[Operation]) -> Steps:
 
 
 class PartitionedSend(Transfer):
-    """The sending side. A `peer` of None is PROC_NULL."""
+    """The sending side."""
 
-    def __init__(
-        self, state: Communicator, buf: Any, partitions: int, peer: Peer | None, tag: int
-    ) -> None:
-        self._peer = peer
-        super().__init__(state, buf, partitions, peer is None, False)
+    def __init__(self, state: Communicator, buf: Any, partitions: int, dest: int, tag: int) -> None:
+        self._dest = dest
+        super().__init__(state, buf, partitions, dest == PROC_NULL, False)
         self._first_tag = next(_channels) << _CHANNEL_SHIFT
         self._unready: set[int] = set()
-        self._readiness = _DONE
+        self._readiness = DONE
         self._sends: list[Operation] = []
         plan = (self._first_tag, self.partitions, self.region.nbytes, self.region.element)
         self._introduction = self._send(self.matching, tag, marshal.dumps(plan, 4))
 
-    def _send(self, space: int, tag: int, payload: bytes | memoryview) -> Operation:
-        state, engine = self.context, self.context.engine
-        if self._peer is None:
-            return _DONE
-        engine.fates.check_send(state, self._peer)
-        with engine.lock:
+    def _send(self, space: active.Context, tag: int, payload: bytes | memoryview) -> Operation:
+        state = self.context
+        if self._dest == PROC_NULL:
+            return DONE
+        state.check_usable(state.peers[self._dest].number)
+        with state.engine.lock:
             if not (revoked := state.revoked):
-                send = engine.send(self._peer, space, tag, payload)
-                engine.wake()
-                return send or _DONE
+                return Send(space.start_send(payload, self._dest, tag, 0, 0))
         raise state.raising(revoked.again())
 
     def start(self) -> Operation:
-        self.context.check_revoked()
+        self.context.check_usable()
         self._unready = set(range(self.partitions))
         self._readiness = _Readiness(self.context.engine.me)
         self._sends = [self._readiness, self._introduction]
-        return Task(self.context.engine, _each(self._sends)).start()
+        return Task(self.context.engine.progress, _each(self._sends)).start()
 
     def ready(self, partitions: Iterable[int], operation: Operation | None) -> None:
         state, engine = self.context, self.context.engine
@@ -136,31 +128,29 @@ class PartitionedSend(Transfer):
                 self._sends.append(self._send(self.traffic, self._first_tag + partition, data))
             except MPIError as error:
                 with engine.lock:
-                    engine.fail(self._readiness, error)
+                    self._readiness.fail(error)
                 raise
             with engine.lock:
                 self._unready.discard(partition)
                 if not self._unready:
                     self._readiness.finish()
-                    engine.wake()
+                    engine.progress.wake()
 
 
 class PartitionedReceive(Transfer):
-    """The receiving side. A `peer` of None is any rank, unless the source is `null`."""
+    """The receiving side."""
 
     def __init__(
-        self,
-        state: Communicator,
-        buf: Any,
-        partitions: int,
-        peer: Peer | None,
-        tag: int,
-        null: bool,
+        self, state: Communicator, buf: Any, partitions: int, source: int, tag: int
     ) -> None:
-        super().__init__(state, buf, partitions, null, True)
+        super().__init__(state, buf, partitions, source == PROC_NULL, True)
         self._introduction: Receive | None = None
-        if not null:
-            self._introduction = state.post(Receive(self.matching, peer, tag))
+        self._described = b""
+        if source != PROC_NULL:
+            with state.engine.lock:
+                self._introduction = Receive(self.matching.start_receive(None, source, tag))
+                if state.revoked:
+                    self._introduction.fail(state.revoked.again())
         view = self.region.view
         #: The buffer itself or, if that has gaps, where its packed bytes wait for `_store`.
         self._landing = allocate(self.region.nbytes) if view is None else view
@@ -170,37 +160,35 @@ class PartitionedReceive(Transfer):
         self._stored: set[int] = set()
 
     def start(self) -> Operation:
-        self.context.check_revoked()
+        self.context.check_usable()
         self._receives, self._stored = [], set()
         if self._introduction is None:
-            return _DONE
-        return Task(self.context.engine, self._receive(self._introduction)).start()
+            return DONE
+        return Task(self.context.engine.progress, self._receive(self._introduction)).start()
 
-    def _receive(self, introduction: Receive) -> Steps:
+    def _receive(self, introduction: Receive) -> TaskSteps:
         state, engine = self.context, self.context.engine
         yield from _each([introduction])
-        first_tag, partitions, nbytes, element = marshal.loads(introduction.payload)  # type: ignore[arg-type]
+        self._described = self._described or bytes(introduction.request.take_payload())  # type: ignore[arg-type]
+        first_tag, partitions, nbytes, element = marshal.loads(self._described)
         self._nbytes, size = nbytes, nbytes // partitions
-        receives = [
-            Receive(self.traffic, introduction.source, first_tag + at, self._slice(at, size))
-            for at in range(partitions)
-        ]
+        sender = introduction.source
+        assert sender is not None
+        start, source = self.traffic.start_receive, state.rank_of[sender]
         with engine.lock:
             if state.revoked:
                 raise state.revoked.again()
-            for receive in receives:
-                engine.post(receive)
-            self._receives = receives
+            self._receives = receives = [
+                Receive(start(self._slice(at, size), source, first_tag + at))
+                for at in range(partitions)
+            ]
         try:
             yield from _each(receives)
-        except MPIError:
-            with engine.lock:
-                for receive in receives:
-                    if not receive.done:
-                        engine.abandon(receive)
+        except MPIError as error:
+            for receive in receives:
+                receive.abandon(error)
             raise
-        assert introduction.source is not None
-        self._judge(introduction.source, element)
+        self._judge(sender, element)
         for partition in range(self.partitions):
             self._store(partition)
 
@@ -210,7 +198,7 @@ class PartitionedReceive(Transfer):
     def _judge(self, sender: Peer, element: int) -> None:
         engine, region = self.context.engine, self.region
         detail = (
-            f"{engine.name_of(sender)} sent {amount(self._nbytes, element)} in partitions, "
+            f"{engine.peers.name(sender)} sent {amount(self._nbytes, element)} in partitions, "
             f"but the buffer holds {amount(region.nbytes, region.element)}"
         )
         if self._nbytes > region.nbytes:
@@ -226,7 +214,7 @@ class PartitionedReceive(Transfer):
 
     def arrived(self, partition: int, operation: Operation | None) -> bool:
         partition = self._checked(partition)
-        if operation is None or self.context.engine.test(operation):
+        if operation is None or self.context.engine.waiter.test(operation):
             error = operation and operation.error
             if isinstance(error, MPIError):
                 raise self.context.raising(error)
@@ -243,7 +231,8 @@ class PartitionedReceive(Transfer):
 
     def received(self) -> tuple[int, int, int]:
         introduction = self._introduction
-        if introduction is None or introduction.source is None:
+        matched = introduction.request.matched if introduction else None
+        if introduction is None or introduction.source is None or matched is None:
             return PROC_NULL, ANY_TAG, 0
         source = self.context.rank_of[introduction.source]
-        return source, introduction.header[TAG], min(self._nbytes, self.region.nbytes)
+        return source, matched[1], min(self._nbytes, self.region.nbytes)

@@ -7,11 +7,11 @@ from operator import index
 
 from .._base.constants import ERR_ARG, ERR_REVOKED
 from .._base.errors import Fault, RankFailedError
-from .._engine import revocation, sites
-from .._engine.agreement import Agreement, Decision
+from .._engine import sites
 from .._engine.context import derive_id
-from .._engine.report import name_peers
-from .._protocol.peer import Peer
+from .._engine.failure import revocation
+from .._engine.failure.agreement import Agreement, Decision
+from .._engine.peers import Peer
 from .communicator import AnyComm, Communicator
 
 
@@ -20,18 +20,18 @@ def revoke(state: Communicator, error: Fault | None = None) -> None:
     engine = state.engine
     if error is None:
         site = sites.place(sites.caller(sys._getframe())[1])
-        report = f"{state.label} was revoked by {engine.name_of(engine.me)} at {site}"
+        report = f"{state.label} was revoked by {engine.peers.name(engine.me)} at {site}"
         error = Fault(report, [engine.me.card.rank], ERR_REVOKED)
     with engine.lock:
-        revocation.revoke(error, None, state)
+        revocation.revoke(engine, error, None, state)
 
 
 def losses(state: Communicator) -> tuple[Peer, ...]:
     """Return the members that are known to have failed, in the order of their failures."""
     engine = state.engine
-    engine.sweep()
+    engine.progress.advance()
     with engine.lock:
-        state.note_losses(engine.fates.dead(state.members))
+        state.note_losses(engine.exits.dead(state.members))
         return state.losses
 
 
@@ -48,10 +48,10 @@ def unacknowledged(state: Communicator, decision: Decision) -> RankFailedError:
     engine = state.engine
     peers = [state.members[at] for at in sorted(decision.unacknowledged)]
     with engine.lock:
-        fates = {peer: engine.fates.known.get(peer) for peer in peers}
+        exits = {peer: engine.exits.known.get(peer) for peer in peers}
     causes = [
-        f"{name_peers(engine, [peer])} {fate.headline if fate else 'has ended'}"
-        for peer, fate in fates.items()
+        f"{engine.peers.name_all([peer])} {news.text if news else 'has ended'}"
+        for peer, news in exits.items()
     ]
     advice = "Every survivor gets this error until all have called Ack_failed; or use Shrink."
     report = "\n".join([f"Agree on {state.label}: {'; '.join(causes)}", advice])
@@ -61,10 +61,10 @@ def unacknowledged(state: Communicator, decision: Decision) -> RankFailedError:
 def start_agreement(state: Communicator, flag: int) -> Agreement:
     """Start to agree with the living ranks on a flag, and on who has failed."""
     engine = state.engine
-    if engine.broken is not None:
-        raise engine.broken()
+    if engine.progress.broken is not None:
+        raise engine.progress.broken()
     with engine.lock:
-        return Agreement(state, flag)
+        return Agreement(engine.agreements, state, flag)
 
 
 def shrunk(state: AnyComm, agreement: Agreement) -> AnyComm | None:

@@ -11,7 +11,8 @@ from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
 from .._base.errors import MismatchError, MPIError
 from .._base.wording import name_ranks
-from .._collectives.objects import share
+from .._collectives.algorithms.moving import Neighborhood
+from .._collectives.internal import share
 from .._data.specs import integers
 from .._engine.signature import TOPOLOGY
 from .communicator import AnyComm, Communicator
@@ -21,6 +22,7 @@ class Topology:
     """A shape."""
 
     kind: int
+    _neighborhood: Neighborhood | None = None
 
     def fit(self, state: Communicator) -> int:
         """Return how many ranks of a communicator the shape takes, if it has so many."""
@@ -37,6 +39,22 @@ class Topology:
     def send_order(self, count: int) -> Sequence[int]:
         """Return the order in which to send, so that two blocks for one rank land rightly."""
         return range(count)
+
+    def targets_of(self, rank: int) -> Sequence[int]:
+        """Return the ranks that any rank sends to. A hub that relays must know."""
+        return self.neighbors(rank)[1]
+
+    def neighborhood(self, state: Communicator) -> Neighborhood:
+        """Return this rank's edges, as its collectives take them."""
+        if self._neighborhood is None:
+            sources, targets = self.neighbors(state.rank)
+            ranks = range(0 if state.direct or state.rank else state.size)
+            self._neighborhood = Neighborhood(
+                tuple(sources),
+                tuple((at, targets[at]) for at in self.send_order(len(targets))),
+                tuple((rank, to) for rank in ranks for to in self.targets_of(rank) if to >= 0),
+            )
+        return self._neighborhood
 
 
 class Grid(Topology):
@@ -135,6 +153,11 @@ class Edges(Topology):
         self, sources: list[int], targets: list[int], weights: tuple[list[int], list[int]] | None
     ) -> None:
         self.sources, self.targets, self.weights = sources, targets, weights
+        #: Every rank's targets, if a hub must relay.
+        self.all_targets: list[list[int]] = []
+
+    def targets_of(self, rank: int) -> Sequence[int]:
+        return self.all_targets[rank]
 
     def neighbors(self, rank: int) -> tuple[list[int], list[int]]:
         return self.sources[:], self.targets[:]
@@ -229,7 +252,11 @@ def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
 def arrange(parent: AnyComm, shape: Topology) -> AnyComm | None:
     """Return a communicator of as many of the first ranks as a shape takes, on those ranks."""
     count, context_id = shape.fit(parent), parent.next_id()
-    outlines = share(parent, TOPOLOGY, shape.outline())
+    relayed = shape if isinstance(shape, Edges) and not parent.direct else None
+    told = share(parent, TOPOLOGY, (shape.outline(), relayed and relayed.targets))
+    outlines = [outline for outline, _ in told]
+    if relayed is not None:
+        relayed.all_targets = [targets for _, targets in told]
     usual = max(outlines[:8], key=outlines.count)
     if odd := [parent.members[at].card.rank for at, o in enumerate(outlines) if o != usual]:
         report = f"{name_ranks(odd)} asked for another topology than the others, {usual}"

@@ -406,7 +406,7 @@ class Endpoint(Protocol):
         """Return the number of a new peer."""
 
     def attach(self, peer: int, descriptor: int, rings: mmap | None, side: int, pid: int) -> None:
-        """Start to use a non-blocking socket; with `rings`, only for wake-ups and to see its end."""
+        """Start to use a non-blocking socket; with `rings`, only for wake-ups and its end."""
 
     def detach(self, peer: int) -> None:
         """Stop using a peer's link. A message that was arriving is never completed."""

@@ -28,6 +28,13 @@ class Staging:
             self._outputs.append((region, packed))
         return packed
 
+    def store_from(self, packed: memoryview, region: Region) -> None:
+        """Have a region filled from memory that the call writes."""
+        self._outputs.append((region, packed))
+
+    def __bool__(self) -> bool:
+        return bool(self._inputs or self._outputs)
+
     def load(self) -> None:
         """Pack what the call reads, as it is about to start."""
         self._stored = False

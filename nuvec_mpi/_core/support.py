@@ -12,7 +12,15 @@ from .._data.predefined import CODES, TypeHandle
 from .._data.sentinels import IN_PLACE
 from .staging import place
 
-__all__ = ["CODES", "FORMAT_TRAITS", "IN_PLACE", "TypeHandle", "is_ours", "place", "traits_of_dtype"]
+__all__ = [
+    "CODES",
+    "FORMAT_TRAITS",
+    "IN_PLACE",
+    "TypeHandle",
+    "is_ours",
+    "place",
+    "traits_of_dtype",
+]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

@@ -25,6 +25,7 @@ Payload = bytes | list[memoryview]
 
 PROTOCOL = int(os.environ.get("MPI4PY_PICKLE_PROTOCOL", 5))
 OUT_OF_BAND = 32 * 1024  # a buffer of this size travels as a part of its own
+_JOINED = 64 * 1024  # unless the whole is small enough to be sent eagerly, which needs one piece
 
 _OPEN_CALL = b"\x80\x05c" + __name__.encode() + b"\n_assemble\n("  # PROTO 5, GLOBAL, MARK
 _BYTEARRAY, _BYTES = b"\x96", b"\x8e"  # each is followed by a length of 8 bytes
@@ -60,33 +61,38 @@ class Codec:
 CODEC = Codec()  # the one behind MPI.pickle
 
 
+class _Apart(list[memoryview]):
+    """Collects the buffers that travel as parts of their own, when pickle calls it."""
+
+    __slots__ = ()
+
+    def __call__(self, buffer: PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if raw.nbytes < OUT_OF_BAND and not raw.readonly:
+            return True
+        self.append(raw)
+        return False
+
+
 def dump(obj: Any) -> Payload:
     """Return the payload for `obj`. If it is a list, its parts alias the object's memory."""
     if not CODEC.standard:
         return bytes(CODEC.encode(obj))
-    apart: list[memoryview] = []
-
-    def in_band(buffer: PickleBuffer) -> bool:
-        raw = buffer.raw()
-        if raw.nbytes < OUT_OF_BAND and not raw.readonly:
-            return True
-        apart.append(raw)
-        return False
-
-    data = dumps(obj, 5, buffer_callback=in_band)
+    apart = _Apart()
+    data = dumps(obj, 5, buffer_callback=apart)
     if not apart:
         return data
     if any(raw.readonly for raw in apart):
         apart.clear()
         stream = io.BytesIO()
-        _ThawingPickler(stream, 5, buffer_callback=in_band).dump(obj)
+        _ThawingPickler(stream, 5, buffer_callback=apart).dump(obj)
         data = stream.getvalue()
     return _glue(data, apart)
 
 
 def load(payload: bytes | memoryview | list[memoryview]) -> Any:
     """Return the object in a payload. It may keep the parts of a list as its own memory."""
-    if isinstance(payload, list):
+    if type(payload) is list:
         if len(payload) > 2 and payload[0][: len(_OPEN_CALL)] == _OPEN_CALL:
             return loads(payload[-1][_HEADER:], buffers=payload[1::2])
         payload = b"".join(payload)
@@ -124,7 +130,8 @@ def _glue(data: bytes, buffers: list[memoryview]) -> Payload:
         parts += [memoryview(lead + _BYTEARRAY + buffer.nbytes.to_bytes(8, "little")), buffer]
         lead = b""
     parts.append(memoryview(b"".join((_BYTES, len(data).to_bytes(8, "little"), data, _CLOSE_CALL))))
-    return parts if any(buffer.nbytes >= OUT_OF_BAND for buffer in buffers) else b"".join(parts)
+    is_large = sum(map(len, parts)) > _JOINED and any(len(each) >= OUT_OF_BAND for each in buffers)
+    return parts if is_large else b"".join(parts)
 
 
 def _assemble(*parts: Any) -> Any:

@@ -63,6 +63,22 @@ class Reduction:
         return _predefined(self.name, region.datatype)
 
 
+class OpHandle:
+    """A base of `Op`, by which the layers below know one."""
+
+    __slots__ = ()
+
+    def _reduction(self) -> Reduction:
+        raise NotImplementedError
+
+
+def reduction_of(op: object) -> Reduction:
+    """Return what an `op` argument does to buffers."""
+    if not isinstance(op, OpHandle):
+        raise TypeError(f"expected Op, got {type(op).__name__}")
+    return op._reduction()
+
+
 @lru_cache(maxsize=256)
 def _predefined(name: str, datatype: TypeState) -> Combine:
     layout, atom = datatype.layout, datatype.layout.atom

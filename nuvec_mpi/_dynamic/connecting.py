@@ -15,7 +15,7 @@ from .._base.constants import (
 from .._base.errors import MPIError, RankFailedError
 from .._base.settings import COLLECTIVE_TIMEOUT
 from .._bootstrap import job_auth
-from .._collectives.objects import share
+from .._collectives.internal import share
 from .._comm.communicator import AnyComm, Communicator
 from .._engine.signature import DISCONNECT
 from . import ports
@@ -30,7 +30,7 @@ def accept(state: AnyComm, port_name: Callable[[], str], hints: Hints, root: int
     def find_line() -> LeaderLine:
         return ports.find_port(port_name()).accept(meeting.secrets(), meeting.pause)
 
-    seconds = state.engine.timeout or inf  # a server may be idle for hours
+    seconds = state.engine.settings.timeout or inf  # a server may be idle for hours
     return meeting.hold(find_line, True, seconds, hints, retry=True)
 
 
@@ -41,7 +41,7 @@ def connect(state: AnyComm, port_name: Callable[[], str], hints: Hints, root: in
     def find_line() -> LeaderLine:
         return ports.call(port_name(), meeting.secrets(), meeting.pause)
 
-    seconds = state.engine.timeout or COLLECTIVE_TIMEOUT
+    seconds = state.engine.settings.timeout or COLLECTIVE_TIMEOUT
     return meeting.hold(find_line, False, seconds, hints)
 
 
@@ -67,7 +67,7 @@ def join(state: AnyComm, fd: int) -> AnyComm:
         return line
 
     try:
-        return meeting.hold(find_line, None, state.engine.timeout or COLLECTIVE_TIMEOUT)
+        return meeting.hold(find_line, None, state.engine.settings.timeout or COLLECTIVE_TIMEOUT)
     finally:
         os.set_blocking(fd, blocking)  # the copy has shared this flag
 
@@ -79,6 +79,6 @@ def disconnect(state: Communicator) -> None:
             share(state, DISCONNECT, None)
     except MPIError as error:
         with state.engine.lock:
-            dead = state.engine.fates.dead(state.members)
+            dead = state.engine.exits.dead(state.members)
         if dead or not isinstance(error, RankFailedError):
             raise state.raising(error) from None

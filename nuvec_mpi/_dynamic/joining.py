@@ -13,21 +13,22 @@ from .._base.constants import ERR_GROUP, ERR_OTHER, ERR_RANK
 from .._base.errors import MPIError
 from .._bootstrap.addresses import ANY_HOST, reach
 from .._bootstrap.sealing import seal, unseal
-from .._collectives.driver import before
-from .._collectives.objects import share
+from .._collectives.internal import before, share
 from .._comm.communicator import AnyComm, Communicator
+from .._core import active
 from .._engine.context import Context, derive_id
 from .._engine.engine import Engine
-from .._engine.report import name_peers
+from .._engine.peers import Card, Peer
 from .._engine.signature import CREATE, INTERCOMM
-from .._protocol.operations import Receive
-from .._protocol.peer import Card, Peer
+from .._engine.transfers import Receive, Send
 
 #: What one group's leader tells the other's: a seed for the id, its ranks, and keys to their jobs.
 Offer = tuple[int, list[Card], dict[str, bytes]]
 
 #: How often each engine has made a communicator from the same origin.
 _uses: WeakKeyDictionary[Engine, Counter[int]] = WeakKeyDictionary()
+#: Where each engine talks to other leaders. These are never closed, which would drop messages.
+_lines: WeakKeyDictionary[Engine, dict[Peer, active.Context]] = WeakKeyDictionary()
 
 
 def among(parent: AnyComm, members: tuple[Peer, ...], origin: Hashable) -> AnyComm | None:
@@ -66,7 +67,7 @@ def _check_reach(local: Communicator, peers: Sequence[Peer]) -> None:
     if hidden and len(hosts) > 1 and len(jobs) > 1:
         raise local.refuse(
             ERR_OTHER,
-            f"the groups span hosts, but {name_peers(local.engine, hidden)} can be reached "
+            f"the groups span hosts, but {local.engine.peers.name_all(hidden)} can be reached "
             "only from the same host. Join them with Accept and Connect instead",
         )
 
@@ -98,7 +99,7 @@ def bridge(
     other_seed, cards, other_keys = _unsealed(engine, local.members[leader], outcome)
     with engine.lock:
         engine.connections.keys = {**other_keys, **engine.connections.keys}
-        remote = tuple(map(engine.meet, cards))
+        remote = tuple(map(engine.peers.meet, cards))
     if not set(remote).isdisjoint(local.members):
         raise local.refuse(ERR_GROUP, "the two groups of an intercommunicator must not overlap")
     _check_reach(local, (*local.members, *remote))
@@ -111,13 +112,27 @@ def bridge(
 def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer) -> Offer:
     """Trade offers with another leader, in a space of messages that the program can't touch."""
     engine = context.engine
-    context.claim_spaces(space)
-    receive = context.post(Receive(space, peer, tag))
+    sealed, number = _sealed(engine, peer, offer), derive_id(space, tag) >> 1
     with engine.lock:
-        send = engine.send(peer, space, tag, _sealed(engine, peer, offer))
-    for operation in filter(None, (receive, send)):
-        engine.complete(operation, context)
-    return _unsealed(engine, engine.me, bytes(receive.payload))  # type: ignore[arg-type]
+        lines = _lines.setdefault(engine, {})
+        if peer not in lines:
+            line_id = derive_id("leaders", *sorted((engine.me.id, peer.id)))
+            owner: Any = None  # the core doesn't ask it about messages of our own
+            core = engine.progress.core
+            lines[peer] = active.Context(core, owner, line_id, [peer.number], 0, range(1))
+        send = lines[peer].start_send(sealed, 0, number, 0, 0)
+        receive = lines[peer].start_receive(None, 0, number)
+        context.side_requests += [send, receive]
+        if context.revoked:
+            receive.fail(context.revoked.again())
+    try:
+        context.finish(Receive(receive, context))
+        context.finish(Send(send, context))
+    finally:
+        with engine.lock:
+            context.side_requests.remove(send)
+            context.side_requests.remove(receive)
+    return _unsealed(engine, engine.me, bytes(receive.take_payload()))  # type: ignore[arg-type]
 
 
 def over_peer_comm(

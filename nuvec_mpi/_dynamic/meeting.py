@@ -20,12 +20,12 @@ from .._base.deadline import Deadline, block_timeout, timeout
 from .._base.errors import MPIError, RankTimeoutError, SettingError
 from .._bootstrap import addresses
 from .._bootstrap.handshake import HandshakeError, KeyMismatchError
-from .._collectives.driver import before
-from .._collectives.objects import share
+from .._collectives.internal import before, share
 from .._comm.communicator import AnyComm
 from .._engine import sites
+from .._engine.diagnosis.lost_peers import error_for
+from .._engine.peers import Card
 from .._engine.signature import INTERCOMM
-from .._protocol.peer import Card
 from .._runtime import keys
 from . import ports
 from .joining import Offer, bridge
@@ -73,7 +73,7 @@ class Meeting(Generic[AnyComm]):
     def pause(self, watched: Iterable[tuple[int, int]]) -> None:
         """Sleep for a while. The standby thread serves the engine meanwhile."""
         state, engine = self.state, self.state.engine
-        if engine.paused:
+        if engine.launcher.paused:
             self.deadline.hold()
         if self.deadline.expired():
             name, frame = sites.caller(sys._getframe())
@@ -82,15 +82,15 @@ class Meeting(Generic[AnyComm]):
                 f"within {self.deadline.seconds:g} s\nIf this wait is normal, raise {self.setting}."
             )
             raise RankTimeoutError(report, (), self.code)
-        if engine.broken is not None:
-            raise engine.broken()
-        state.check_revoked()
-        referee = engine.referee if self.code != ERR_SPAWN else None
+        if engine.progress.broken is not None:
+            raise engine.progress.broken()
+        state.check_usable()
+        referee = engine.waiter.referee if self.code != ERR_SPAWN else None
         if referee and (objection := referee.objection(ports.UnknownPeer(), None)):
             raise objection
         with engine.lock:
-            if dead := engine.fates.dead(state.members):
-                raise engine.fates.error(state, dead)
+            if dead := engine.exits.dead(state.members):
+                raise error_for(engine, state, dead)
         ports.doze(watched, self.deadline.nap())
 
     @contextmanager
@@ -166,7 +166,7 @@ class Meeting(Generic[AnyComm]):
             cards = self._gather(lambda: self._be_reachable(one_host))
             with engine.lock:
                 for card in cards:
-                    engine.meet(card)
+                    engine.peers.meet(card)
             both = bridge(state, self.root, self._swap_offers, low)
         finally:
             if self.line is not None:
@@ -175,7 +175,7 @@ class Meeting(Generic[AnyComm]):
             # Links are how deaths are seen, also by a rank that only polls.
             for peer in both.peers if state.rank == 0 else both.peers[:1]:
                 if peer.link is None:
-                    engine.need_link(peer)
+                    engine.connections.need_link(peer)
         return both
 
     def _be_reachable(self, one_host: bool) -> Card:

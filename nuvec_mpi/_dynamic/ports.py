@@ -20,7 +20,7 @@ from .._bootstrap import addresses, job_auth, sockets
 from .._bootstrap.handshake import Exchange, HandshakeError, Steps
 from .._bootstrap.job_auth import JobAuth
 from .._engine.connections import PENDING_HANDSHAKES
-from .._protocol.operations import Operation
+from .._engine.operations import Operation
 
 T = TypeVar("T")
 #: Sleeps for a while, or until a descriptor has one of its events. Raises to end the wait.

@@ -14,7 +14,7 @@ from select import POLLIN
 
 from .._bootstrap.supervisor import Message, decode, encode
 from .._engine.engine import Engine
-from .._protocol.peer import Peer
+from .._engine.peers import Peer
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 #: The program's own folder is left off the path: its files could hide the standard library's.
@@ -82,13 +82,13 @@ class SpawnedJob:
         def on_news(events: int) -> None:
             news = self._news()
             if news is None:
-                engine.unwatch(self.fileno())
+                engine.progress.unwatch(self.fileno())
                 self.disown()
             for message in news or ():
-                engine.fates.exited(ranks[message["rank"]], message["text"])
+                engine.exits.exited(ranks[message["rank"]], message["text"])
 
         with engine.lock:
-            engine.watch(self.fileno(), POLLIN, on_news)
+            engine.progress.watch(self.fileno(), POLLIN, on_news)
 
     def notify_failure(self) -> None:
         """Say that this process has failed. The ranks get their usual grace."""

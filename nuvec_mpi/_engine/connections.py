@@ -10,7 +10,7 @@ import socket
 from collections.abc import Callable
 from functools import partial
 from select import POLLIN, POLLOUT
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._bootstrap import addresses, shm, sockets
 from .._bootstrap.handshake import (
@@ -21,31 +21,31 @@ from .._bootstrap.handshake import (
     as_acceptor,
     as_connector,
 )
-from .._bootstrap.link import SocketLink
-from .._protocol.peer import Card, Peer
-from .control import frame_of
-from .fates import Fate
-from .task import Steps as TaskSteps
-from .task import Task
-
-if TYPE_CHECKING:
-    from .engine import Engine
+from .._bootstrap.link import Link
+from .._core.active import core
+from .._core.codes import ON_LINK_END, ON_NO_LINK
+from .control import encode
+from .diagnosis.surveys import Surveys
+from .exit_states import Ending, PeerExit
+from .keepalive import CONNECT_TIME, Keepalive
+from .peers import Card, Peer
+from .task import Task, TaskSteps
 
 _MAGIC = b"nuvecLNK"
 #: Connections that have yet to prove themselves. One more pushes out the oldest.
 PENDING_HANDSHAKES = 128
 _HELLO_LIMIT = 1 << 16
-#: Seconds before the next address is tried as well, and before a host counts as unreachable.
-_STAGGER, _CONNECT_TIME = 0.25, 14.0
-#: Seconds between looks at a link between hosts that has no idle watch yet.
-_WATCH_POLL = 1.0
+#: Seconds before the next address is tried as well.
+_STAGGER = 0.25
 #: A peer that hangs up in the handshake may only have been crowded; so many times, it is gone.
 _REDIALS, _REDIAL_PAUSE = 40, 0.02
 _REFUSE, _ON_SOCKET, _ON_RINGS = b"-", b"s", b"r"
+_GONE = PeerExit("has exited", Ending.SEEMS_FINISHED)
+_CRASHED = PeerExit("ended without finalizing: it was killed, or it crashed", Ending.VANISHED)
 
 
 class _Dial:
-    """The attempts to make one connection. A `watch` carries no data: see `Connections`."""
+    """The attempts to make one connection. A `watch` carries no data: see `Keepalive`."""
 
     def __init__(self, peer: Peer, watch: bool, redials: int) -> None:
         self.peer = peer
@@ -61,30 +61,56 @@ class _Dial:
 
 
 class Connections:
-    """Gives each pair of ranks at most one link. Every method needs the lock.
+    """Gives each pair of ranks at most one link. Every method needs the lock."""
 
-    Keepalive finds a vanished host only on an idle connection, so a link between hosts
-    has a second connection beside it that stays silent.
-    """
-
-    def __init__(self, engine: Engine, key: bytes) -> None:
-        self._engine = engine
+    def __init__(self, surveys: Surveys, key: bytes) -> None:
+        self._surveys = surveys
+        self._rank = rank = surveys.rank
+        self._progress = rank.progress
         #: The key to each job's listeners.
-        self.keys = {engine.me.card.job: key}
+        self.keys = {rank.me.card.job: key}
         self._listeners: list[socket.socket] = []
         self._dials: dict[tuple[Peer, bool], _Dial] = {}
         self._callers: dict[socket.socket, None] = {}
-        self._watches: dict[Peer, socket.socket] = {}
+        self._keepalive = Keepalive(rank)
+        rank.exits.on_lost.append(self._forget)
+        self._progress.handlers[ON_NO_LINK] = self._on_no_link
+        self._progress.handlers[ON_LINK_END] = self._on_link_end
+
+    def need_link(self, peer: Peer) -> None:
+        """Start to connect to a peer that has no link, or drop our output if it has ended."""
+        if peer.link is not None or self._progress.closed:
+            return
+        if peer in self._rank.exits.known:
+            self._rank.exits.drop_output(peer)
+        else:
+            self.dial(peer)
+
+    def _on_no_link(self, number: int) -> None:
+        self.need_link(self._rank.peers.by_number[number])
+
+    def _on_link_end(self, number: int, code: int, fault: str) -> None:
+        peer, exits = self._rank.peers.by_number[number], self._rank.exits
+        error = OSError(code, os.strerror(code))
+        if peer.link is None:
+            return
+        if fault:
+            advice = "do all ranks run the same version of nuvec-mpi?"
+            exits.lose(peer, PeerExit(f"sent {fault}; {advice}"))
+        elif not code or isinstance(error, ConnectionError):
+            exits.lose(peer, _CRASHED)
+        else:
+            self._keepalive.vanished(peer, error)
 
     def listen(self, listener: socket.socket) -> None:
         """Answer on a listening socket from now on."""
         self._listeners.append(listener)
         listener.setblocking(False)
-        self._engine.watch(listener.fileno(), POLLIN, partial(self._on_knock, listener))
-        self._engine.stand_by()
+        self._progress.watch(listener.fileno(), POLLIN, partial(self._on_knock, listener))
+        self._progress.stand_by()
 
     def _drop(self, sock: socket.socket) -> None:
-        self._engine.unwatch(sock.fileno())
+        self._progress.unwatch(sock.fileno())
         sock.close()
 
     def _open(self, make: Callable[[], socket.socket]) -> socket.socket:
@@ -95,7 +121,7 @@ class Connections:
             except OSError as error:
                 if not sockets.lacks_descriptors(error):
                     raise
-                needed = 2 * (len(self._engine.peers) - len(self._engine.links))
+                needed = 2 * (len(self._rank.peers.by_id) - len(self._progress.links))
                 if self._callers:
                     self._dismiss(next(iter(self._callers)))
                     continue
@@ -104,8 +130,8 @@ class Connections:
                     return make()
                 except OSError as again:
                     if sockets.lacks_descriptors(again):
-                        fault = sockets.out_of_descriptors(self._engine.me.card.rank, needed)
-                        self._engine.break_down(fault)  # its peers must not wait for a link
+                        fault = sockets.out_of_descriptors(self._rank.me.card.rank, needed)
+                        self._progress.break_down(fault)  # its peers must not wait for a link
                         raise fault from None
                     raise
 
@@ -123,20 +149,20 @@ class Connections:
             failed(error)
             return
         if finished:
-            self._engine.unwatch(exchange.sock.fileno())
+            self._progress.unwatch(exchange.sock.fileno())
             done(exchange.result)
         else:
             handler = partial(self._exchange, exchange, done, failed)
-            self._engine.watch(exchange.sock.fileno(), exchange.events, handler)
+            self._progress.watch(exchange.sock.fileno(), exchange.events, handler)
 
-    def _establish(self, peer: Peer, link: SocketLink) -> None:
-        engine = self._engine
+    def _establish(self, peer: Peer, link: Link) -> None:
+        rank = self._rank
         self._cancel(self._dials.get((peer, False)))
-        engine.attach(peer, link)
-        if engine.fates.own is not None:
-            engine.control.tell(peer, "goodbye", engine.fates.own)
-        if peer.card.host != engine.me.card.host:
-            self._await_watch(peer)
+        self._progress.attach(peer, link)
+        if rank.exits.own is not None:
+            rank.control.tell(peer, "goodbye", rank.exits.own)
+        if peer.card.host != rank.me.card.host:
+            self._keepalive.await_watch(peer)
 
     # Dialling
 
@@ -144,9 +170,9 @@ class Connections:
         self, peer: Peer, watch: bool = False, redials: int = 0, sock: socket.socket | None = None
     ) -> None:
         """Start to connect to a peer, unless that is under way; over `sock` if it is given."""
-        engine = self._engine
+        rank = self._rank
         wanted = peer.link is not None if watch else peer.link is None
-        if (peer, watch) in self._dials or not wanted or peer in engine.fates.known:
+        if (peer, watch) in self._dials or not wanted or peer in rank.exits.known:
             return
         self._dials[peer, watch] = dial = _Dial(peer, watch, redials)
         if sock is None:
@@ -178,11 +204,11 @@ class Connections:
         if code not in (0, errno.EINPROGRESS):
             self._attempt_failed(dial, sock, OSError(code, os.strerror(code)))
             return
-        self._engine.watch(sock.fileno(), POLLOUT, partial(self._on_connect, dial, sock))
-        if dial.peer.card.host != self._engine.me.card.host:
-            self._engine.after(_CONNECT_TIME, partial(self._on_overdue, dial, sock))
+        self._progress.watch(sock.fileno(), POLLOUT, partial(self._on_connect, dial, sock))
+        if dial.peer.card.host != self._rank.me.card.host:
+            self._progress.after(CONNECT_TIME, partial(self._on_overdue, dial, sock))
         if dial.untried:
-            self._engine.after(_STAGGER, partial(self._try_next, dial))
+            self._progress.after(_STAGGER, partial(self._try_next, dial))
 
     def _on_overdue(self, dial: _Dial, sock: socket.socket) -> None:
         if sock in dial.sockets:
@@ -205,8 +231,8 @@ class Connections:
         )
 
     def _introduce(self, dial: _Dial, sock: socket.socket) -> Steps[bytes]:
-        engine, theirs = self._engine, dial.peer.card
-        ours = engine.me.card
+        rank, theirs = self._rank, dial.peer.card
+        ours = rank.me.card
         key = self.keys.get(theirs.job, self.keys[ours.job])
         yield from as_connector(key, ours.rank, theirs.rank, _MAGIC)
         if dial.proposed:
@@ -214,7 +240,7 @@ class Connections:
         dial.proposed = sock
         if not dial.watch and self._may_share(theirs):
             try:
-                dial.memory = shm.create(len(engine.world))
+                dial.memory = shm.create(len(rank.peers.world))
             except OSError:
                 dial.memory = None  # the socket will do
         hello = marshal.dumps((tuple(ours), dial.watch, dial.memory and dial.memory[1]), 4)
@@ -222,8 +248,9 @@ class Connections:
         return (yield 1)
 
     def _may_share(self, card: Card) -> bool:
-        engine = self._engine
-        return shm.AVAILABLE and "shm" in engine.settings.lanes and card.host == engine.me.card.host
+        rank = self._rank
+        possible = shm.AVAILABLE and core.HAS_RINGS and card.host == rank.me.card.host
+        return possible and "shm" in rank.settings.lanes
 
     def _on_answer(self, dial: _Dial, sock: socket.socket, answer: bytes) -> None:
         peer = dial.peer
@@ -233,12 +260,12 @@ class Connections:
         dial.sockets.remove(sock)
         if dial.watch:
             self._cancel(dial)
-            self._keep_watch(peer, sock)
+            self._keepalive.keep(peer, sock)
         elif answer == _ON_RINGS and dial.memory is not None:
-            self._establish(peer, shm.RingLink(sock, dial.memory[0], 0, peer.card.pid))
+            self._establish(peer, Link(sock, dial.memory[0], 0))
         else:
-            self._establish(peer, SocketLink(sock))
-            if peer.card.host != self._engine.me.card.host:
+            self._establish(peer, Link(sock))
+            if peer.card.host != self._rank.me.card.host:
                 self.dial(peer, watch=True)
 
     def _attempt_failed(self, dial: _Dial, sock: socket.socket, error: Exception) -> None:
@@ -257,7 +284,7 @@ class Connections:
 
     def _redial(self, dial: _Dial, redials: int, pause: float) -> None:
         self._cancel(dial)
-        self._engine.after(pause, partial(self.dial, dial.peer, dial.watch, redials))
+        self._progress.after(pause, partial(self.dial, dial.peer, dial.watch, redials))
 
     def _cancel(self, dial: _Dial | None) -> None:
         if dial is not None:
@@ -268,45 +295,46 @@ class Connections:
                 os.close(dial.memory[1][1])
 
     def _give_up(self, dial: _Dial) -> None:
-        engine, peer = self._engine, dial.peer
+        rank, peer = self._rank, dial.peer
         self._cancel(dial)
         if dial.watch and dial.refused:
             return  # it has finished, and the link will say so
-        if dial.refused and peer.card.host == engine.me.card.host:
-            engine.fates.lose(peer, _GONE)
+        if dial.refused and peer.card.host == rank.me.card.host:
+            rank.exits.lose(peer, _GONE)
         elif dial.refused:
-            Task(engine, self._ask_after(dial)).schedule()
+            Task(self._progress, self._ask_after(dial)).schedule()
         else:
             self._unreachable(dial)
 
     def _ask_after(self, dial: _Dial) -> TaskSteps:
         """Tell a rank that has finished from one behind a firewall: both refuse us."""
-        engine, peer = self._engine, dial.peer
-        with engine.lock:
-            asked = [peer] * (engine.control.can_relay() and peer.card.job == engine.me.card.job)
-        yield (survey := engine.control.survey(asked, direct=False))
-        with engine.lock:
-            if peer.link is not None or peer in engine.fates.known:
+        rank, peer = self._rank, dial.peer
+        with rank.lock:
+            asked = [peer] * (rank.control.can_relay() and peer.card.job == rank.me.card.job)
+        yield (survey := self._surveys.ask(asked, direct=False))
+        with rank.lock:
+            if peer.link is not None or peer in rank.exits.known:
                 return
-            if not (asked and engine.control.can_relay()):
-                engine.fates.lose(peer, _GONE)
+            if not (asked and rank.control.can_relay()):
+                rank.exits.lose(peer, _GONE)
             elif survey.answers:
                 self._unreachable(dial)
-            elif peer.sent:
+            elif self._progress.traffic(peer).sent:
                 self.dial(peer)  # rank 0 is busy, and may yet say that it has finished
 
     def _unreachable(self, dial: _Dial) -> None:
-        engine, peer, card = self._engine, dial.peer, dial.peer.card
-        watched = engine.control.can_relay() and card.job == engine.me.card.job
-        if watched and not (peer.sent or peer.link):
-            peer.outbox.clear()  # only questions; if it has ended, rank 0 will say so
+        rank, peer, card = self._rank, dial.peer, dial.peer.card
+        watched = rank.control.can_relay() and card.job == rank.me.card.job
+        if watched and not (self._progress.traffic(peer).sent or peer.link):
+            # Only questions are waiting. If it has ended, rank 0 will say so.
+            self._progress.core.drop_output(peer.number, False)
             return
         text = (
-            f"cannot be reached from {engine.me.card.hostname} at "
+            f"cannot be reached from {rank.me.card.hostname} at "
             f"{', '.join(map(addresses.show, card.addresses))} ({dial.trouble}). If its host, "
             f"{card.hostname}, is up, see NUVEC_MPI_INTERFACE and NUVEC_MPI_PORTS"
         )
-        engine.fates.lose(peer, Fate(text))
+        rank.exits.lose(peer, PeerExit(text))
 
     # Answering
 
@@ -333,107 +361,62 @@ class Connections:
         del self._callers[sock]
         self._drop(sock)
 
-    def _admit(self, sock: socket.socket) -> Steps[tuple[Peer, SocketLink | None]]:
-        engine = self._engine
-        ours = engine.me.card
+    def _admit(self, sock: socket.socket) -> Steps[tuple[Peer, Link | None]]:
+        rank = self._rank
+        ours = rank.me.card
         yield from as_acceptor(self.keys[ours.job], ours.rank, _MAGIC)
         length = int.from_bytes((yield 4), "little")
         if not 0 < length <= _HELLO_LIMIT:
             raise HandshakeError(f"sent a greeting of {length} bytes")
         card, watch, ticket = marshal.loads((yield length))
-        peer = engine.meet(Card(*card))
+        peer = rank.peers.meet(Card(*card))
         if watch:
             yield _ON_SOCKET
             return peer, None
         rival = self._dials.get((peer, False))
-        if peer.link is not None or (rival and rival.proposed and engine.me.id < peer.id):
+        if peer.link is not None or (rival and rival.proposed and rank.me.id < peer.id):
             yield _REFUSE
             raise HandshakeError("has a link already")
         memory = shm.redeem(ticket) if ticket and self._may_share(peer.card) else None
         if memory is None:
             yield _ON_SOCKET
-            return peer, SocketLink(sock)
+            return peer, Link(sock)
         yield _ON_RINGS
-        return peer, shm.RingLink(sock, memory, 1, peer.card.pid)
+        return peer, Link(sock, memory, 1)
 
-    def _on_admitted(self, sock: socket.socket, result: tuple[Peer, SocketLink | None]) -> None:
+    def _on_admitted(self, sock: socket.socket, result: tuple[Peer, Link | None]) -> None:
         del self._callers[sock]
         peer, link = result
         if link is None:
-            self._keep_watch(peer, sock)
+            self._keepalive.keep(peer, sock)
         else:
             self._establish(peer, link)
 
-    # Vanished hosts
-
-    def _await_watch(self, peer: Peer) -> None:
-        """Look after a link until it has an idle watch. Its host may vanish before that."""
-        link, watch = self._engine.links.get(peer), self._watches.get(peer)
-        if link is None or (watch is not None and not SocketLink(watch).unsent()):
-            return
-        if sockets.unanswered_for(link.sock) > _CONNECT_TIME:
-            self.vanished(peer, TimeoutError(errno.ETIMEDOUT, os.strerror(errno.ETIMEDOUT)))
-        else:
-            self._engine.after(_WATCH_POLL, partial(self._await_watch, peer))
-
-    def _keep_watch(self, peer: Peer, sock: socket.socket) -> None:
-        self._end_watch(peer)
-        self._watches[peer] = sock
-        self._engine.watch(sock.fileno(), POLLIN, partial(self._on_watch, peer, sock))
-
-    def _on_watch(self, peer: Peer, sock: socket.socket, events: int) -> None:
-        try:
-            sock.recv(1)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            pass
-        except OSError as error:
-            self.vanished(peer, error)
-        self._end_watch(peer)
-
-    def _end_watch(self, peer: Peer) -> None:
-        if peer in self._watches:
-            self._drop(self._watches.pop(peer))
-
-    def vanished(self, peer: Peer, error: Exception) -> None:
-        """Give up a peer whose host has stopped answering, and the others on that host."""
-        engine, host = self._engine, peer.card.host
-        fate = Fate(
-            f"got cut off: the host {peer.card.hostname} has stopped answering "
-            f"{engine.me.card.hostname} ({getattr(error, 'strerror', error)})"
-        )
-        for other in list(engine.peers.values()):
-            if other is peer or other.card.host == host != engine.me.card.host:
-                engine.drain(other)
-                if other is peer or other not in engine.fates.known:
-                    engine.fates.lose(other, fate)
-
     # Ending
 
-    def forget(self, peer: Peer) -> None:
-        """Stop dialling and watching a peer."""
+    def _forget(self, peer: Peer) -> None:
         self._cancel(self._dials.get((peer, False)))
         self._cancel(self._dials.get((peer, True)))
-        self._end_watch(peer)
 
     def close(self) -> None:
         """Close everything but the links."""
         self.stop_connecting()
-        for peer in list(self._watches):
-            self._end_watch(peer)
+        self._keepalive.close()
 
     def leave_word(self) -> None:
         """Write our goodbye to the links that we have proposed, in both forms that they may take.
 
         A peer may still accept one after we have gone, and would take a silent end for a crash.
         """
+        endpoint, goodbye = self._progress.core, encode("goodbye", self._rank.exits.own)
         for dial in self._dials.values():
             if dial.proposed and not dial.watch:
-                frame = frame_of("goodbye", self._engine.fates.own)
-                SocketLink(dial.proposed).write(frame)
-                if dial.memory is not None:
-                    shm.RingLink(dial.proposed, dial.memory[0], 0, 0).write(frame)
+                for rings in (None, dial.memory[0]) if dial.memory else (None,):
+                    number = endpoint.add_peer()
+                    self._rank.peers.by_number[number] = dial.peer
+                    endpoint.attach(number, dial.proposed.fileno(), rings, 0, 0)
+                    endpoint.send_control(number, goodbye, False)
+                    endpoint.detach(number)
 
     def stop_connecting(self) -> None:
         """Make no more links, but go on watching the hosts of those that there are."""
@@ -447,6 +430,3 @@ class Connections:
         """Refuse those who dial us from now on."""
         while self._listeners:
             self._drop(self._listeners.pop())
-
-
-_GONE = Fate("has exited", clean=True, vague=True)

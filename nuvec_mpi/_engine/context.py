@@ -1,193 +1,212 @@
-"""A communicator's shared state: who is in it, and how far its collectives have got."""
+"""A context as its calls use it: the core's `Owner`, for all that is not the same each time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cached_property
-from hashlib import blake2b
-from typing import TYPE_CHECKING
+from collections.abc import Hashable
+from typing import Any
 
+from .._base.arguments import integer
+from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
 from .._base.errors import Fault, MPIError
-from .._protocol.operations import Receive, Send
-from .._protocol.peer import Peer
-from . import interrupts
+from .._core import active
+from .._core.active import Request
+from .._core.codes import COLLECTIVE, SEND
+from . import completion, interrupts
+from .context_state import ContextState, derive_id
+from .diagnosis import lost_peers
+from .engine import Engine
+from .failure import revocation
+from .failure.collectives import fail_call, give_up
+from .operations import AllOf, Operation
+from .peers import Peer
+from .transfers import Call, Receive, open_calls, operation_of
 
-if TYPE_CHECKING:
-    from .._data.pickling import Payload
-    from .call import Call
-    from .engine import Engine
+__all__ = ["TAG_UB", "Context", "derive_id"]
+
+#: The largest tag.
+TAG_UB = 2**31 - 1
 
 
-def derive_id(*origin: object) -> int:
-    """Return the context id that every rank derives from the same origin.
-
-    Ids need no agreement and never run out. They are even: the odd neighbour is for
-    the context's collectives.
-    """
-    return int.from_bytes(blake2b(repr(origin).encode(), digest_size=8).digest(), "little") & ~1
-
-
-class Context:
-    """One rank's view of a communicator.
-
-    Collectives see all `members` in one order that every rank shares, and address them
-    by index. In an intercommunicator the second group starts at index `split`.
-    """
-
-    #: The context that this one serves, and is revoked with.
-    owner: Context | None = None
-    #: Further ids under which its messages travel.
-    side_spaces: frozenset[int] = frozenset()
-    #: Members that have failed, in the order that the program has been told, and those
-    #: whose failure it has acknowledged.
-    losses: tuple[Peer, ...] = ()
-    acknowledged: frozenset[Peer] = frozenset()
+class Context(ContextState):
+    """A communicator, a window or a file, on one engine."""
 
     def __init__(
         self, engine: Engine, context_id: int, members: tuple[Peer, ...], split: int = 0
     ) -> None:
         self.engine = engine
-        self.members = members
-        self.split = split
-        self.index = members.index(engine.me)
-        self.local = self.remote = range(len(members))
-        if split:
-            low, high = range(split), range(split, len(members))
-            self.local, self.remote = (low, high) if self.index < split else (high, low)
-        self.rank = self.index - self.local.start
-        self.size = len(self.local)
-        #: Whom the ranks in point-to-point calls stand for.
-        self.peers = members[self.remote.start : self.remote.stop]
-        #: With whom a small collective swaps parts; None on the hub of more than two.
-        self.partner = members[1 - self.index] if len(members) == 2 else None
-        if self.index and len(members) > 2:
-            self.partner = members[0]
-        #: Whether collectives may leave the star.
-        self.direct = all([peer.card.direct for peer in members])
-        self.name = ""
-        self._freed = False
-        self._open(context_id)
-
-    def _open(self, context_id: int) -> None:
-        self.id = context_id
-        self.collective_id = context_id + 1
-        self.next_seq = 0
-        self.active: dict[int, Call] = {}
-        #: Collectives that have failed, or will when this rank gets to them.
-        self.failed: dict[int, Fault | None] = {}
-        #: Mismatches in calls that had returned already, for the next call to raise.
-        self.overdue: dict[int, Fault] = {}
-        #: The calls whose mismatch some rank has raised.
-        self.surfaced: set[int] = set()
-        #: Why no more collectives are made.
-        self.refusal: Fault | None = None
-        #: Why nothing at all is done any more.
-        self.revoked: Fault | None = None
-        #: Whether the next collective must look at any of those before it starts.
-        self.trouble = True
-        with self.engine.lock:
-            self.engine.contexts[self.collective_id] = self
-            self.engine.control.catch_up(self)
-
-    def renew(self, context_id: int) -> None:
-        """Start afresh under a new id, which leaves every old message and failure behind."""
-        engine = self.engine
+        #: The schedules of its collectives, each under what it was built from.
+        self.schedules: dict[Hashable, Any] = {}
+        #: The ranks that may yet ask something of its window or file.
+        self.clients: list[Peer] = []
         with engine.lock:
-            for call in list(self.active.values()):
-                call.fail(Fault(f"{self.label} was reset"))
-            for old in (self.id, self.collective_id):
-                for envelope in list(engine.matcher.envelopes(old)):
-                    engine.discard(envelope)
-                for send in engine.offers_on(old):
-                    engine.abandon_send(send)
-            engine.contexts.pop(self.collective_id, None)
-            self._open(context_id)
-
-    @cached_property
-    def rank_of(self) -> dict[Peer, int]:
-        """The rank by which point-to-point calls know each peer."""
-        return {peer: rank for rank, peer in enumerate(self.peers)}
-
-    @property
-    def label(self) -> str:
-        """What reports call this communicator."""
-        return self.name.removeprefix("MPI_") or f"a communicator of {len(self.members)} ranks"
+            super().__init__(engine.contexts, context_id, members, split)
+            engine.contexts.add(self)
 
     def raising(self, error: MPIError) -> MPIError:
         """Return the error to raise. A communicator runs its error handler first."""
+        if isinstance(self.owner, Context):
+            return self.owner.raising(error)
         interrupts.give_way(error)
         return error
 
-    def check_revoked(self) -> None:
-        """Raise if the context has been revoked."""
-        if self.revoked:
-            raise self.raising(self.revoked.again())
+    def refuse(self, code: int, detail: str) -> MPIError:
+        """Return the error for a wrong argument, after running the error handler."""
+        return self.raising(MPIError(code, detail))
+
+    # Its life
+
+    def renew(self, context_id: int) -> None:
+        """Start afresh under a new id, which leaves every old message and failure behind."""
+        engine, reset = self.engine, Fault(f"{self.label} was reset")
+        with engine.lock:
+            for call in open_calls(self):
+                fail_call(engine, call, reset.again())
+            for request in self.core.requests():
+                if request.kind == SEND and request.rendezvous:
+                    request.fail(reset.again())
+            engine.contexts.remove(self.id)
+            self.core.renew(context_id)
+            self.start_over(context_id)
+            engine.contexts.add(self)
 
     def belong_to(self, owner: Context) -> None:
         """Take another context's name, and be revoked with it. Hold the lock."""
-        self.name, self.owner, self.revoked = owner.name, owner, owner.revoked
+        self.name, self.owner = owner.name, owner
+        if owner.revoked:
+            revocation.stop(self.engine, self, owner.revoked)
 
-    def claim_spaces(self, *spaces: int) -> None:
-        """Add to the `side_spaces`."""
+    def side_context(self, purpose: str) -> active.Context:
+        """Return a space for messages of our own among the members, which the program can't touch."""
+        context_id = derive_id(self.id, purpose)
         with self.engine.lock:
-            self.side_spaces |= set(spaces)
-
-    def note_losses(self, peers: Iterable[Peer]) -> None:
-        """Add to the members that have failed. Hold the lock."""
-        self.losses = tuple(dict.fromkeys((*self.losses, *peers)))
+            if context_id not in self.side_contexts:
+                self.side_contexts[context_id] = self.make_core(context_id)
+            return self.side_contexts[context_id]
 
     def free(self) -> None:
-        """Let the engine forget this context, when its collectives have ended."""
+        """Let the engine forget this context, when its requests have ended."""
         with self.engine.lock:
-            self._freed = True
-            self.retire()
+            self.freed = True
+            if self.core.free():
+                self.engine.contexts.retire(self.id)
 
-    def retire(self) -> None:
-        """Leave the engine if nothing more can happen here. Hold the lock."""
-        if self._freed and not self.active and not self.overdue:
-            self.engine.contexts.pop(self.collective_id, None)
+    # Checks before a call
 
-    def send(
-        self,
-        peer: Peer,
-        tag: int,
-        payload: Payload | memoryview,
-        element: int = 0,
-        order: int = 0,
-        synchronous: bool = False,
-    ) -> Send | None:
-        """Start a point-to-point send. Return None if it is done already."""
+    def check_address(self, rank: Any, tag: Any, receiving: bool) -> tuple[int, int]:
+        """Return a message's rank and tag as ints, if they are in range."""
+        tag, rank = integer(tag), integer(rank)
+        if rank == PROC_NULL:
+            return rank, 0
+        if not (0 <= rank < len(self.peers) or (receiving and rank == ANY_SOURCE)):
+            role, last = "source" if receiving else "destination", len(self.peers) - 1
+            raise self.refuse(ERR_RANK, f"the {role} is {rank}, but the ranks go from 0 to {last}")
+        if not (ANY_TAG if receiving else 0) <= tag <= TAG_UB:
+            raise self.refuse(ERR_TAG, f"the tag is {tag}, but tags go from 0 to {TAG_UB}")
+        return rank, tag
+
+    def check_status(self, status: Any) -> None:
+        """Refuse what is no status."""
+        raise TypeError(f"expected Status, got {type(status).__name__}")
+
+    def check_usable(self, peer: int = -1) -> None:
+        """Raise if no call can work here, or a message to the peer of this number is of no use."""
         engine = self.engine
-        if engine.fates.known:
-            engine.fates.check_send(self, peer)
-        with engine.lock:
-            if not (revoked := self.revoked):  # under the lock, as the news may come at any time
-                try:
-                    send = engine.send(
-                        peer, self.id, tag, payload, element, order, 0, 0, synchronous
-                    )
-                except MPIError:
-                    raise
-                except BaseException as cause:
-                    engine.break_down(cause)
-                    raise
-                if engine.asleep and peer is engine.me:
-                    engine.wake()
-                return send
-        raise self.raising(revoked.again())
+        if engine.progress.broken is not None:
+            raise self.raising(engine.progress.broken())
+        if self.revoked:
+            raise self.raising(self.revoked.again())
+        if engine.exits.known and (target := engine.peers.by_number.get(peer)):
+            with engine.lock:
+                if not (engine.exits.dead([target]) and engine.exits.is_lost(target)):
+                    return
+                error = lost_peers.error_for(engine, self, [target])
+            raise self.raising(error)
 
-    def post(self, receive: Receive) -> Receive:
-        """Start a point-to-point receive."""
-        engine = self.engine
-        receive.senders = self.peers
+    def admit(self, request: Request) -> None:
+        """Fail a collective that begins after something has gone wrong."""
+        engine, call = self.engine, Call(request)
         with engine.lock:
-            if not (revoked := self.revoked):
-                try:
-                    engine.post(receive)
-                except BaseException as cause:
-                    engine.break_down(cause)
-                    raise
-                if engine.asleep and receive.source is engine.me:
-                    engine.wake()
-                return receive
-        raise self.raising(revoked.again())
+            if error := self.revoked or self.refusal or self.failed.get(call.seq):
+                fail_call(engine, call, error.again())
+            elif self.overdue:
+                seq = min(self.overdue)
+                fail_call(engine, call, self.overdue.pop(seq), announce=True, about=seq)
+            elif engine.exits.known:
+                lost_peers.fail_doomed(engine, engine.mismatches, call, patient=True)
+            self.core.troubled = bool(
+                self.revoked
+                or self.refusal
+                or self.overdue
+                or max(self.failed, default=-1) > call.seq
+                or not engine.exits.known.keys().isdisjoint(self.members)
+            )
+
+    # Finishing a call
+
+    def finish(self, operation: Operation) -> None:
+        """Wait for an operation of a blocking call, or abandon it and raise why."""
+        try:
+            if not operation.done:
+                self.engine.waiter.wait(operation, final=True)
+            if (error := operation.error) is not None:
+                raise error
+        except BaseException as error:
+            with self.engine.lock:
+                for leaf in list(operation.leaves()):
+                    if isinstance(leaf, Call):
+                        give_up(self.engine, leaf, error)
+                    leaf.abandon(error)
+            if isinstance(error, MPIError):
+                self.raising(error)
+            raise
+
+    def complete(self, status: Any, *requests: Request) -> None:
+        """Finish the requests of a blocking call."""
+        operations = list(map(operation_of, requests))
+        if len(operations) > 1:
+            self.finish(AllOf(operations))
+        for operation in operations:
+            self.finish(operation)
+        while requests[0].kind == COLLECTIVE and not requests[0].done:
+            completion.combine(requests[0])
+            self.finish(operations[0])
+        self.conclude(requests[0], status)
+
+    def conclude(self, request: Request, status: Any) -> None:
+        """Do what is left for a request that is done and has not failed."""
+        completion.deliver(self.engine, request)
+        if status is not None:
+            request.describe(status)
+        if (error := completion.judge(self.engine, request)) is not None:
+            raise self.raising(error)
+
+    def abandon(self, request: Request, error: BaseException) -> None:
+        """Fail a collective on the ranks that would wait for us in it."""
+        with self.engine.lock:
+            give_up(self.engine, Call(request), error)
+
+    def poll_failed(self, probe: Request) -> None:
+        """Raise if a probe that has found nothing never will."""
+        wish = _PolledProbe(probe)
+        self.engine.waiter.review_poll(wish)
+        if isinstance(wish.failure, MPIError):
+            # The message may have come together with the news of its sender's end.
+            if not any(wish.fits(*each) for each in self._unexpected()):
+                raise self.raising(wish.failure)
+
+    def _unexpected(self) -> list[tuple[int, int]]:
+        return self.engine.progress.core.unexpected(self.id, TAG_UB)
+
+
+class _PolledProbe(Receive):
+    """A probe that is not posted, and so is never done."""
+
+    done = False
+    failure: BaseException | None = None
+
+    def fail(self, error: BaseException) -> None:
+        self.failure = error
+
+    def fits(self, peer: int, tag: int) -> bool:
+        """Return whether it would find such a message."""
+        return self.request.peer in (peer, ANY_SOURCE) and self.request.tag in (tag, ANY_TAG)

@@ -7,6 +7,9 @@ from typing import Final, NamedTuple
 from .._data.reduce import reduction_name
 from .._data.region import element_name
 
+#: One collective: a context's id and a sequence number.
+Topic = tuple[int, int]
+
 _KIND_BITS, _OP_BITS = 8, 8
 _names: list[str] = [""]
 #: Kinds in which no rank returns before it has heard, if indirectly, from every other.

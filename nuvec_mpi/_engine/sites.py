@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from types import CodeType, FrameType
+
+from .._core.plan import Trail
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -13,9 +16,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 #: no work to a thread that might.
 _CHORES = {("tqdm._monitor", "run"), ("multiprocessing.queues", "_feed")}
 
-#: The program's frames at a call, innermost first, as code and offset: cheap to take.
-Trail = tuple[tuple[CodeType, int], ...]
-#: The same as text: the line of the call, and the lines that led to it.
+#: A `Trail` as text: the line of the call, and the lines that led to it.
 Site = tuple[str, ...]
 
 
@@ -67,6 +68,24 @@ def caller(frame: FrameType) -> tuple[str, FrameType]:
             name = frame.f_code.co_name
         frame = frame.f_back
     return name, frame
+
+
+def innermost_of_ours(frame: FrameType) -> FrameType:
+    """Skip what the standard library does for us, down to one of our own frames."""
+    while not caller(frame)[0] and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def warn(text: str) -> None:
+    """Give a RuntimeWarning at the program's line."""
+    import warnings  # here, to keep start-up short
+
+    frame, level = sys._getframe(), 1
+    outside = caller(frame)[1]
+    while frame is not outside and frame.f_back is not None:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, RuntimeWarning, stacklevel=level)
 
 
 def running_at(frame: FrameType) -> str:

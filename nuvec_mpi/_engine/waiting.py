@@ -1,62 +1,124 @@
-"""The one place where a call blocks, and all that can end the wait."""
+"""The one place where a call blocks for long, and all that can end the wait."""
 
 from __future__ import annotations
 
 import sys
 from _thread import get_ident
-from itertools import count
+from collections.abc import Callable
 from math import inf
 from time import thread_time
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from .._base.deadline import NAP, Deadline, block_timeout
+from .._base.deadline import NAP, block_timeout
 from .._base.errors import Fault
 from .._base.settings import COLLECTIVE_TIMEOUT
-from .._protocol.operations import AllOf, AnyOf, Operation
-from . import diagnosis, sites
-from .call import Call
-from .report import blocked_in, is_stuck
+from .blocked import BlockedCall, blocked_in
+from .connections import Connections
+from .diagnosis import deadlock, lost_peers
+from .diagnosis.launcher import Launcher
+from .diagnosis.mismatch import Mismatches
+from .diagnosis.stuck import stuck_state
+from .diagnosis.surveys import Surveys
+from .diagnosis.timeout import Timeouts
+from .diagnosis.verdicts import condemn
+from .operations import AllOf, AnyOf, Operation
 from .task import Task
-
-if TYPE_CHECKING:
-    from .engine import Engine
+from .transfers import Call
 
 #: Seconds in a collective after which a notice says who is awaited.
 NOTICE_AFTER = 60.0
 #: Seconds between looks for a deadlock: at first, and at most. The last rank to block finds
 #: it at once, so the others can slow down; but a wildcard isn't told when its senders finish.
 _FIRST_PROBE, _LONGEST_GAP, _LONGEST_WILDCARD_GAP = 0.25, 30.0, 1.5
-_FIRST_REVIEW = 0.02
 #: A review of a long Waitall is slow, so each is followed by this many times as long without.
 _REST = 10
+#: Seconds between turns for the requests of other engines.
+_OTHER_ENGINES = 0.002
 
-_numbers = count()
+
+class Referee(Protocol):
+    """Knows of ranks that are alive but will not do their part, as a test runner does."""
+
+    def objection(self, operation: Operation, waited: float | None) -> Fault | None:
+        """Return the error that ends a wait of so many seconds, or a poll if that is None."""
 
 
-class Wait:
-    """A call that has outlasted its spin. If it is `final`, nobody can wait again after it."""
+class Waiter:
+    """Waits and polls for one engine. The caller does not hold the lock."""
 
     def __init__(
-        self,
-        engine: Engine,
-        operation: Operation,
-        final: bool = False,
+        self, surveys: Surveys, mismatches: Mismatches, launcher: Launcher, connections: Connections
     ) -> None:
-        self._final = final
-        self.engine = engine
-        self.operation = operation
-        self.number = next(_numbers)
-        self._frame = sys._getframe(1)
-        #: Set, under the lock, to end the wait with an error.
-        self.verdict: Fault | None = None
+        self.rank = surveys.rank
+        self.surveys = surveys
+        self.mismatches = mismatches
+        self.launcher = launcher
+        self.connections = connections
+        self.timeouts = Timeouts(surveys, launcher)
+        self.referee: Referee | None = None
+        #: Called with each operation that a call begins to wait for, and with it and True after.
+        self.observer: Callable[[Operation, bool], None] | None = None
+
+    def set_referee(self, referee: Referee | None) -> None:
+        """Ask this about every wait that lasts, and every poll that finds nothing."""
+        with self.rank.lock:
+            self.referee = referee
+            self.rank.progress.core.watchful = bool(referee or self.rank.exits.known)
+
+    def wait(
+        self, operation: Operation, final: bool = False, also: Callable[[], object] | None = None
+    ) -> None:
+        """Block until `operation` is done; its `error` says whether it failed.
+
+        Raises on a timeout or deadlock. If the wait is `final`, the operation is abandoned then.
+        `also` is called again and again meanwhile.
+        """
+        if self.observer is not None:
+            self.observer(operation, False)
+        try:
+            if not self.rank.progress.wait_briefly(operation):
+                Wait(self, operation, final).run(also)
+        finally:
+            if self.observer is not None:
+                self.observer(operation, True)
+
+    def test(self, operation: Operation) -> bool:
+        """Make progress without waiting. Return whether `operation` is done."""
+        if not operation.done:
+            self.rank.progress.poll()
+        if not operation.done:
+            self.review_poll(operation)
+        return operation.done
+
+    def review_poll(self, operation: Operation) -> None:
+        """Raise, or fail the operation, if polling for it is of no use."""
+        rank = self.rank
+        if rank.progress.broken is not None:
+            raise rank.progress.broken()
+        if rank.exits.known and any(
+            lost_peers.culprits(rank, leaf, False) for leaf in operation.leaves()
+        ):
+            with rank.lock:
+                lost_peers.fail_doomed(rank, self.mismatches, operation, False, polling=True)
+        if self.referee and (objection := self.referee.objection(operation, None)):
+            raise objection
+
+
+class Wait(BlockedCall):
+    """A blocked call, which looks now and then into why it is still waiting."""
+
+    def __init__(self, waiter: Waiter, operation: Operation, final: bool) -> None:
+        super().__init__(operation, final, sys._getframe(1))
+        self._waiter = waiter
+        self._rank = waiter.rank
         #: None if the user has set no timeout: then only collectives are on the clock.
-        self._seconds = block_timeout() or engine.timeout
-        self.deadline = Deadline(self._seconds or inf)
+        self._seconds = block_timeout() or self._rank.settings.timeout
+        self.deadline.seconds = self._seconds or inf
         if isinstance(operation, Call):
             self.deadline = operation.deadline = operation.deadline or self.deadline
-        self._next_review = self.deadline.elapsed + _FIRST_REVIEW
+        self._next_review = self.deadline.elapsed
         self._next_probe, self._gap = self.deadline.elapsed + _FIRST_PROBE, _FIRST_PROBE
-        self._fates_seen = 0
+        self._exits_seen = 0
         self._was_stuck = True
         self._noticed = False
         self._probe: Task | None = None
@@ -64,126 +126,101 @@ class Wait:
 
     def _is_collective(self) -> bool:
         """Return whether a collective must finish first; a worker may wait for one or a task."""
-        kinds = [isinstance(leaf, Call) or leaf.collective for leaf in self.operation.leaves()]
+        kinds = [leaf.collective for leaf in self.operation.leaves()]
         return any(kinds) and (all(kinds) or not isinstance(self.operation, AnyOf))
 
-    @property
-    def name(self) -> str:
-        """The MPI call that waits."""
-        return sites.caller(self._frame)[0]
-
-    @property
-    def site(self) -> str:
-        """The program's line."""
-        frame = sites.caller(self._frame)[1]
-        return sites.place(frame) + sites.called_from(frame)
-
-    def calls(self) -> list[Call]:
-        """Return the collectives that this waits for."""
-        return [leaf for leaf in self.operation.leaves() if isinstance(leaf, Call)]
-
-    def is_over(self) -> bool:
-        """Return whether the thread is about to go on."""
-        return self.operation.done or self.verdict is not None
-
-    def condemn(self, error: Fault) -> None:
-        """End the wait with an error, and its collectives on every rank. Hold the lock."""
-        if not self.is_over():
-            calls = self.calls()
-            self.verdict = self.engine.fates.note(error)
-            for call in calls:
-                call.fail(error.again(), announce=True)
-            if self._final:  # at once: a message that came now would be taken, and lost
-                for leaf in list(self.operation.leaves()):
-                    self.engine.abandon(leaf)
-            self.engine.wake()
-
-    def run(self) -> None:
+    def run(self, also: Callable[[], object] | None) -> None:
         """Block until the operation is done, or raise why it never will be."""
-        engine, operation, deadline = self.engine, self.operation, self.deadline
-        thread = get_ident()
-        outer = engine.waits.get(thread)  # a signal handler may call MPI
+        rank, waits, thread = self._rank, self._rank.blocked.by_thread, get_ident()
+        outer = waits.get(thread)  # a signal handler may call MPI
         try:
-            with engine.lock:
-                engine.waits[thread], blocked_in[thread] = self, engine
+            waits[thread], blocked_in[thread] = self, rank.me
             while not self.is_over():
-                if engine.broken is not None:
-                    raise engine.broken()
-                if engine.paused:
-                    deadline.hold()
-                nap = deadline.nap()
-                if (
-                    deadline.elapsed >= self._next_review
-                    or engine.fates.changes != self._fates_seen
-                    or not (nap or self._expiry)
-                ):
-                    began = thread_time()
-                    self._review()
-                    self._next_review += _REST * (thread_time() - began)
-                if not engine.sweep():
-                    engine.sleep(operation, min(nap or NAP, self._next_review - deadline.elapsed))
-                elif not self.is_over():
-                    engine.spin(operation)
+                nap = self._turn()
+                if also is not None:
+                    nap = min(nap, _OTHER_ENGINES)
+                    also()
+                rank.progress.wait_for_change(self._needs_a_turn, nap, spin=False)
         finally:
-            with engine.lock:
-                engine.waits.pop(thread, None)
-                blocked_in.pop(thread, None)
-                engine.calls += 1
-                if outer is not None:
-                    engine.waits[thread] = outer
-                elif not engine.waits:
-                    engine.release_standby()
+            waits.pop(thread, None)
+            blocked_in.pop(thread, None)
+            if outer is not None:
+                waits[thread], blocked_in[thread] = outer, rank.me
         if self.verdict is not None:
-            raise self.verdict
+            with rank.lock:  # the thread that passed it is still telling the other ranks
+                raise self.verdict
+
+    def _needs_a_turn(self) -> bool:
+        return self.is_over() or self._rank.exits.changes != self._exits_seen
+
+    def _turn(self) -> float:
+        """Review the wait if that is due. Return for how many seconds it may then sleep."""
+        rank, deadline = self._rank, self.deadline
+        if rank.progress.broken is not None:
+            raise rank.progress.broken()
+        if self._waiter.launcher.paused:
+            deadline.hold()
+        nap = deadline.nap()
+        if (
+            deadline.elapsed >= self._next_review
+            or self._needs_a_turn()
+            or not (nap or self._expiry)
+        ):
+            began = thread_time()
+            with rank.lock:
+                self._review()
+            self._next_review += _REST * (thread_time() - began)
+        return min(nap or NAP, self._next_review - deadline.elapsed)
 
     def _review(self) -> None:
-        engine, operation, elapsed = self.engine, self.operation, self.deadline.elapsed
-        with engine.lock:
-            self._next_review = elapsed + NAP
-            for task in (self._probe, self._expiry):
-                if task is not None and task.error is not None:
-                    raise task.error  # a signal handler's, if it ran during that task
-            if engine.fates.changes != self._fates_seen:
-                self._fates_seen = engine.fates.changes
-                self._next_probe, self._gap = elapsed, _FIRST_PROBE
-            self._check_losses(patient=elapsed < NAP)
-            if engine.referee and (objection := engine.referee.objection(operation, elapsed)):
-                self.condemn(objection)
-            if self.is_over():
-                return
-            choices = [choice for leaf in operation.leaves() for choice in leaf.needs()]
-            for peer in {choice[0] for choice in choices if len(choice) == 1}:
-                if peer.link is None and peer is not engine.me:
-                    engine.need_link(peer)  # so that we see it end
-            collective = self._is_collective()
-            self.deadline.seconds = self._seconds or (COLLECTIVE_TIMEOUT if collective else inf)
-            if elapsed >= self.deadline.seconds:
-                self._expiry = self._expiry or Task(engine, diagnosis.expire(self)).schedule()
-            elif elapsed >= NOTICE_AFTER and collective and not self._noticed:
-                self._noticed = True
-                Task(engine, diagnosis.notice(self)).schedule()
-            elif choices and elapsed >= _FIRST_PROBE / 2:
-                self._look_for_deadlock(wildcard=max(map(len, choices)) > 1)
+        rank, waiter = self._rank, self._waiter
+        operation, elapsed = self.operation, self.deadline.elapsed
+        self._next_review = elapsed + NAP
+        for task in (self._probe, self._expiry):
+            if task is not None and task.error is not None:
+                raise task.error
+        if rank.exits.changes != self._exits_seen:
+            self._exits_seen = rank.exits.changes
+            self._next_probe, self._gap = elapsed, _FIRST_PROBE
+        self._check_losses(patient=elapsed < NAP)
+        if waiter.referee and (objection := waiter.referee.objection(operation, elapsed)):
+            condemn(rank, self, objection)
+        if self.is_over():
+            return
+        choices = [choice for leaf in operation.leaves() for choice in leaf.needs()]
+        for peer in {choice[0] for choice in choices if len(choice) == 1} - {rank.me}:
+            waiter.connections.need_link(peer)  # so that we see it end
+        collective = self._is_collective()
+        self.deadline.seconds = self._seconds or (COLLECTIVE_TIMEOUT if collective else inf)
+        if elapsed >= self.deadline.seconds:
+            if self._expiry is None:
+                self._expiry = Task(rank.progress, waiter.timeouts.expire(self)).schedule()
+        elif elapsed >= NOTICE_AFTER and collective and not self._noticed:
+            self._noticed = True
+            Task(rank.progress, waiter.timeouts.notice(self)).schedule()
+        elif choices and elapsed >= _FIRST_PROBE / 2:
+            self._look_for_deadlock(wildcard=max(map(len, choices)) > 1)
 
     def _check_losses(self, patient: bool) -> None:
-        engine, operation = self.engine, self.operation
-        if engine.fates.known:
+        rank, operation = self._rank, self.operation
+        if rank.exits.known:
             # Waitany can go on with its other requests when one's rank has simply finished.
             hopeful = isinstance(operation, AnyOf) and not all(
-                engine.fates.culprits(leaf, patient) for leaf in operation.leaves()
+                lost_peers.culprits(rank, leaf, patient) for leaf in operation.leaves()
             )
-            engine.fates.check(operation, patient, polling=hopeful)
+            lost_peers.fail_doomed(rank, self._waiter.mismatches, operation, patient, hopeful)
         if isinstance(operation, AllOf):
             errors = (part.error for part in operation.operations if part.done)
             operation.error = next(filter(lambda error: error is not None, errors), None)
 
     def _look_for_deadlock(self, wildcard: bool) -> None:
-        engine, elapsed = self.engine, self.deadline.elapsed
-        stuck = is_stuck(engine, sys._current_frames())
+        waiter, elapsed = self._waiter, self.deadline.elapsed
+        stuck = stuck_state(self._rank, sys._current_frames()) is not None
         if stuck and not self._was_stuck:
             self._next_probe, self._gap = elapsed, _FIRST_PROBE
         self._was_stuck = stuck
         if elapsed >= self._next_probe and (self._probe is None or self._probe.done):
             self._next_probe = elapsed + self._gap
             self._gap = min(2 * self._gap, _LONGEST_WILDCARD_GAP if wildcard else _LONGEST_GAP)
-            self._probe = Task(engine, diagnosis.probe(self)).schedule()
+            steps = deadlock.probe(waiter.surveys, waiter.mismatches, self)
+            self._probe = Task(self._rank.progress, steps).schedule()

@@ -17,16 +17,13 @@ from .._base import constants as c
 from .._base.deadline import block_timeout
 from .._base.errors import Fault, MismatchError, MPIError, RankTimeoutError
 from .._base.settings import COLLECTIVE_TIMEOUT
-from .._collectives import star
-from .._collectives.driver import Plan, Rounds, before
-from .._collectives.objects import share
+from .._collectives.internal import before, exchange, share, start_exchange
 from .._data import specs
 from .._data.predefined import BYTE, TypeState
 from .._data.region import Region, allocate
 from .._engine import signature as kinds
-from .._engine.call import Call
 from .._engine.context import Context
-from .._protocol.operations import Operation
+from .._engine.operations import Operation
 from .._rma.channel import Data, RequestChannel, convene
 from .._rma.verbatim import unswapped
 from . import representations, storage
@@ -101,12 +98,12 @@ class OpenFile(RequestChannel):
             self.pointer = self._shared_pointer = self.storage.size()
 
     def _patience(self) -> float:
-        return block_timeout() or self.engine.timeout or COLLECTIVE_TIMEOUT
+        return block_timeout() or self.engine.settings.timeout or COLLECTIVE_TIMEOUT
 
     def _name_of(self, pid: int) -> tuple[str, list[int]]:
-        for peer in self.engine.peers.values():
+        for peer in self.engine.peers.by_id.values():
             if (peer.card.host, peer.card.pid) == (self.engine.me.card.host, pid):
-                return f"{self.engine.name_of(peer)} (pid {pid})", [peer.card.rank]
+                return f"{self.engine.peers.name(peer)} (pid {pid})", [peer.card.rank]
         return f"process {pid}" if pid > 0 else "another process", []
 
     def free(self) -> None:
@@ -141,7 +138,7 @@ class OpenFile(RequestChannel):
                 result = action() if acts else None
             except MPIError as failure:
                 error = failure
-        parts = star.exchange_now(self.context, kind, _outcome(error, result))
+        parts = exchange(self.context, kind, _outcome(error, result))
         if error := error or self._first_failure(parts):
             raise self.raising(error)
         return marshal.loads(parts[0])[0]
@@ -150,7 +147,7 @@ class OpenFile(RequestChannel):
         for peer, part in zip(self.members, parts, strict=True):
             if failure := marshal.loads(part)[1]:
                 code, detail, blamed = failure
-                detail = f"on {self.engine.name_of(peer)}, {detail}"
+                detail = f"on {self.engine.peers.name(peer)}, {detail}"
                 if blamed is not None:
                     return RankTimeoutError(detail, blamed, code)
                 return MPIError(code, detail)
@@ -162,7 +159,7 @@ class OpenFile(RequestChannel):
     def _check_same(self, what: str, values: list[Any]) -> None:
         for peer, value in zip(self.members, values, strict=True):
             if value != values[0]:
-                first, name = self.members[0], self.engine.name_of
+                first, name = self.members[0], self.engine.peers.name
                 report = (
                     f"ranks disagree on the {what} for {self.path}: "
                     f"{name(first)} gives {values[0]!r}, and {name(peer)} gives {value!r}"
@@ -338,7 +335,7 @@ class OpenFile(RequestChannel):
         """Raise if the access has failed: here, or, if it is `collective`, on any rank."""
         error = access.error
         if collective:
-            parts = star.exchange_now(self.context, _kind_of(access), _outcome(error))
+            parts = exchange(self.context, _kind_of(access), _outcome(error))
             error = error or self._first_failure(parts)
         if error is not None:
             raise self.raising(error)
@@ -346,11 +343,10 @@ class OpenFile(RequestChannel):
     def settle_later(self, access: Access) -> Operation:
         """Start to learn how a collective access went; another rank's error becomes its own."""
 
-        def rounds(call: Call) -> Rounds[None]:
-            parts = yield from star.exchange(call, _outcome(access.error))
+        def note(parts: list[bytes]) -> None:
             access.error = access.error or self._first_failure(parts)
 
-        return Plan(self.context, _kind_of(access), rounds, ()).start()
+        return start_exchange(self.context, _kind_of(access), _outcome(access.error), note)
 
 
 def _kind_of(access: Access) -> int:

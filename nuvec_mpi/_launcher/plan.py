@@ -108,8 +108,6 @@ class JobPlan:
         return [name for turn in turns for name, total in totals.items() if turn < total]
 
 
-
-
 def _is_here(name: str) -> bool:
     own = os.uname().nodename.lower()
     return name.lower() in ("localhost", "127.0.0.1", "::1", own, own.partition(".")[0])

@@ -13,11 +13,13 @@ from typing import Any
 
 from .._base.constants import ERR_COMM, ERR_RMA_RANGE
 from .._base.errors import MPIError
-from .._collectives.objects import share
+from .._collectives.internal import share
+from .._core.active import Request
+from .._core.codes import NO_MEMORY
 from .._data.region import EMPTY, Region, allocate
 from .._engine.context import Context, derive_id
-from .._protocol.operations import AllOf, Operation, Receive
-from .._protocol.peer import Peer
+from .._engine.operations import AllOf, Operation
+from .._engine.peers import Peer
 
 Data = bytes | memoryview
 
@@ -44,25 +46,28 @@ class Reply(Awaited):
     value: Any = None
 
     def needs(self) -> list[Sequence[Peer]]:
-        fate = self.context.engine.fates.known.get(self.peer)
+        fate = self.context.engine.exits.known.get(self.peer)
         still_serves = fate is not None and fate.clean and self.peer.link is not None
         return [] if still_serves else [(self.peer,)]
 
 
-class _Inlet(Operation):
+class _Inlet:
     """Keeps a receive posted for whatever comes next from one rank."""
 
-    def __init__(self, channel: RequestChannel, receives: Iterator[Receive]) -> None:
-        self._engine = channel.engine
+    def __init__(self, rank: int, receives: Iterator[Request]) -> None:
+        self.rank = rank
         self._receives = receives
-        self.child_done(None)
+        self._go_on()
 
-    def child_done(self, child: Receive | None) -> None:
-        for receive in self._receives:
-            self._engine.post(receive)
-            if not receive.done:
-                receive.parent, self.receive = self, receive
+    def _go_on(self) -> None:
+        for self._receive in self._receives:
+            if self._receive.listen(self._go_on):
                 return
+
+    def stop(self) -> None:
+        """Take no more messages."""
+        self._receives = iter(())
+        self._receive.fail(MPIError(ERR_COMM, "the window or file has been freed or reset"))
 
 
 def convene(parent: Context, kind: int, value: Any) -> tuple[int, list[Any]]:
@@ -129,18 +134,18 @@ class RequestChannel:
         others = [rank for rank in ranks if rank != self.rank]
         if others:
             with engine.lock:
-                self._inlets = [_Inlet(self, self._serve(rank)) for rank in others]
+                self._inlets = [_Inlet(rank, self._serve(rank)) for rank in others]
                 if outlast:
-                    engine.clients[self.context.id] = [self.members[rank] for rank in others]
-                engine.stand_by()
+                    self.context.clients = [self.members[rank] for rank in others]
+                engine.progress.stand_by()
 
     def stop_listening(self) -> tuple[list[int], bool]:
         """Undo `listen`, and return its arguments. The caller holds the lock."""
-        served = [inlet.receive.peer for inlet in self._inlets]
-        outlast = self.engine.clients.pop(self.context.id, None) is not None
+        served, outlast = [inlet.rank for inlet in self._inlets], bool(self.context.clients)
+        self.context.clients = []
         while self._inlets:
-            self.engine.abandon(self._inlets.pop().receive)
-        return [rank for rank, peer in enumerate(self.members) if peer in served], outlast
+            self._inlets.pop().stop()
+        return served, outlast
 
     def start_over(self) -> None:
         """Forget all that depends on messages which a reset drops. The caller holds the lock."""
@@ -151,8 +156,6 @@ class RequestChannel:
         engine = self.engine
         with engine.lock:
             self.stop_listening()
-            for envelope in list(engine.matcher.envelopes(self.context.id)):
-                engine.discard(envelope)
             self.handlers.clear()
         self.context.free()
 
@@ -160,7 +163,7 @@ class RequestChannel:
         """Block until all are done, or raise why one never will be."""
         if operations:
             whole = operations[0] if len(operations) == 1 else AllOf(operations)
-            self.engine.complete(whole, self.context)
+            self.context.finish(whole)
             for operation in operations:
                 if isinstance(operation.error, MPIError):
                     raise self.raising(operation.error)
@@ -169,16 +172,15 @@ class RequestChannel:
 
     def tell(self, rank: int, verb: str, *args: Any, data: Data = b"") -> None:
         """Have a rank run the handler for `verb`. Long `data` is read until it has done so."""
-        engine, peer = self.engine, self.members[rank]
+        send = self.context.core.start_send
         if rank == self.rank:
             self.handlers[verb](rank, data, *args)
-            if engine.asleep:
-                engine.wake()
+            self.engine.progress.wake()
         elif len(data) <= INLINE:
-            engine.send(peer, self.context.id, _REQUEST, marshal.dumps((verb, args, data), 2))
+            send(marshal.dumps((verb, args, data), 2), rank, _REQUEST, 0, 0)
         else:
-            engine.send(peer, self.context.id, _REQUEST, marshal.dumps((verb, args, len(data)), 2))
-            engine.send(peer, self.context.id, _BULK, data)
+            send(marshal.dumps((verb, args, len(data)), 2), rank, _REQUEST, 0, 0)
+            send(data, rank, _BULK, 0, 0)
 
     def ask(
         self, rank: int, verb: str, *args: Any, data: Data = b"", into: Region = EMPTY
@@ -210,14 +212,24 @@ class RequestChannel:
         reply.value, reply.region = value, EMPTY
         reply.finish()
 
-    def _serve(self, rank: int) -> Iterator[Receive]:
-        peer = self.members[rank]
+    def _serve(self, rank: int) -> Iterator[Request]:
+        receive = self.context.core.start_receive
         while True:
-            yield (request := Receive(self.context.id, peer, _REQUEST))
-            verb, args, data = marshal.loads(request.payload)  # type: ignore[arg-type]
+            yield (request := receive(None, rank, _REQUEST))
+            if not _has_arrived(request):
+                return
+            verb, args, data = marshal.loads(request.take_payload())  # type: ignore[arg-type]
             if isinstance(data, int):
                 place = self.landing(verb, args)
                 into = allocate(data) if place is None else place
-                yield Receive(self.context.id, peer, _BULK, into)
+                yield (request := receive(into, rank, _BULK))
+                if not _has_arrived(request):
+                    return
                 data = into if place is None else b""
             self.handlers[verb](rank, data, *args)
+
+
+def _has_arrived(request: Request) -> bool:
+    if request.fault == NO_MEMORY:
+        raise MemoryError
+    return request.error is None and not request.fault

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from os import sched_yield
 from typing import Any
 
 from .._base import constants as c
-from .._collectives.star import exchange_now
+from .._collectives.internal import exchange
 from .._data.region import Region
 from .._engine.context import Context
+from .._engine.operations import AllOf
 from .._engine.signature import FENCE, WIN_FREE
-from .._protocol.operations import AllOf
 from .channel import INLINE, Awaited, Data, Reply, RequestChannel
 from .locks import Locks
 from .target import Target
@@ -129,8 +128,8 @@ class Epochs(Target):
     def admit(self, rank: int) -> None:
         """Return when `rank` may be accessed."""
         self._idle_flushes = 0
-        if self.engine.fates.known:
-            self.engine.fates.check_send(self.context, self.members[rank])
+        if self.engine.exits.known:
+            self.context.check_usable(self.members[rank].number)
         if self._fenced or rank in self._locked:
             return
         if self._started is None or rank not in self._started:
@@ -195,14 +194,14 @@ class Epochs(Target):
         """Complete every rank's accesses, and open an epoch for all targets."""
         self._check(assertion, self._open_access() or self._open_exposure())
         self._finish(self._traffic)
-        exchange_now(self.context, FENCE, b"")
+        exchange(self.context, FENCE, b"")
         self._fenced = not assertion & c.MODE_NOSUCCEED
 
     def quiesce(self) -> None:
         """Return when no rank will access the window again."""
         self._check(0, self._open_access() or self._open_exposure())
         self._finish(self._traffic)
-        exchange_now(self.context, WIN_FREE, b"")
+        exchange(self.context, WIN_FREE, b"")
 
     # Post, start, complete and wait
 
@@ -244,7 +243,7 @@ class Epochs(Target):
         posted = self._posted
         if posted is None:
             raise self.refuse(c.ERR_RMA_SYNC, "this call needs an epoch that Post has opened")
-        if not (blocking or self.engine.test(AllOf(posted))):
+        if not (blocking or self.engine.waiter.test(AllOf(posted))):
             failed = [awaited for awaited in posted if awaited.error is not None]
             self.wait(failed)
             return False
@@ -342,17 +341,14 @@ class Epochs(Target):
         self._poll()
         if rank == self.rank and self._locked_all:
             self._idle_flushes += 1
-            if self._idle_flushes >= _SPINNING and self.engine.fates.known:
+            if self._idle_flushes >= _SPINNING and self.engine.exits.known:
                 for peer in self.members:  # any of them may be the one that was to write
-                    self.engine.fates.check_send(self.context, peer)
+                    self.context.check_usable(peer.number)
 
     def sync(self) -> None:
         """Apply the accesses that have arrived."""
-        self.engine.calls += 1
-        self.engine.sweep(thorough=False)
+        self.engine.progress.poll()
 
     def _poll(self) -> None:
         if self.size > 1:
-            self.engine.calls += 1
-            if not self.engine.sweep(thorough=False):
-                sched_yield()  # the rank that we poll for may need this core
+            self.engine.progress.poll()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import count
 
-from .._protocol.peer import Peer
+from .._engine.peers import Peer
 from .channel import Data, Reply, RequestChannel
 
 #: Seconds in the queue after which a rank is kept informed of the holders.
@@ -31,11 +31,11 @@ class Claim(Reply):
     @property
     def verb(self) -> str:
         """What the ranks that it needs have yet to do, for a timeout's report."""
-        return f"unlock {self.context.engine.name_of(self.peer)}" if self.holders else "answer"
+        return f"unlock {self.context.engine.peers.name(self.peer)}" if self.holders else "answer"
 
     def needs(self) -> list[Sequence[Peer]]:
         keeper = super().needs()
-        if not self.serial or (keeper and self.peer in self.context.engine.fates.known):
+        if not self.serial or (keeper and self.peer in self.context.engine.exits.known):
             return keeper
         return [(holder,) for holder in self.holders]
 
@@ -113,7 +113,7 @@ class Locks:
             self._grant()
         if rank in self._queue:
             self._notify(rank, waiter, [])
-            self._channel.engine.after(_INFORM_AFTER, partial(self._inform, rank, waiter))
+            self._channel.engine.progress.after(_INFORM_AFTER, partial(self._inform, rank, waiter))
 
     def _on_unlock(self, rank: int, data: Data, ticket: int) -> None:
         self._holders.discard(rank)
@@ -136,7 +136,7 @@ class Locks:
     def _grant(self) -> list[tuple[int, Notice]]:
         channel, notices = self._channel, []
         for rank, waiter in list(self._queue.items()):
-            if channel.members[rank] not in channel.engine.fates.known:
+            if channel.members[rank] not in channel.engine.exits.known:
                 if self._holders and (self._exclusive or waiter.exclusive):
                     break
                 self._holders.add(rank)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from .._base import anonymous
 from .._base.constants import ERR_NO_MEM, ERR_RMA_SHARED
 from .._base.errors import MPIError
-from .._collectives.objects import share
+from .._collectives.internal import share
 from .._engine.context import Context
 from .._engine.signature import WIN_CREATE
 

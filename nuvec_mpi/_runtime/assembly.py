@@ -12,15 +12,15 @@ from .._base.settings import Settings
 from .._base.wording import name_ranks
 from .._bootstrap import addresses, sockets
 from .._engine.engine import Engine
-from .._engine.leaving import linger
-from .._protocol.peer import Card
+from .._engine.finalize import linger
+from .._engine.peers import Card
 
 if TYPE_CHECKING:
     from .._bootstrap.side_channel.channel import SideChannel
     from .._bootstrap.supervisor import Supervisor
 
 #: Goes up when ranks of different releases could no longer understand each other.
-_PROTOCOL = "nuvec-mpi 1"
+_PROTOCOL = "nuvec-mpi 2"
 _INTRODUCTION_BYTES = 64
 
 
@@ -99,27 +99,27 @@ def _decode(job: str, rank: int, text: bytes) -> Card:
 
 
 def _link_star(engine: Engine, star: dict[int, socket.socket], seconds: float) -> None:
-    is_hub = engine.me is engine.hub
-    spokes = engine.world[1:] if is_hub else (engine.hub,)
+    is_hub = engine.me is engine.peers.rank0
+    spokes = engine.peers.world[1:] if is_hub else (engine.peers.rank0,)
     with engine.lock:
         if is_hub:
             for sock in star.values():
                 engine.connections.answer(sock)
         else:
-            engine.connections.dial(engine.hub, sock=star.get(0))
+            engine.connections.dial(engine.peers.rank0, sock=star.get(0))
 
     def unlinked() -> list[int]:
-        known = engine.fates.known
+        known = engine.exits.known
         return [peer.card.rank for peer in spokes if peer.link is None and peer not in known]
 
     advice = "Do all ranks have the same NUVEC_MPI_KEY, and can they reach rank 0?"
     if not linger(engine, lambda: not unlinked(), seconds):
-        if engine.broken is not None:
-            raise engine.broken()
+        if engine.progress.broken is not None:
+            raise engine.progress.broken()
         late = unlinked()
         raise RankTimeoutError(
             f"{name_ranks(late)} did not connect in {seconds:g} s. {advice}", late
         )
-    fate = engine.fates.known.get(engine.hub)
-    if fate is not None and not engine.hub.was_linked:
+    fate = engine.exits.known.get(engine.peers.rank0)
+    if fate is not None and not engine.peers.rank0.was_linked:
         raise RankFailedError(f"rank 0 did not let this rank in: it {fate.text}. {advice}", [0])

@@ -11,8 +11,8 @@ from typing import NoReturn
 from .._base.errors import Fault, MismatchError, RankFailedError, RankTimeoutError
 from .._engine import sites
 from .._engine.engine import Engine
-from .._engine.fates import Fate
-from .._engine.leaving import leave, linger, say_goodbye
+from .._engine.exit_states import Ending, PeerExit
+from .._engine.finalize import leave, linger, say_goodbye
 from . import exits, world
 from .world import PROCESS, without_our_frames
 
@@ -30,7 +30,7 @@ class _Ending:
     """What is known so far of how the program ends."""
 
     #: The uncaught exception, as the other ranks have been told of it.
-    failure: Fate | None = None
+    failure: PeerExit | None = None
     #: The `sys.exit` that has ended the program.
     exit: exits.Exit | None = None
     #: The bottom frame of the thread that initialized MPI.
@@ -48,7 +48,9 @@ def finalize() -> None:
     assert PROCESS.world is not None
     PROCESS.finalized = True
     PROCESS.tell_launcher("bye")
-    if error := leave(PROCESS.world, Fate(f"called Finalize at {_call_site()}", clean=True)):
+    if error := leave(
+        PROCESS.world, PeerExit(f"called Finalize at {_call_site()}", Ending.FINISHED)
+    ):
         raise error
 
 
@@ -62,17 +64,17 @@ def abort(code: int) -> NoReturn:
     status = code % 256 or int(code != 0)
     PROCESS.tell_launcher("abort", code=status, text=text)
     try:
-        _leave_now(Fate(text))
+        _leave_now(PeerExit(text))
         PROCESS.placement.abort(status)
     finally:
         os._exit(status)
 
 
-def _leave_now(fate: Fate) -> None:
+def _leave_now(own: PeerExit) -> None:
     for job in PROCESS.children:
         job.notify_failure()
     for engine in PROCESS.engines:
-        leave(engine, fate)
+        leave(engine, own)
 
 
 # Ending with the interpreter
@@ -109,26 +111,25 @@ def _note_exit(call: exits.Exit) -> None:
         _ENDING.exit = call
         if call.code and PROCESS.world is not None and PROCESS.placement.size > 1:
             with PROCESS.world.lock:
-                PROCESS.world.after(_HELD_UP, _look_at_exit)
+                PROCESS.world.progress.after(_HELD_UP, _look_at_exit)
 
 
 def _look_at_exit() -> None:
     """Tell everybody of a failing exit that a thread or a child holds up, perhaps for ever."""
     assert PROCESS.world is not None
     frame = sys._current_frames().get(PROCESS.main_thread)
-    if frame is not None and exits.is_held_up(frame) and not PROCESS.world.waits:
+    if frame is not None and exits.is_held_up(frame) and not PROCESS.world.blocked:
         say_goodbye(PROCESS.world, _announce_exit())
     elif not PROCESS.finalized:
-        PROCESS.world.after(_HELD_UP, _look_at_exit)
+        PROCESS.world.progress.after(_HELD_UP, _look_at_exit)
 
 
-def _announce_exit() -> Fate:
+def _announce_exit() -> PeerExit:
     assert _ENDING.exit is not None
     PROCESS.exit_code, text = _ENDING.exit.code, _ENDING.exit.text
     PROCESS.tell_launcher("exiting", text=text, code=PROCESS.exit_code)
-    return Fate(
-        f"exited with code {PROCESS.exit_code}: it {text}", not PROCESS.exit_code, early=True
-    )
+    ending = Ending.FAILED if PROCESS.exit_code else Ending.LEFT
+    return PeerExit(f"exited with code {PROCESS.exit_code}: it {text}", ending)
 
 
 def _fail(error: BaseException) -> None:
@@ -136,11 +137,13 @@ def _fail(error: BaseException) -> None:
     if _ENDING.failure is not None:
         return
     text = _traceback_of(error)
-    PROCESS.exit_code = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+    interrupted = isinstance(error, KeyboardInterrupt)
+    PROCESS.exit_code = _INTERRUPTED if interrupted else 1
+    ending = Ending.INTERRUPTED if interrupted else Ending.FAILED
     error = _fault_behind(error) or error
     ranks = error.ranks if isinstance(error, Fault) else ()
     blames = ranks if isinstance(error, RankFailedError | RankTimeoutError) else ()
-    _ENDING.failure = Fate(f"raised an exception:\n{text}", blames=blames)
+    _ENDING.failure = PeerExit("raised an exception", ending, text, blames=blames)
     exits.flush_output()
     PROCESS.tell_launcher("raised", text=text, kind=type(error).__name__, ranks=list(ranks))
     for job in PROCESS.children:
@@ -149,7 +152,7 @@ def _fail(error: BaseException) -> None:
         say_goodbye(engine, _ENDING.failure)
     if _ends_job() and PROCESS.world is not None:
         with PROCESS.world.lock:
-            PROCESS.world.after(world._GRACE + 1, _end_job)
+            PROCESS.world.progress.after(world._GRACE + 1, _end_job)
 
 
 def _ends_job() -> bool:
@@ -162,7 +165,7 @@ def _end_job() -> None:
     os._exit(PROCESS.exit_code)
 
 
-def _fate_at_exit() -> Fate:
+def _own_exit() -> PeerExit:
     outermost, _ENDING.outermost = _ENDING.outermost, None
     if (error := exits.uncaught()) is not None:  # another excepthook may have replaced ours
         _fail(error)
@@ -171,13 +174,13 @@ def _fate_at_exit() -> Fate:
     if _ENDING.exit is not None:
         return _announce_exit()
     if PROCESS.exit_code:
-        return Fate(f"exited with code {PROCESS.exit_code}")
+        return PeerExit(f"exited with code {PROCESS.exit_code}")
     if outermost is None or outermost.f_globals.get("__name__") == "threading":
-        return Fate("reached the end of its program", clean=True, vague=True)
+        return PeerExit("reached the end of its program", Ending.SEEMS_FINISHED)
     if exits.has_returned(outermost):
-        return Fate("reached the end of its program (exit code 0)", clean=True)
+        return PeerExit("reached the end of its program (exit code 0)", Ending.FINISHED)
     # Only a launcher can learn the code of a SystemExit that was raised directly.
-    return Fate("exited by raising SystemExit", clean=True, vague=True, early=True)
+    return PeerExit("exited by raising SystemExit", Ending.SEEMS_LEFT)
 
 
 def _at_exit() -> None:
@@ -186,23 +189,23 @@ def _at_exit() -> None:
         _leave_at_exit()
     except KeyboardInterrupt:  # a rank may wait here for hours, to deliver what it has sent
         PROCESS.exit_code = PROCESS.exit_code or _INTERRUPTED
-        _leave_now(Fate("was stopped by KeyboardInterrupt as it exited"))
+        _leave_now(PeerExit("was stopped by KeyboardInterrupt as it exited", Ending.INTERRUPTED))
         _force_exit_code(PROCESS.exit_code)
 
 
 def _leave_at_exit() -> None:
-    fate = _fate_at_exit()
+    own = _own_exit()
     mismatch: MismatchError | None = None
-    if PROCESS.world is not None and not PROCESS.finalized and fate.clean:
+    if PROCESS.world is not None and not PROCESS.finalized and own.clean:
         PROCESS.before_exit()
         PROCESS.tell_launcher("bye", at_exit=True)
     PROCESS.finalized = True
-    for job in () if fate.clean else PROCESS.children:
+    for job in () if own.clean else PROCESS.children:
         job.notify_failure()
-    if not fate.clean and _ends_job() and PROCESS.world is not None:
-        _wait_for_survivors(PROCESS.world, fate)
+    if not own.clean and _ends_job() and PROCESS.world is not None:
+        _wait_for_survivors(PROCESS.world, own)
     for engine in PROCESS.engines:
-        mismatch = leave(engine, fate) or mismatch
+        mismatch = leave(engine, own) or mismatch
     if mismatch is not None:
         if PROCESS.supervisor is None:
             print(f"nuvec_mpi.MismatchError: {mismatch}", file=sys.stderr)
@@ -210,7 +213,7 @@ def _leave_at_exit() -> None:
         _force_exit_code(PROCESS.exit_code)
     if PROCESS.children:
         _wait_for_children()
-    if fate.clean and mismatch is None:
+    if own.clean and mismatch is None:
         PROCESS.placement.finalize()
     elif _ends_job():
         exits.flush_output()
@@ -226,16 +229,16 @@ def _wait_for_children() -> None:
         _force_exit_code(PROCESS.exit_code)
 
 
-def _wait_for_survivors(engine: Engine, fate: Fate) -> None:
+def _wait_for_survivors(engine: Engine, own: PeerExit) -> None:
     """Give the others time to save their work, as our own launcher would."""
-    say_goodbye(engine, fate)
-    others = set(engine.world) - {engine.me}
-    if not engine.closed:
+    say_goodbye(engine, own)
+    others = set(engine.peers.world) - {engine.me}
+    if not engine.progress.closed:
         with engine.lock:
             for peer in others:
-                engine.need_link(peer)
-        linger(engine, lambda: others <= engine.fates.known.keys(), world._GRACE)
-        if fate.blames:
+                engine.connections.need_link(peer)
+        linger(engine, lambda: others <= engine.exits.known.keys(), world._GRACE)
+        if own.blames:
             linger(engine, lambda: False, _BYSTANDER_DELAY)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from .._engine.blocked import blocked_in
 from .._engine.progress import standby_threads
-from .._engine.report import blocked_in
 from .placement import Placement
 from .world import PROCESS
 

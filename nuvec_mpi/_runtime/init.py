@@ -33,7 +33,8 @@ def init() -> Engine:
 
 def adopt(engine: Engine) -> None:
     """End an engine when the process ends, and keep it out of forked children."""
-    PROCESS.engines = [*(other for other in PROCESS.engines if not other.closed), engine]
+    PROCESS.engines = [*(other for other in PROCESS.engines if not other.progress.closed), engine]
+    engine.waiter.set_referee(PROCESS.referee)
     _hook_interpreter()
 
 

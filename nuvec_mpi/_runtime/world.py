@@ -13,6 +13,7 @@ from .._base.errors import MPIError
 from .._bootstrap.supervisor import Supervisor
 from .._engine import sites
 from .._engine.engine import Engine
+from .._engine.waiting import Referee
 from .placement import Placement
 
 #: Seconds that survivors get under another launcher, before a failed rank ends the job.
@@ -49,10 +50,17 @@ class Process:
         self.children: list[ChildJob] = []
         self.main_thread = get_ident()
         self.finalized = False
+        self.referee: Referee | None = None
         #: An exit code that is known before the exit.
         self.exit_code = 0
         #: Runs first when the process finalizes at exit.
         self.before_exit: Callable[[], None] = lambda: None
+
+    def set_referee(self, referee: Referee | None) -> None:
+        """Have every engine, present or future, ask this about its waits."""
+        self.referee = referee
+        for engine in self.engines:
+            engine.waiter.set_referee(referee)
 
     def add_child(self, job: ChildJob) -> None:
         """Wait for a spawned job when the process ends, and fail if it has failed."""

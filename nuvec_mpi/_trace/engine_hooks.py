@@ -16,12 +16,12 @@ from .._collectives import objects
 from .._collectives.driver import Plan
 from .._data import pickling
 from .._engine import expecting
-from .._engine.agreement import Agreement
 from .._engine.call import Call
 from .._engine.context import Context
 from .._engine.engine import Engine
-from .._protocol.operations import Operation, Receive
-from .._protocol.peer import Peer
+from .._engine.failure.agreement import Agreement
+from .._engine.operations import Operation, Receive
+from .._engine.peers import Peer
 from .._rma.locks import Claim
 from .._runtime.world import PROCESS
 from .call_notes import CallNotes, TracedThread

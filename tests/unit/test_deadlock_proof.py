@@ -9,8 +9,8 @@ import pytest
 from memory_network import Network
 
 from nuvec_mpi._protocol.frames import EAGER_LIMIT
-from nuvec_mpi._protocol.operations import AllOf, AnyOf, Receive
-from nuvec_mpi._protocol.waitgraph import SAMPLE, Stuck, counts_of, prove, ways_out
+from nuvec_mpi._engine.operations import AllOf, AnyOf, Receive
+from nuvec_mpi._engine.diagnosis.waitgraph import SAMPLE, Stuck, counts_of, prove, ways_out
 
 
 def sound_program(rng, size):

@@ -12,6 +12,7 @@ from ..._base import constants, errorcodes
 from ..._base.arguments import integer
 from ..._base.errors import MPIError
 from ..._comm.communicator import Communicator
+from ..._engine.context import TAG_UB
 from ..._runtime import finalize
 from ..._runtime.world import PROCESS
 from .. import attributes, errhandler
@@ -29,11 +30,8 @@ if TYPE_CHECKING:
 
     from ..._comm.topologies import Topology
     from ..._engine.engine import Engine
-    from ..._protocol.peer import Peer
+    from ..._engine.peers import Peer
     from .comm import Comm
-
-#: The largest tag.
-TAG_UB = 2**31 - 1
 
 
 class CommState(Communicator):
@@ -106,7 +104,7 @@ def parent_for(members: Sequence[Peer]) -> CommState:
     """Return a communicator of the engine that a group belongs to."""
     for engine in PROCESS.engines:
         if engine is not PROCESS.world and engine.me in members:
-            return next(state for state in engine.contexts.values() if isinstance(state, CommState))
+            return next(state for state in engine.contexts if isinstance(state, CommState))
     return self_state()
 
 

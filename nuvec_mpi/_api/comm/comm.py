@@ -8,11 +8,12 @@ from ..._base import constants
 from ..._base.arguments import integer
 from ..._base.constants import ERR_ARG, ERR_COMM, ERR_GROUP, UNDEFINED
 from ..._collectives import plans
-from ..._collectives.objects import share
+from ..._collectives.internal import share
 from ..._comm.communicator import split
+from ..._core.codes import NONBLOCKING
 from ..._engine.context import derive_id
-from ..._engine.fates import Fate
-from ..._engine.leaving import leave
+from ..._engine.exit_states import Ending, PeerExit
+from ..._engine.finalize import leave
 from ..._engine.signature import CREATE, DISCONNECT, DUP, SPLIT
 from ..._runtime.world import PROCESS
 from ..group import Group
@@ -20,7 +21,7 @@ from ..handle import expect
 from ..info import INFO_NULL, Info, hints_of
 from .base import CommState, self_state
 from .collective import Collectives
-from .nonblocking import NonblockingCollectives, started
+from .nonblocking import NonblockingCollectives
 from .point_to_point import PointToPoint
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
     def Idup(self, info: Info | None = None) -> tuple[Self, Request]:
         """Start a `Dup`. Return the new communicator, and the request to complete first."""
         copy = self._of_my_class(self._duplicate(info))
-        return copy, started(plans.barrier(self._live(), DUP))
+        return copy, self._live().core.collective(plans.idup, None, None, None, 0, NONBLOCKING)
 
     def Idup_with_info(self, info: Info) -> tuple[Self, Request]:
         """Start a `Dup_with_info`."""
@@ -127,9 +128,9 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         state.free()
         self._nullify()
         engine = state.engine
-        if not engine.contexts:  # the last communicator of a `connect`
-            fate = Fate("freed its communicator", clean=True)
-            if error := leave(engine, fate):
+        if all(each.freed and not each.open_collectives() for each in engine.contexts):
+            # That was the last communicator of a `connect`.
+            if error := leave(engine, PeerExit("freed its communicator", Ending.FINISHED)):
                 raise error
 
     def Disconnect(self) -> None:
@@ -172,7 +173,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
     def Is_revoked(self) -> bool:
         """Return whether the communicator is known to be revoked."""
         state = self._live()
-        state.engine.sweep()
+        state.engine.progress.advance()
         return state.revoked is not None
 
     def Get_failed(self) -> Group:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..._collectives.objects import share
+from ..._collectives.internal import share
 from ..._engine.signature import MERGE
 from ..group import Group
 from ..handle import as_text, expect

@@ -12,6 +12,7 @@ from ..._base.constants import ERR_GROUP, ERR_RANK, ERR_TAG, UNDEFINED
 from ..._base.errors import MPIError
 from ..._collectives import objects, plans
 from ..._comm.topologies import Graph, Grid, adjacent, distributed
+from ..._core.codes import BLOCKING, NONBLOCKING
 from ..group import Group
 from ..handle import as_text, expect
 from ..info import INFO_NULL, Info, hints_of
@@ -19,14 +20,14 @@ from ..messaging import destination
 from ..op import SUM, Op
 from ..request.persistent import Prequest
 from .base import PREDEFINED, CommBase, CommState, furnish, parent_for
-from .collective import code_of, reduction_of
+from .collective import function_of
 from .comm import Comm
-from .nonblocking import started
+from .nonblocking import persistent
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ..._protocol.peer import Peer
+    from ..._engine.peers import Peer
     from ..errhandler import Errhandler
     from ..request.request import Request
     from ..typing import BufSpec, InPlace
@@ -176,43 +177,43 @@ class Intracomm(Comm):
 
     def Scan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> None:
         """Combine the buffers of this rank and the lower ones."""
-        plans.scan(self._live(), sendbuf, recvbuf, reduction_of(op), True).run()
+        core = (self._state or self._live()).core
+        core.collective(plans.scan, sendbuf, recvbuf, op, 0, BLOCKING)
 
     def Exscan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> None:
         """Combine the buffers of the lower ranks."""
-        plans.scan(self._live(), sendbuf, recvbuf, reduction_of(op), False).run()
+        core = (self._state or self._live()).core
+        core.collective(plans.exscan, sendbuf, recvbuf, op, 0, BLOCKING)
 
     def Iscan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> Request:
         """Start a `Scan`."""
-        return started(plans.scan(self._live(), sendbuf, recvbuf, reduction_of(op), True))
+        core = (self._state or self._live()).core
+        return core.collective(plans.scan, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Iexscan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> Request:
         """Start an `Exscan`."""
-        return started(plans.scan(self._live(), sendbuf, recvbuf, reduction_of(op), False))
+        core = (self._state or self._live()).core
+        return core.collective(plans.exscan, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Scan_init(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Scan`."""
-        return Prequest._repeating(
-            plans.scan(self._live(), sendbuf, recvbuf, reduction_of(op), True)
-        )
+        return persistent(self._live(), plans.scan, sendbuf, recvbuf, op, 0)
 
     def Exscan_init(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Exscan`."""
-        return Prequest._repeating(
-            plans.scan(self._live(), sendbuf, recvbuf, reduction_of(op), False)
-        )
+        return persistent(self._live(), plans.exscan, sendbuf, recvbuf, op, 0)
 
     def scan(self, sendobj: Any, op: Op | Callable[[Any, Any], Any] = SUM) -> Any:
         """Return the objects of this rank and the lower ones, combined."""
-        return objects.scan(self._live(), sendobj, op, code_of(op), True)
+        return objects.scan(self._live(), sendobj, *function_of(op), True)
 
     def exscan(self, sendobj: Any, op: Op | Callable[[Any, Any], Any] = SUM) -> Any:
         """Return the objects of the lower ranks, combined; None on rank 0."""
-        return objects.scan(self._live(), sendobj, op, code_of(op), False)
+        return objects.scan(self._live(), sendobj, *function_of(op), False)
 
     # Other jobs
 

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ..._core.codes import BLOCKING, NONBLOCKING
 from ..._collectives import plans
-from ..._collectives.plans import equal_blocks
 from ..._data.specs import vector, vector_w
 from ..._engine.signature import ALLTOALL, ALLTOALLV, ALLTOALLW
 from ..info import INFO_NULL, Info
 from ..op import SUM, Op
 from ..request.persistent import Prequest
-from ..request.request import Pending, Request
-from .base import CommBase
-from .collective import reduction_of
+from ..request.pending import Pending
+from ..request.request import Request
+from ..._collectives.internal import persist
+from .base import CommBase, CommState
 
 if TYPE_CHECKING:
-    from ..._collectives.driver import Plan
-    from ..typing import BufSpec, BufSpecB, BufSpecV, BufSpecW, InPlace
+    from ..._core.interface import Planner
+        from ..typing import BufSpec, BufSpecB, BufSpecV, BufSpecW, InPlace
 
 
-def started(plan: Plan) -> Request:
-    """Start a collective, and return its request."""
-    return Request._of(Pending(plan.context, plan.start()))
+def persistent(state: CommState, planner: Planner, *arguments: Any) -> Prequest:
+    """Set up a persistent collective, given what its planner takes."""
+    request: Prequest = persist(state, planner(state, *arguments))
+    return request
 
 
 class NonblockingCollectives(CommBase):
@@ -33,71 +35,85 @@ class NonblockingCollectives(CommBase):
 
     def Ibarrier(self) -> Request:
         """Start a `Barrier`."""
-        return started(plans.barrier(self._live()))
+        core = (self._state or self._live()).core
+        return core.collective(plans.barrier, None, None, None, 0, NONBLOCKING)
 
     def Ibcast(self, buf: BufSpec, root: int = 0) -> Request:
         """Start a `Bcast`."""
-        return started(plans.bcast(self._live(), buf, root))
+        core = (self._state or self._live()).core
+        return core.collective(plans.bcast, buf, buf, None, root, NONBLOCKING)
 
     def Igather(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB | None, root: int = 0
     ) -> Request:
         """Start a `Gather`."""
-        return started(plans.gather(self._live(), sendbuf, recvbuf, root, equal_blocks))
+        core = (self._state or self._live()).core
+        return core.collective(plans.gather, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Igatherv(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV | None, root: int = 0
     ) -> Request:
         """Start a `Gatherv`."""
-        return started(plans.gather(self._live(), sendbuf, recvbuf, root, vector))
+        core = (self._state or self._live()).core
+        return core.collective(plans.gatherv, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Iscatter(
         self, sendbuf: BufSpecB | None, recvbuf: BufSpec | InPlace, root: int = 0
     ) -> Request:
         """Start a `Scatter`."""
-        return started(plans.scatter(self._live(), sendbuf, recvbuf, root, equal_blocks))
+        core = (self._state or self._live()).core
+        return core.collective(plans.scatter, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Iscatterv(
         self, sendbuf: BufSpecV | None, recvbuf: BufSpec | InPlace, root: int = 0
     ) -> Request:
         """Start a `Scatterv`."""
-        return started(plans.scatter(self._live(), sendbuf, recvbuf, root, vector))
+        core = (self._state or self._live()).core
+        return core.collective(plans.scatterv, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Iallgather(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB) -> Request:
         """Start an `Allgather`."""
-        return started(plans.allgather(self._live(), sendbuf, recvbuf))
+        core = (self._state or self._live()).core
+        return core.collective(plans.allgather, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Iallgatherv(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV) -> Request:
         """Start an `Allgatherv`."""
-        return started(plans.allgatherv(self._live(), sendbuf, recvbuf))
+        core = (self._state or self._live()).core
+        return core.collective(plans.allgatherv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ialltoall(self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpecB) -> Request:
         """Start an `Alltoall`."""
-        return started(plans.alltoall(self._live(), ALLTOALL, sendbuf, recvbuf, equal_blocks))
+        core = (self._state or self._live()).core
+        return core.collective(plans.alltoall, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ialltoallv(self, sendbuf: BufSpecV | InPlace, recvbuf: BufSpecV) -> Request:
         """Start an `Alltoallv`."""
-        return started(plans.alltoall(self._live(), ALLTOALLV, sendbuf, recvbuf, vector))
+        core = (self._state or self._live()).core
+        return core.collective(plans.alltoallv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ialltoallw(self, sendbuf: BufSpecW | InPlace, recvbuf: BufSpecW) -> Request:
         """Start an `Alltoallw`."""
-        return started(plans.alltoall(self._live(), ALLTOALLW, sendbuf, recvbuf, vector_w))
+        core = (self._state or self._live()).core
+        return core.collective(plans.alltoallw, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ireduce(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec | None, op: Op = SUM, root: int = 0
     ) -> Request:
         """Start a `Reduce`."""
-        return started(plans.reduce(self._live(), sendbuf, recvbuf, reduction_of(op), root))
+        core = (self._state or self._live()).core
+        return core.collective(plans.reduce, sendbuf, recvbuf, op, root, NONBLOCKING)
 
     def Iallreduce(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> Request:
         """Start an `Allreduce`."""
-        return started(plans.allreduce(self._live(), sendbuf, recvbuf, reduction_of(op)))
+        core = (self._state or self._live()).core
+        return core.collective(plans.allreduce, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Ireduce_scatter_block(
         self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpec | BufSpecB, op: Op = SUM
     ) -> Request:
         """Start a `Reduce_scatter_block`."""
-        return started(plans.reduce_scatter_block(self._live(), sendbuf, recvbuf, reduction_of(op)))
+        core = (self._state or self._live()).core
+        return core.collective(plans.reduce_scatter_block, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Ireduce_scatter(
         self,
@@ -107,17 +123,16 @@ class NonblockingCollectives(CommBase):
         op: Op = SUM,
     ) -> Request:
         """Start a `Reduce_scatter`."""
-        return started(
-            plans.reduce_scatter(self._live(), sendbuf, recvbuf, recvcounts, reduction_of(op))
-        )
+        core = (self._state or self._live()).core
+        return core.collective(plans.reduce_scatter, sendbuf, recvbuf, op, recvcounts, NONBLOCKING)
 
     def Barrier_init(self, info: Info = INFO_NULL) -> Prequest:
         """Set up a persistent `Barrier`."""
-        return Prequest._repeating(plans.barrier(self._live()))
+        return persistent(self._live(), plans.barrier, None, None, None, 0)
 
     def Bcast_init(self, buf: BufSpec, root: int = 0, info: Info = INFO_NULL) -> Prequest:
         """Set up a persistent `Bcast`."""
-        return Prequest._repeating(plans.bcast(self._live(), buf, root))
+        return persistent(self._live(), plans.bcast, buf, buf, None, root)
 
     def Gather_init(
         self,
@@ -127,7 +142,7 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Gather`."""
-        return Prequest._repeating(plans.gather(self._live(), sendbuf, recvbuf, root, equal_blocks))
+        return persistent(self._live(), plans.gather, sendbuf, recvbuf, None, root)
 
     def Gatherv_init(
         self,
@@ -137,7 +152,7 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Gatherv`."""
-        return Prequest._repeating(plans.gather(self._live(), sendbuf, recvbuf, root, vector))
+        return persistent(self._live(), plans.gatherv, sendbuf, recvbuf, None, root)
 
     def Scatter_init(
         self,
@@ -147,9 +162,7 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Scatter`."""
-        return Prequest._repeating(
-            plans.scatter(self._live(), sendbuf, recvbuf, root, equal_blocks)
-        )
+        return persistent(self._live(), plans.scatter, sendbuf, recvbuf, None, root)
 
     def Scatterv_init(
         self,
@@ -159,43 +172,37 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Scatterv`."""
-        return Prequest._repeating(plans.scatter(self._live(), sendbuf, recvbuf, root, vector))
+        return persistent(self._live(), plans.scatterv, sendbuf, recvbuf, None, root)
 
     def Allgather_init(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Allgather`."""
-        return Prequest._repeating(plans.allgather(self._live(), sendbuf, recvbuf))
+        return persistent(self._live(), plans.allgather, sendbuf, recvbuf, None, 0)
 
     def Allgatherv_init(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Allgatherv`."""
-        return Prequest._repeating(plans.allgatherv(self._live(), sendbuf, recvbuf))
+        return persistent(self._live(), plans.allgatherv, sendbuf, recvbuf, None, 0)
 
     def Alltoall_init(
         self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpecB, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Alltoall`."""
-        return Prequest._repeating(
-            plans.alltoall(self._live(), ALLTOALL, sendbuf, recvbuf, equal_blocks)
-        )
+        return persistent(self._live(), plans.alltoall, sendbuf, recvbuf, None, 0)
 
     def Alltoallv_init(
         self, sendbuf: BufSpecV | InPlace, recvbuf: BufSpecV, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Alltoallv`."""
-        return Prequest._repeating(
-            plans.alltoall(self._live(), ALLTOALLV, sendbuf, recvbuf, vector)
-        )
+        return persistent(self._live(), plans.alltoallv, sendbuf, recvbuf, None, 0)
 
     def Alltoallw_init(
         self, sendbuf: BufSpecW | InPlace, recvbuf: BufSpecW, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Alltoallw`."""
-        return Prequest._repeating(
-            plans.alltoall(self._live(), ALLTOALLW, sendbuf, recvbuf, vector_w)
-        )
+        return persistent(self._live(), plans.alltoallw, sendbuf, recvbuf, None, 0)
 
     def Reduce_init(
         self,
@@ -206,17 +213,13 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Reduce`."""
-        return Prequest._repeating(
-            plans.reduce(self._live(), sendbuf, recvbuf, reduction_of(op), root)
-        )
+        return persistent(self._live(), plans.reduce, sendbuf, recvbuf, op, root)
 
     def Allreduce_init(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Allreduce`."""
-        return Prequest._repeating(
-            plans.allreduce(self._live(), sendbuf, recvbuf, reduction_of(op))
-        )
+        return persistent(self._live(), plans.allreduce, sendbuf, recvbuf, op, 0)
 
     def Reduce_scatter_block_init(
         self,
@@ -226,9 +229,7 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Reduce_scatter_block`."""
-        return Prequest._repeating(
-            plans.reduce_scatter_block(self._live(), sendbuf, recvbuf, reduction_of(op))
-        )
+        return persistent(self._live(), plans.reduce_scatter_block, sendbuf, recvbuf, op, 0)
 
     def Reduce_scatter_init(
         self,
@@ -239,6 +240,4 @@ class NonblockingCollectives(CommBase):
         info: Info = INFO_NULL,
     ) -> Prequest:
         """Set up a persistent `Reduce_scatter`."""
-        return Prequest._repeating(
-            plans.reduce_scatter(self._live(), sendbuf, recvbuf, recvcounts, reduction_of(op))
-        )
+        return persistent(self._live(), plans.reduce_scatter, sendbuf, recvbuf, op, recvcounts)

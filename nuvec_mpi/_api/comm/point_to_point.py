@@ -4,32 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..._base.arguments import integer
 from ..._base.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
-from ..._data.pickling import load
+from ..._core.codes import BLOCKING, NONBLOCKING, PERSISTENT
+from ..._data.pickling import dump, load
 from ..._data.specs import single
-from ..._engine.expecting import receive_now
-from ..._protocol.frames import TAG
-from ..._protocol.operations import AllOf, Receive
-from .. import messaging
-from ..handle import expect
 from ..info import INFO_NULL, Info
 from ..message import Message
-from ..messaging import BUFFERED, STANDARD, SYNCHRONOUS, PendingReceive, origin, send_buffer
+from ..messaging import PendingExchange, exchange_objects, payload_for, send_buffered
+from ..request.pending import Pending
 from ..request.persistent import Prequest
-from ..request.request import DONE, Pending, Request
+from ..request.request import Request
 from ..status import Status
-from .base import CommBase, CommState
+from .base import CommBase
 
 if TYPE_CHECKING:
     from ..typing import Buffer, BufSpec
-
-
-def _finish_both(state: CommState, both: AllOf, status: Status | None) -> Any:
-    state.engine.complete(both, state)
-    for part in both.operations:
-        state.engine.complete(part, state)  # it may be done, and have failed
-    return messaging.conclude(state, both.operations[0], status)
 
 
 class PointToPoint(CommBase):
@@ -37,25 +26,9 @@ class PointToPoint(CommBase):
 
     __slots__ = ()
 
-    def _isend(self, buf: BufSpec, dest: int, tag: int, mode: int) -> Request:
-        state = self._live()
-        return Request._of(Pending(state, send_buffer(state, buf, dest, tag, mode)))
-
-    def _send_init(self, buf: BufSpec, dest: int, tag: int, mode: int) -> Prequest:
-        state = self._live()
-        return Prequest._of(Pending(state, None, messaging.sender(state, buf, dest, tag, mode)))
-
-    def _sendrecv(
-        self, sendbuf: Any, dest: int, sendtag: int, recvbuf: Any, source: int, recvtag: int
-    ) -> AllOf:
-        return messaging.exchange(self._live(), sendbuf, dest, sendtag, recvbuf, source, recvtag)
-
     def Send(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer. It may be reused when this returns."""
-        state = self._state or self._live()
-        send = send_buffer(state, buf, dest, tag, STANDARD)
-        if send is not DONE:
-            state.engine.complete(send, state)
+        (self._state or self._live()).core.send(buf, dest, tag, False, BLOCKING)
 
     def Recv(
         self,
@@ -65,26 +38,7 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> None:
         """Receive a message into a buffer."""
-        state = self._state or self._live()
-        if source == PROC_NULL:
-            state.check_revoked()
-            messaging.conclude(state, DONE, status)
-            return
-        if type(tag) is not int:
-            tag = integer(tag)
-        if status is not None and type(status) is not Status:
-            expect(status, Status)
-        peer, region = origin(state, source, tag), single(buf, True)
-        if peer is not None and (message := receive_now(state, peer, tag, region)):
-            region.unpack(message[1])
-            if status is not None:
-                status._fill(state.rank_of[peer], message[0][TAG], len(message[1]))
-            return
-        receive = Receive(state.id, peer, tag, region.view, region)
-        state.engine.complete(state.post(receive), state)
-        if status is not None:
-            messaging.describe(state, receive, status)
-        messaging.judge(state, receive, region)
+        (self._state or self._live()).core.receive(buf, source, tag, status, BLOCKING)
 
     def Sendrecv(
         self,
@@ -97,8 +51,8 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> None:
         """Send one buffer and receive into another, at the same time."""
-        both = self._sendrecv(sendbuf, dest, sendtag, recvbuf, source, recvtag)
-        _finish_both(self._live(), both, status)
+        core = (self._state or self._live()).core
+        core.exchange(sendbuf, dest, sendtag, recvbuf, source, recvtag, status, BLOCKING)
 
     def Sendrecv_replace(
         self,
@@ -110,16 +64,16 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> None:
         """Send a buffer, and receive into the same one."""
-        _finish_both(self._live(), self._sendrecv(buf, dest, sendtag, buf, source, recvtag), status)
+        core = (self._state or self._live()).core
+        core.exchange(buf, dest, sendtag, buf, source, recvtag, status, BLOCKING)
 
     def Isend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start to send a buffer."""
-        return self._isend(buf, dest, tag, STANDARD)
+        return (self._state or self._live()).core.send(buf, dest, tag, False, NONBLOCKING)
 
     def Irecv(self, buf: BufSpec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
         """Start to receive into a buffer."""
-        state = self._live()
-        return Request._of(PendingReceive(state, messaging.receiver(state, buf, source, tag)()))
+        return (self._state or self._live()).core.receive(buf, source, tag, None, NONBLOCKING)
 
     def Isendrecv(
         self,
@@ -131,8 +85,12 @@ class PointToPoint(CommBase):
         recvtag: int = ANY_TAG,
     ) -> Request:
         """Start a `Sendrecv`."""
-        both = self._sendrecv(sendbuf, dest, sendtag, recvbuf, source, recvtag)
-        return Request._of(PendingReceive(self._live(), both))
+        state = self._live()
+        both = state.core.exchange(
+            sendbuf, dest, sendtag, recvbuf, source, recvtag, None, NONBLOCKING
+        )
+        assert both is not None
+        return Request._of(PendingExchange(state, *both))
 
     def Isendrecv_replace(
         self,
@@ -145,25 +103,18 @@ class PointToPoint(CommBase):
         """Start a `Sendrecv_replace`."""
         return PointToPoint.Isendrecv(self, buf, dest, sendtag, buf, source, recvtag)
 
-    def _probe(self, source: int, tag: int, status: Status | None, blocking: bool) -> bool:
-        state = self._live()
-        if source == PROC_NULL:
-            messaging.conclude(state, DONE, status)
-            return True
-        return messaging.probe(state, source, tag, status, False, blocking) is not None
-
     def Probe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Literal[True]:
         """Block until a message fits, and leave it to be received."""
-        self._probe(source, tag, status, True)
+        (self._state or self._live()).core.probe(source, tag, status, False, True)
         return True
 
     def Iprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> bool:
         """Return whether a message that fits is waiting."""
-        return self._probe(source, tag, status, False)
+        return (self._state or self._live()).core.probe(source, tag, status, False, False) is True
 
     def Mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
@@ -179,14 +130,11 @@ class PointToPoint(CommBase):
 
     def Send_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Prequest:
         """Set up a persistent send."""
-        return self._send_init(buf, dest, tag, STANDARD)
+        return (self._state or self._live()).core.send(buf, dest, tag, False, PERSISTENT)
 
     def Recv_init(self, buf: BufSpec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Prequest:
         """Set up a persistent receive."""
-        state = self._live()
-        return Prequest._of(
-            PendingReceive(state, None, messaging.receiver(state, buf, source, tag))
-        )
+        return (self._state or self._live()).core.receive(buf, source, tag, None, PERSISTENT)
 
     def Psend_init(
         self, buf: BufSpec, partitions: int, dest: int, tag: int = 0, info: Info = INFO_NULL
@@ -211,40 +159,45 @@ class PointToPoint(CommBase):
 
     def Bsend(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a copy of a buffer, without waiting."""
-        send_buffer(self._live(), buf, dest, tag, BUFFERED)
+        send_buffered(self._live(), buf, dest, tag, False)
 
     def Ssend(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer, and block until its receive has started."""
-        state = self._live()
-        state.engine.complete(send_buffer(state, buf, dest, tag, SYNCHRONOUS), state)
+        (self._state or self._live()).core.send(buf, dest, tag, True, BLOCKING)
 
     def Rsend(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer whose receive has started."""
-        PointToPoint.Send(self, buf, dest, tag)
+        (self._state or self._live()).core.send(buf, dest, tag, False, BLOCKING)
 
     def Ibsend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start a `Bsend`."""
-        return self._isend(buf, dest, tag, BUFFERED)
+        state = self._live()
+        return Request._of(Pending(state, send_buffered(state, buf, dest, tag, False)))
 
     def Issend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start an `Ssend`."""
-        return self._isend(buf, dest, tag, SYNCHRONOUS)
+        return (self._state or self._live()).core.send(buf, dest, tag, True, NONBLOCKING)
 
     def Irsend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start an `Rsend`."""
-        return self._isend(buf, dest, tag, STANDARD)
+        return (self._state or self._live()).core.send(buf, dest, tag, False, NONBLOCKING)
 
     def Bsend_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Set up a persistent `Bsend`."""
-        return self._send_init(buf, dest, tag, BUFFERED)
+        state = self._live()
+        if state.check_address(dest, tag, False)[0] != PROC_NULL:
+            single(buf, False)
+        return Prequest._of(
+            Pending(state, None, lambda: send_buffered(state, buf, dest, tag, False))
+        )
 
     def Ssend_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Set up a persistent `Ssend`."""
-        return self._send_init(buf, dest, tag, SYNCHRONOUS)
+        return (self._state or self._live()).core.send(buf, dest, tag, True, PERSISTENT)
 
     def Rsend_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Set up a persistent `Rsend`."""
-        return self._send_init(buf, dest, tag, STANDARD)
+        return (self._state or self._live()).core.send(buf, dest, tag, False, PERSISTENT)
 
     def Attach_buffer(self, buf: Buffer | None) -> None:
         """Attach a buffer for this communicator's buffered sends."""
@@ -265,29 +218,19 @@ class PointToPoint(CommBase):
 
     # Objects
 
-    def _send_object(self, obj: Any, dest: int, tag: int, mode: int) -> None:
-        state = self._state or self._live()
-        send = messaging.send_object(state, obj, dest, tag, mode, True)
-        if send is not DONE:
-            state.engine.complete(send, state)
-
-    def _isend_object(self, obj: Any, dest: int, tag: int, mode: int) -> Request:
-        state = self._live()
-        return Request._of(
-            Pending(state, messaging.send_object(state, obj, dest, tag, mode, False))
-        )
-
     def send(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send an object."""
-        self._send_object(obj, dest, tag, STANDARD)
+        core = (self._state or self._live()).core
+        core.send_payload(b"" if dest == PROC_NULL else dump(obj), dest, tag, False, BLOCKING)
 
     def bsend(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send an object, without waiting."""
-        self._send_object(obj, dest, tag, BUFFERED)
+        send_buffered(self._live(), obj, dest, tag, True)
 
     def ssend(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send an object, and block until its receive has started."""
-        self._send_object(obj, dest, tag, SYNCHRONOUS)
+        core = (self._state or self._live()).core
+        core.send_payload(b"" if dest == PROC_NULL else dump(obj), dest, tag, True, BLOCKING)
 
     def recv(
         self,
@@ -297,23 +240,12 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> Any:
         """Receive and return an object. No buffer is needed, whatever its size."""
-        state = self._state or self._live()
+        core = (self._state or self._live()).core
         if buf is not None:
             import warnings  # here, to keep start-up short
 
             warnings.warn("recv ignores its 'buf' argument, which is deprecated", stacklevel=2)
-        if type(tag) is not int:
-            tag = integer(tag)
-        if status is not None and type(status) is not Status:
-            expect(status, Status)
-        peer = None if source == PROC_NULL else origin(state, source, tag)
-        if peer is not None and (message := receive_now(state, peer, tag, None)):
-            if status is not None:
-                status._fill(state.rank_of[peer], message[0][TAG], len(message[1]))
-            return load(message[1])
-        receive = messaging.receive_object(state, source, tag)
-        state.engine.complete(receive, state)
-        return messaging.conclude(state, receive, status)
+        return load(core.receive_payload(source, tag, status, BLOCKING))
 
     def sendrecv(
         self,
@@ -326,43 +258,41 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> Any:
         """Send one object and receive another, at the same time."""
-        state = self._live()
-        if source != PROC_NULL:
-            origin(state, source, recvtag)
-        send = messaging.send_object(state, sendobj, dest, sendtag, STANDARD, True)
-        both = AllOf([messaging.receive_object(state, source, recvtag), send])
-        return _finish_both(state, both, status)
+        return exchange_objects(self._live(), sendobj, dest, sendtag, source, recvtag, status)
 
     def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """Start to send an object, as it is now."""
-        return self._isend_object(obj, dest, tag, STANDARD)
+        core = (self._state or self._live()).core
+        return core.send_payload(payload_for(obj, dest), dest, tag, False, NONBLOCKING)
 
     def ibsend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """Start a `bsend`."""
-        return self._isend_object(obj, dest, tag, BUFFERED)
+        state = self._live()
+        return Request._of(Pending(state, send_buffered(state, obj, dest, tag, True)))
 
     def issend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """Start an `ssend`."""
-        return self._isend_object(obj, dest, tag, SYNCHRONOUS)
+        core = (self._state or self._live()).core
+        return core.send_payload(payload_for(obj, dest), dest, tag, True, NONBLOCKING)
 
     def irecv(
         self, buf: Buffer | None = None, source: int = ANY_SOURCE, tag: int = ANY_TAG
     ) -> Request:
         """Start to receive an object. No buffer is needed, whatever its size."""
-        state = self._live()
-        return Request._of(PendingReceive(state, messaging.receive_object(state, source, tag)))
+        return (self._state or self._live()).core.receive_payload(source, tag, None, NONBLOCKING)
 
     def probe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Literal[True]:
         """Block until a message fits, and leave it to be received."""
-        return PointToPoint.Probe(self, source, tag, status)
+        (self._state or self._live()).core.probe(source, tag, status, False, True)
+        return True
 
     def iprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> bool:
         """Return whether a message that fits is waiting."""
-        return self._probe(source, tag, status, False)
+        return (self._state or self._live()).core.probe(source, tag, status, False, False) is True
 
     def mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None

@@ -8,9 +8,10 @@ from typing import Any
 
 from ..._comm.recovery import revoke, shrunk, start_agreement, unacknowledged
 from ..._data.specs import single
-from ..._engine.agreement import Agreement
+from ..._engine.failure.agreement import Agreement
 from ..datatype.predefined import INT
-from ..request.request import Pending, Request
+from ..request.pending import Pending
+from ..request.request import Request
 from ..status import Status
 from .base import CommBase, CommState
 

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ..._base.arguments import integer
 from ..._base.constants import ERR_ARG, ERR_TOPOLOGY, PROC_NULL
 from ..._collectives import objects, plans
-from ..._collectives.plans import Splitter, equal_blocks
+from ..._collectives.algorithms.moving import Neighborhood
+from ..._collectives.binding import Splitter, equal_blocks, vector, vector_w
 from ..._comm.communicator import split
 from ..._comm.topologies import Compute_dims, Edges, Graph, Grid, Topology, arrange
+from ..._core.codes import BLOCKING, NONBLOCKING
+from ..._core.plan import Plan
 from ..._data.pickling import dump
-from ..._data.specs import integers, single, vector, vector_w
+from ..._data.specs import integers
 from ..._engine import signature as kinds
 from ..info import INFO_NULL, Info
 from ..request.persistent import Prequest
 from .comm import Comm
 from .intracomm import Intracomm
-from .nonblocking import started
+from .nonblocking import persistent
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ..._collectives.driver import Plan
     from ..request.request import Request
     from ..typing import BufSpec, BufSpecB, BufSpecV, BufSpecW
     from .base import CommState
@@ -32,6 +35,25 @@ __all__ = ["Cartcomm", "Compute_dims", "Distgraphcomm", "Graphcomm", "Topocomm"]
 
 Shape = TypeVar("Shape", bound=Topology)
 T = TypeVar("T")
+
+
+def _neighborhood(state: CommState) -> Neighborhood:
+    if state.topology is None:
+        raise state.refuse(ERR_TOPOLOGY, "this communicator has no topology of that kind")
+    return state.topology.neighborhood(state)
+
+
+def _plan(
+    kind: int, split: Splitter, state: CommState, sendbuf: Any, recvbuf: Any, *unused: Any
+) -> Plan:
+    return plans.neighbors(state, _neighborhood(state), kind, split, sendbuf, recvbuf)
+
+
+_neighbor_allgather = partial(_plan, kinds.NEIGHBOR_ALLGATHER, equal_blocks)
+_neighbor_allgatherv = partial(_plan, kinds.NEIGHBOR_ALLGATHER, vector)
+_neighbor_alltoall = partial(_plan, kinds.NEIGHBOR_ALLTOALL, equal_blocks)
+_neighbor_alltoallv = partial(_plan, kinds.NEIGHBOR_ALLTOALL, vector)
+_neighbor_alltoallw = partial(_plan, kinds.NEIGHBOR_ALLTOALL, vector_w)
 
 
 class Topocomm(Intracomm):
@@ -60,108 +82,102 @@ class Topocomm(Intracomm):
             raise state.refuse(ERR_TOPOLOGY, "this communicator has no topology of that kind")
         return state.topology
 
-    def _addressed(self, blocks: Sequence[T]) -> list[tuple[int, T]]:
-        """Pair a block for each outgoing edge with its rank, in the order of sending."""
-        targets = self._edges()[1]
-        return [(targets[at], blocks[at]) for at in self._shape(Topology).send_order(len(targets))]
-
     def _edges(self) -> tuple[list[int], list[int]]:
         return self._shape(Topology).neighbors(self._live().rank)
 
-    def _plan(self, kind: int, blocks: Sequence[Any], recvbuf: Any, split: Splitter) -> Plan:
-        sources = self._edges()[0]
-        receives = list(zip(sources, split(recvbuf, True, len(sources)), strict=True))
-        return plans.neighbors(self._live(), kind, self._addressed(blocks), receives)
-
-    def _allgather(self, sendbuf: Any, recvbuf: Any, split: Splitter) -> Plan:
-        blocks = [single(sendbuf, False)] * len(self._edges()[1])
-        return self._plan(kinds.NEIGHBOR_ALLGATHER, blocks, recvbuf, split)
-
-    def _alltoall(self, sendbuf: Any, recvbuf: Any, split: Splitter) -> Plan:
-        blocks = split(sendbuf, False, len(self._edges()[1]))
-        return self._plan(kinds.NEIGHBOR_ALLTOALL, blocks, recvbuf, split)
-
     def Neighbor_allgather(self, sendbuf: BufSpec, recvbuf: BufSpecB) -> None:
         """Send a buffer to each neighbour, and receive an equal block from each."""
-        self._allgather(sendbuf, recvbuf, equal_blocks).run()
+        core = (self._state or self._live()).core
+        core.collective(_neighbor_allgather, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_allgatherv(self, sendbuf: BufSpec, recvbuf: BufSpecV) -> None:
         """Send a buffer to each neighbour, and receive a block of any size from each."""
-        self._allgather(sendbuf, recvbuf, vector).run()
+        core = (self._state or self._live()).core
+        core.collective(_neighbor_allgatherv, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_alltoall(self, sendbuf: BufSpecB, recvbuf: BufSpecB) -> None:
         """Send each neighbour an equal block, and receive one from each."""
-        self._alltoall(sendbuf, recvbuf, equal_blocks).run()
+        core = (self._state or self._live()).core
+        core.collective(_neighbor_alltoall, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_alltoallv(self, sendbuf: BufSpecV, recvbuf: BufSpecV) -> None:
         """Like `Neighbor_alltoall`, with a size for each block."""
-        self._alltoall(sendbuf, recvbuf, vector).run()
+        core = (self._state or self._live()).core
+        core.collective(_neighbor_alltoallv, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_alltoallw(self, sendbuf: BufSpecW, recvbuf: BufSpecW) -> None:
         """Like `Neighbor_alltoall`, with a size and a datatype for each block."""
-        self._alltoall(sendbuf, recvbuf, vector_w).run()
+        core = (self._state or self._live()).core
+        core.collective(_neighbor_alltoallw, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Ineighbor_allgather(self, sendbuf: BufSpec, recvbuf: BufSpecB) -> Request:
         """Start a `Neighbor_allgather`."""
-        return started(self._allgather(sendbuf, recvbuf, equal_blocks))
+        core = (self._state or self._live()).core
+        return core.collective(_neighbor_allgather, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_allgatherv(self, sendbuf: BufSpec, recvbuf: BufSpecV) -> Request:
         """Start a `Neighbor_allgatherv`."""
-        return started(self._allgather(sendbuf, recvbuf, vector))
+        core = (self._state or self._live()).core
+        return core.collective(_neighbor_allgatherv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_alltoall(self, sendbuf: BufSpecB, recvbuf: BufSpecB) -> Request:
         """Start a `Neighbor_alltoall`."""
-        return started(self._alltoall(sendbuf, recvbuf, equal_blocks))
+        core = (self._state or self._live()).core
+        return core.collective(_neighbor_alltoall, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_alltoallv(self, sendbuf: BufSpecV, recvbuf: BufSpecV) -> Request:
         """Start a `Neighbor_alltoallv`."""
-        return started(self._alltoall(sendbuf, recvbuf, vector))
+        core = (self._state or self._live()).core
+        return core.collective(_neighbor_alltoallv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_alltoallw(self, sendbuf: BufSpecW, recvbuf: BufSpecW) -> Request:
         """Start a `Neighbor_alltoallw`."""
-        return started(self._alltoall(sendbuf, recvbuf, vector_w))
+        core = (self._state or self._live()).core
+        return core.collective(_neighbor_alltoallw, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Neighbor_allgather_init(
         self, sendbuf: BufSpec, recvbuf: BufSpecB, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Neighbor_allgather`."""
-        return Prequest._repeating(self._allgather(sendbuf, recvbuf, equal_blocks))
+        return persistent(self._live(), _neighbor_allgather, sendbuf, recvbuf, None, 0)
 
     def Neighbor_allgatherv_init(
         self, sendbuf: BufSpec, recvbuf: BufSpecV, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Neighbor_allgatherv`."""
-        return Prequest._repeating(self._allgather(sendbuf, recvbuf, vector))
+        return persistent(self._live(), _neighbor_allgatherv, sendbuf, recvbuf, None, 0)
 
     def Neighbor_alltoall_init(
         self, sendbuf: BufSpecB, recvbuf: BufSpecB, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Neighbor_alltoall`."""
-        return Prequest._repeating(self._alltoall(sendbuf, recvbuf, equal_blocks))
+        return persistent(self._live(), _neighbor_alltoall, sendbuf, recvbuf, None, 0)
 
     def Neighbor_alltoallv_init(
         self, sendbuf: BufSpecV, recvbuf: BufSpecV, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Neighbor_alltoallv`."""
-        return Prequest._repeating(self._alltoall(sendbuf, recvbuf, vector))
+        return persistent(self._live(), _neighbor_alltoallv, sendbuf, recvbuf, None, 0)
 
     def Neighbor_alltoallw_init(
         self, sendbuf: BufSpecW, recvbuf: BufSpecW, info: Info = INFO_NULL
     ) -> Prequest:
         """Set up a persistent `Neighbor_alltoallw`."""
-        return Prequest._repeating(self._alltoall(sendbuf, recvbuf, vector_w))
+        return persistent(self._live(), _neighbor_alltoallw, sendbuf, recvbuf, None, 0)
 
     def neighbor_allgather(self, sendobj: Any) -> list[Any]:
         """Send an object to each neighbour, and return the one from each."""
-        sources, targets = self._edges()
-        sends = self._addressed([dump(sendobj)] * len(targets))
-        return objects.neighbors(self._live(), kinds.OBJECT_NEIGHBOR_ALLGATHER, sends, sources)
+        state = self._live()
+        return objects.neighbors(
+            state, _neighborhood(state), kinds.OBJECT_NEIGHBOR_ALLGATHER, [dump(sendobj)]
+        )
 
     def neighbor_alltoall(self, sendobj: list[Any]) -> list[Any]:
         """Send each neighbour its item, and return the item from each."""
-        sources, targets = self._edges()
-        sends = self._addressed(objects.dump_each(sendobj, len(targets)))
-        return objects.neighbors(self._live(), kinds.OBJECT_NEIGHBOR_ALLTOALL, sends, sources)
+        state = self._live()
+        neighborhood = _neighborhood(state)
+        payloads = objects.dump_each(sendobj, len(neighborhood.destinations))
+        return objects.neighbors(state, neighborhood, kinds.OBJECT_NEIGHBOR_ALLTOALL, payloads)
 
     @property
     def degrees(self) -> tuple[int, int]:

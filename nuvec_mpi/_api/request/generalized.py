@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..._base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST
 from ..._base.errors import MPIError
-from ..._protocol.operations import Operation
+from ..._engine.operations import Operation
 from ..comm.predefined import COMM_SELF
 from ..handle import callback_error
 from ..status import Status
-from .request import Pending, Request
+from .pending import Pending
+from .request import Request
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -96,4 +97,4 @@ class Grequest(Request):
         with engine.lock:
             state.obj = obj
             state.work.finish()
-            engine.wake()
+            engine.progress.wake()

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._base.arguments import integer
-from ..._base.constants import ERR_REQUEST, PROC_NULL
+from ..._base.constants import ERR_REQUEST
 from ..._comm.partitioned import PartitionedReceive, PartitionedSend, Transfer
 from ..comm.base import CommState
-from ..messaging import destination, origin
 from ..status import Status
-from .request import Pending
+from .pending import Pending
 
 
 class Partitioned(Pending):
@@ -32,12 +30,12 @@ class Partitioned(Pending):
 
 def send_init(state: CommState, buf: Any, partitions: int, dest: int, tag: int) -> Partitioned:
     """Do `Psend_init`."""
-    tag = integer(tag)
-    return Partitioned(PartitionedSend(state, buf, partitions, destination(state, dest, tag), tag))
+    return Partitioned(
+        PartitionedSend(state, buf, partitions, *state.check_address(dest, tag, False))
+    )
 
 
 def receive_init(state: CommState, buf: Any, partitions: int, source: int, tag: int) -> Partitioned:
     """Do `Precv_init`."""
-    tag, null = integer(tag), source == PROC_NULL
-    peer = None if null else origin(state, source, tag)
-    return Partitioned(PartitionedReceive(state, buf, partitions, peer, tag, null))
+    address = state.check_address(source, tag, True)
+    return Partitioned(PartitionedReceive(state, buf, partitions, *address))

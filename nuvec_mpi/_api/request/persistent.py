@@ -7,25 +7,16 @@ from typing import TYPE_CHECKING
 
 from ..._base.constants import ERR_REQUEST
 from ..._base.errors import MPIError
+from ..._core.active import core
 from ..handle import expect
-from .request import Pending, Request
+from .request import Request
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ..._collectives.driver import Plan
     from .partitioned import Partitioned
 
 __all__ = ["Prequest"]
-
-
-class _PersistentCollective(Pending):
-    def __init__(self, plan: Plan) -> None:
-        self._own_context, starter = plan.persist()
-        super().__init__(plan.context, None, starter)
-
-    def release(self) -> None:
-        self._own_context.free()
 
 
 class Prequest(Request):
@@ -35,28 +26,23 @@ class Prequest(Request):
 
     def __new__(cls, request: Request | None = None) -> Self:
         self = super().__new__(cls, request)
-        if self._state is not None and self._state.starter is None:
+        if self._state is not None and not self._state.persistent:
             raise TypeError("cannot make a Prequest from a request that is not persistent")
         return self
-
-    @classmethod
-    def _repeating(cls, plan: Plan) -> Self:
-        return cls._of(_PersistentCollective(plan))
 
     def Start(self) -> None:
         """Start the operation."""
         state = self._live()
-        if state.starter is None or state.operation is not None:
+        if state.active or not state.persistent:
             raise MPIError(ERR_REQUEST, "this request is active: complete it before the next Start")
-        if (broken := state.context.engine.broken) is not None:
-            raise state.context.raising(broken())
-        state.operation = state.starter()
+        state.start()
 
     @classmethod
     def Startall(cls, requests: list[Prequest]) -> None:
         """Start several operations, in order."""
-        for request in [expect(request, Request) for request in requests]:
-            Prequest.Start(request)  # type: ignore[arg-type]
+        if not core.start_all(requests):
+            for request in [expect(request, Request) for request in requests]:
+                Prequest.Start(request)  # type: ignore[arg-type]
 
     def _partitioned(self) -> Partitioned:
         from .partitioned import Partitioned  # here, to keep start-up short
@@ -86,3 +72,6 @@ class Prequest(Request):
         """Return whether a partition has arrived."""
         state = self._partitioned()
         return state.transfer.arrived(partition, state.operation)
+
+
+core.register("persistent", Prequest)

@@ -75,7 +75,7 @@ class Job:
             "bye": self._on_bye,
             "detached": self._on_detached,
             "exiting": lambda rank, m: self._verdict.leaving(rank.number, m["text"], m["code"]),
-            "bereaved": lambda rank, m: self._verdict.lost_peers(rank.number, m["ranks"]),
+            "lost peer": lambda rank, m: self._verdict.lost_peers(rank.number, m["ranks"]),
             "raised": self._on_raised,
             "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
             "notice": self._on_notice,

@@ -8,12 +8,11 @@ from time import monotonic
 from typing import NamedTuple
 
 from ..._base.errors import Fault
-from ..._dynamic.ports import Stranger
+from ..._dynamic.ports import UnknownPeer
 from ..._engine import sites
 from ..._engine.context import Context, derive_id
-from ..._engine.engine import Engine
-from ..._protocol.operations import AnyOf, Operation
-from ..._protocol.peer import Peer
+from ..._engine.operations import AnyOf, Operation
+from ..._engine.peers import Peer
 from ..._runtime.world import PROCESS
 
 
@@ -33,7 +32,7 @@ class PendingCall:
         #: For how many seconds it has waited; None for a poll.
         self.waited = waited
         #: Whether it waits at a port, for a process that it does not know yet.
-        self.awaits_unknown = isinstance(operation, Stranger)
+        self.awaits_unknown = isinstance(operation, UnknownPeer)
         #: Whether it ends once any one of its `needs` is met.
         self.needs_only_one = isinstance(operation, AnyOf)
         self._access = access
@@ -62,11 +61,11 @@ class EngineAccess:
     def attach(self, ranks: dict[tuple[str, int], int]) -> None:
         """Start to judge calls. `ranks` has those of the test run, by host name and process id."""
         self._ranks = ranks
-        Engine.referee = self
+        PROCESS.set_referee(self)
 
     def detach(self) -> None:
         """Stop judging calls."""
-        Engine.referee = None
+        PROCESS.set_referee(None)
 
     def objection(self, operation: Operation, waited: float | None) -> Fault | None:
         """Answer the engine, which asks whether `operation` should be given up."""
@@ -91,8 +90,10 @@ class EngineAccess:
         if rank is None or rank not in watched:
             return Awaited(rank, 0.0)
         count, since = self._last_heard.get(peer, (-1, 0.0))
-        if count != peer.received or peer.landing or peer.accepted or peer.outbox:
-            count, since = self._last_heard[peer] = peer.received, monotonic()
+        engine = next(each for each in PROCESS.engines if each.peers.by_id.get(peer.id) is peer)
+        traffic = engine.progress.traffic(peer)
+        if count != traffic.received or traffic.arriving or traffic.writing:
+            count, since = self._last_heard[peer] = traffic.received, monotonic()
         return Awaited(rank, monotonic() - since)
 
     def _rank_of(self, peer: Peer) -> int | None:
@@ -102,7 +103,8 @@ class EngineAccess:
         return [
             context
             for engine in PROCESS.engines
-            if not engine.closed
-            for context in list(engine.contexts.values())
+            if not engine.progress.closed
+            for context in list(engine.contexts)
+            if isinstance(context, Context)
             if all(self._rank_of(peer) is not None for peer in context.members)
         ]

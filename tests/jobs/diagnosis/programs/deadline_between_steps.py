@@ -3,7 +3,7 @@
 from rank_tools import attempt, comm, rank, reach, until
 
 import nuvec_mpi
-from nuvec_mpi._engine import diagnosis
+from nuvec_mpi._engine.diagnosis import timeout as diagnosis
 
 
 def expire(wait, expire=diagnosis.expire):

@@ -5,7 +5,7 @@ import sys
 
 from mpi4py import MPI
 
-from nuvec_mpi._engine import agreement
+from nuvec_mpi._engine.failure import agreement
 
 comm = MPI.COMM_WORLD
 left, tell = int(sys.argv[1 + comm.rank]) if comm.rank < 2 else -1, agreement._tell

@@ -5,7 +5,7 @@ import os
 from rank_tools import attempt, comm, rank, reach, size, until
 
 import nuvec_mpi
-from nuvec_mpi._engine import agreement
+from nuvec_mpi._engine.failure import agreement
 
 hear, tell, held = agreement.Agreement.hear, agreement._tell, []
 

@@ -1,0 +1,1 @@
+"""Algorithms. Each adds one member's steps to a `Builder`, and knows members only by index."""

@@ -1,0 +1,127 @@
+"""Writing down one member's steps in a collective, as the schedule that the core runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from .._core import codes
+from .._core.active import Schedule
+from .._core.plan import NOTHING, Blocks, Rule, Step
+from .._engine.context import Context
+from .._engine.signature import SYNCHRONIZING, kind_of
+
+#: A context that has made this many schedules starts again with none.
+_KEPT_SCHEDULES = 1024
+
+
+def source(first: int = 0, count: int = 1) -> Blocks:
+    """Return some of the blocks that the caller gives."""
+    return codes.SOURCE, first, count, 0, 1
+
+
+def target(first: int = 0, count: int = 1) -> Blocks:
+    """Return some of the blocks that the caller gets."""
+    return codes.TARGET, first, count, 0, 1
+
+
+def one_of(blocks: Blocks, index: int) -> Blocks:
+    """Return one of several blocks."""
+    return (blocks[0], blocks[1] + index, 1, 0, 1) if blocks[2] else NOTHING
+
+
+def share_of(block: Blocks, part: int, parts: int) -> Blocks:
+    """Return one of so many nearly equal shares of a block."""
+    return block[0], block[1], 1, part, parts
+
+
+class Builder:
+    """The steps so far. Sends and receives only start; `wait` is for all of them."""
+
+    def __init__(self, context: Context) -> None:
+        self.me = context.index
+        self.count = len(context.members)
+        self.local, self.remote = context.local, context.remote
+        #: Whether members may send to each other. If not, they go through the hub, member 0.
+        self.direct = context.direct or self.count <= 2
+        self.steps: list[Step] = []
+        self.scratch_blocks: list[Blocks] = []
+        #: The targets whose old contents it uses, and those that it changes.
+        self.read: set[int] = set()
+        self.written: set[int] = set()
+
+    def _note(self, written: Blocks, *read: Blocks) -> None:
+        for area, first, count, _, _ in read:
+            if area == codes.TARGET:
+                self.read |= set(range(first, first + count)) - self.written
+        if written[0] == codes.TARGET:
+            self.written.update(range(written[1], written[1] + written[2]))
+
+    def scratch(self, like: Blocks, count: int = 1) -> Blocks:
+        """Return new blocks of the size and type of another; open ones, if that is NOTHING."""
+        self.scratch_blocks += [like] * count
+        return codes.SCRATCH, len(self.scratch_blocks) - count, count, 0, 1
+
+    def send(self, member: int, blocks: Blocks) -> None:
+        """Start to send a block, or several as a bundle."""
+        self._note(NOTHING, blocks)
+        self.steps.append((codes.STEP_SEND, member, member, blocks, NOTHING, NOTHING))
+
+    def receive(self, member: int, blocks: Blocks, origin: int | None = None) -> None:
+        """Start to receive them. `origin` is whose data it is, if the member only passes it on."""
+        self._note(blocks)
+        origin = member if origin is None else origin
+        self.steps.append((codes.STEP_RECEIVE, member, origin, blocks, NOTHING, NOTHING))
+
+    def copy(self, to: Blocks, block: Blocks) -> None:
+        """Copy a block, unless it is there already."""
+        if to != block:
+            self._note(to, block)
+            self.steps.append((codes.STEP_COPY, 0, 0, to, block, NOTHING))
+
+    def combine(self, to: Blocks, left: Blocks, right: Blocks) -> None:
+        """Apply the call's op."""
+        self._note(to, left, right)
+        self.steps.append((codes.STEP_COMBINE, 0, 0, to, left, right))
+
+    def wait(self) -> None:
+        """Wait for the transfers so far. The end of a schedule does that too."""
+        self.steps.append((codes.STEP_WAIT, 0, 0, NOTHING, NOTHING, NOTHING))
+
+
+class Built(NamedTuple):
+    """A schedule, and the `read` and `written` of its builder."""
+
+    schedule: Schedule
+    read: set[int]
+    written: set[int]
+
+
+def build(
+    context: Context,
+    call: int,
+    algorithm: Callable[..., None],
+    args: tuple[Hashable, ...],
+    sources: int,
+    targets: int,
+    rule: Rule | None = None,
+) -> Built:
+    """Return the schedule that `algorithm(builder, *args)` writes for so many blocks."""
+    synchronizing = kind_of(call) in SYNCHRONIZING
+    key = algorithm, args, sources, targets, synchronizing, rule
+    built: Built | None = context.schedules.get(key)
+    if built is None:
+        builder = Builder(context)
+        algorithm(builder, *args)
+        scratch = builder.scratch_blocks
+        schedule = Schedule(builder.steps, scratch, sources, targets, synchronizing, rule)
+        built = Built(schedule, builder.read, builder.written)
+        keep(context, key, built)
+    return built
+
+
+def keep(context: Context, key: Hashable, value: object) -> None:
+    """Add to a context's schedules."""
+    if len(context.schedules) >= _KEPT_SCHEDULES:
+        context.schedules.clear()
+    context.schedules[key] = value

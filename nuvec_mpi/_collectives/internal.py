@@ -1,0 +1,90 @@
+"""The collectives that we make for our own ends, and the contexts of persistent ones."""
+
+from __future__ import annotations
+
+from _pickle import dumps, loads  # the pickle module would slow start-up
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .._core.codes import BLOCKING, NONBLOCKING, PERSISTENT
+from .._core.plan import Plan
+from .._engine.context import Context, derive_id
+from .._engine.failure.collectives import announce_failure, fault_for
+from .._engine.operations import Operation
+from .._engine.signature import DUP, Signature
+from .._engine.transfers import Call
+from .algorithms import moving
+from .builder import build, source, target
+
+
+def exchange(context: Context, kind: int, part: bytes) -> list[bytes]:
+    """Return every member's bytes, in both groups."""
+    count = len(context.members)
+    schedule = build(context, kind, moving.star, (source(), target(0, count)), 1, count).schedule
+    parts: list[Any] = context.core.run_payloads(schedule, kind, 0, (part,), None)
+    return list(map(bytes, parts))
+
+
+def start_exchange(
+    context: Context, kind: int, part: bytes, then: Callable[[list[bytes]], object]
+) -> Operation:
+    """Start an `exchange`, which gives its result to a function before it is done."""
+
+    def combine(parts: list[Any]) -> bytes:
+        then(list(map(bytes, parts)))
+        return b""
+
+    schedule = build(context, kind, moving.star_then_call, (), 1, 0).schedule
+    plan = Plan(schedule, kind, [(memoryview(part), 0, 0)], [])
+    plan.combine = combine
+    return Call(context.core.run_plan(plan, NONBLOCKING)._state)
+
+
+def share(context: Context, kind: int, value: Any) -> list[Any]:
+    """Return every member's value, in both groups; for our own use, so with plain pickle."""
+    return list(map(loads, exchange(context, kind, dumps(value, 4))))
+
+
+def _skip(context: Context, kind: int, mode: int) -> None:
+    """Take the next sequence number, with no message."""
+    schedule = build(context, kind, moving.nothing, (), 0, 0).schedule
+    context.core.run_plan(Plan(schedule, kind, [], []), mode)
+
+
+def claim_id(context: Context) -> int:
+    """Return a new context id, as every member does at this point."""
+    context_id = derive_id(context.id, context.next_seq)
+    _skip(context, DUP, BLOCKING)
+    return context_id
+
+
+def persist(parent: Context, plan: Plan) -> Any:
+    """Return the handle of a persistent collective.
+
+    Ranks may start their persistent collectives in different orders, so each has a context,
+    and so a count of starts, of its own. That ends with the request.
+    """
+    context_id = claim_id(parent)
+    with parent.engine.lock:
+        own = Context(parent.engine, context_id, parent.members, parent.split)
+        own.belong_to(parent)
+    try:
+        return own.core.run_plan(plan, PERSISTENT)
+    finally:
+        own.free()
+
+
+@contextmanager
+def before(context: Context, kind: int) -> Iterator[None]:
+    """Do work that leads up to a collective. If it raises, fail that call: others wait in it."""
+    try:
+        yield
+    except BaseException as error:
+        engine, seq = context.engine, context.next_seq
+        with engine.lock:
+            if not (context.revoked or context.refusal or seq in context.failed):
+                fault = fault_for(engine, Signature(kind, 0, 0).name, context, error)
+                announce_failure(engine, context, seq, fault, seq)
+            _skip(context, kind, NONBLOCKING)
+        raise

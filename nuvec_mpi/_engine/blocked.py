@@ -1,0 +1,70 @@
+"""The calls that this rank's threads are blocked in."""
+
+from __future__ import annotations
+
+from _thread import get_ident
+from itertools import count
+from math import inf
+from types import FrameType
+
+from .._base.deadline import Deadline
+from .._base.errors import Fault
+from . import sites
+from .operations import Operation
+from .peers import Peer
+from .transfers import Call
+
+_numbers = count()
+
+#: The rank that each blocked thread of this process waits as. A process may be several.
+blocked_in: dict[int, Peer] = {}
+
+
+class BlockedCall:
+    """A call that has outlasted its brief wait. If it is `final`, nobody can wait again after it."""
+
+    def __init__(self, operation: Operation, final: bool, frame: FrameType) -> None:
+        self.operation = operation
+        self.final = final
+        self.number = next(_numbers)
+        #: Set, under the lock, to end the wait with an error.
+        self.verdict: Fault | None = None
+        self.deadline = Deadline(inf)
+        self._frame = frame
+
+    @property
+    def name(self) -> str:
+        """The MPI call that waits."""
+        return sites.caller(self._frame)[0]
+
+    @property
+    def site(self) -> str:
+        """The program's line."""
+        frame = sites.caller(self._frame)[1]
+        return sites.place(frame) + sites.called_from(frame)
+
+    def calls(self) -> list[Call]:
+        """Return the collectives that this waits for."""
+        return [leaf for leaf in self.operation.leaves() if isinstance(leaf, Call)]
+
+    def is_over(self) -> bool:
+        """Return whether the thread is about to go on."""
+        return self.operation.done or self.verdict is not None
+
+
+class BlockedCalls:
+    """One engine's. Each thread adds and removes its own, without the lock."""
+
+    def __init__(self) -> None:
+        self.by_thread: dict[int, BlockedCall] = {}
+        #: The thread that reports speak of when none is blocked.
+        self.home = get_ident()
+        #: The ranks that a timeout has just blamed. They are why this rank is late, in turn.
+        self.held_up_by: list[Peer] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.by_thread)
+
+    def all(self) -> list[BlockedCall]:
+        """Return the calls that are blocked now."""
+        return list(self.by_thread.values())

@@ -1,0 +1,188 @@
+"""What the engine knows of each communicator: who is in it, and what has gone wrong on it."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, NamedTuple, cast
+
+from .._base.errors import Fault
+from .._core import active
+from .._core.codes import COLLECTIVE, ON_RETIRED
+from .._core.plan import Trail
+from .peers import Peer, Peers
+from .progress import Progress
+from .signature import Signature, Topic
+
+#: So many failed collectives, and freed contexts, are remembered for reports.
+_REMEMBERED = 64
+
+
+def derive_id(*origin: object) -> int:
+    """Return the context id that every rank derives from the same origin.
+
+    Ids need no agreement and never run out. They are even: the odd neighbour is for
+    the context's collectives.
+    """
+    return int.from_bytes(blake2b(repr(origin).encode(), digest_size=8).digest(), "little") & ~1
+
+
+class ContextState:
+    """One rank's view of a communicator.
+
+    Collectives see all `members` in one order that every rank shares, and address them
+    by index. In an intercommunicator the second group starts at index `split`.
+    """
+
+    #: The context that this one serves, and is revoked with.
+    owner: ContextState | None = None
+    #: Members that have failed, in the order that the program has been told, and those
+    #: whose failure it has acknowledged.
+    losses: tuple[Peer, ...] = ()
+    acknowledged: frozenset[Peer] = frozenset()
+    name = ""
+    freed = False
+
+    def __init__(
+        self, table: Contexts, context_id: int, members: tuple[Peer, ...], split: int = 0
+    ) -> None:
+        self.table = table
+        self.members = members
+        self.split = split
+        self.index = members.index(table.peers.me)
+        self.local = self.remote = range(len(members))
+        if split:
+            low, high = range(split), range(split, len(members))
+            self.local, self.remote = (low, high) if self.index < split else (high, low)
+        self.rank = self.index - self.local.start
+        self.size = len(self.local)
+        #: Whom the ranks in point-to-point calls stand for.
+        self.peers = members[self.remote.start : self.remote.stop]
+        #: Whether collectives may leave the star.
+        self.direct = all([peer.card.direct for peer in members])
+        #: Further ids under which its messages travel, and its requests on still others.
+        self.side_contexts: dict[int, active.Context] = {}
+        self.side_requests: list[active.Request] = []
+        self.core = self.make_core(context_id)
+        self.start_over(context_id)
+
+    def make_core(self, context_id: int) -> active.Context:
+        """Return a context of the core that has these members, and this as its owner."""
+        numbers = [peer.number for peer in self.members]
+        endpoint, owner = self.table.progress.core, cast(Any, self)
+        return active.Context(endpoint, owner, context_id, numbers, self.rank, self.remote)
+
+    def start_over(self, context_id: int) -> None:
+        """Take an id, with no failure on record."""
+        self.id = context_id
+        #: Collectives that have failed, or will when this rank gets to them.
+        self.failed: dict[int, Fault | None] = {}
+        #: Mismatches in calls that had returned already, for the next call to raise.
+        self.overdue: dict[int, Fault] = {}
+        #: The calls whose mismatch some rank has raised.
+        self.surfaced: set[int] = set()
+        #: Why no more collectives are made.
+        self.refusal: Fault | None = None
+        #: Why nothing at all is done any more.
+        self.revoked: Fault | None = None
+
+    @property
+    def next_seq(self) -> int:
+        """The number of the next collective."""
+        return self.core.next_seq
+
+    @cached_property
+    def rank_of(self) -> dict[Peer, int]:
+        """The rank by which point-to-point calls know each peer."""
+        return {peer: rank for rank, peer in enumerate(self.peers)}
+
+    @property
+    def label(self) -> str:
+        """What reports call this communicator."""
+        return self.name.removeprefix("MPI_") or f"a communicator of {len(self.members)} ranks"
+
+    def open_collectives(self) -> dict[int, active.Request]:
+        """Return the collectives that are under way, by their numbers."""
+        return {each.tag: each for each in self.core.requests() if each.kind == COLLECTIVE}
+
+    def note_losses(self, peers: Iterable[Peer]) -> None:
+        """Add to the members that have failed. Hold the lock."""
+        self.losses = tuple(dict.fromkeys((*self.losses, *peers)))
+
+
+class Freed(NamedTuple):
+    """What is kept of a context for a while. Not the context, which may hold a window's memory."""
+
+    members: tuple[Peer, ...]
+    next_seq: int
+    failed: tuple[int, ...]
+
+
+class Contexts:
+    """The contexts of one engine, by id. Methods need the lock."""
+
+    def __init__(self, progress: Progress, peers: Peers) -> None:
+        self.progress = progress
+        self.peers = peers
+        self.freed: OrderedDict[int, Freed] = OrderedDict()
+        #: Each is called with the id of a context that the engine forgets.
+        self.on_retired: list[Callable[[int], None]] = []
+        self._open: dict[int, ContextState] = {}
+        #: News for contexts that this rank has yet to create.
+        self._early: dict[int, list[Callable[[ContextState], None]]] = {}
+        self._failed_calls: deque[tuple[Topic, Signature, Trail]] = deque(maxlen=_REMEMBERED)
+        progress.handlers[ON_RETIRED] = self.retire
+
+    def __iter__(self) -> Iterator[ContextState]:
+        return iter(list(self._open.values()))
+
+    def get(self, context_id: int) -> ContextState | None:
+        """Return an open context."""
+        return self._open.get(context_id)
+
+    def add(self, context: ContextState) -> None:
+        """Take in a new context, and apply the news that came before it."""
+        self._open[context.id] = context
+        self.freed.pop(context.id, None)
+        for action in self._early.pop(context.id, ()):
+            action(context)
+
+    def remove(self, context_id: int) -> None:
+        """Forget a context at once."""
+        self._open.pop(context_id, None)
+        for listener in self.on_retired:
+            listener(context_id)
+
+    def retire(self, context_id: int) -> None:
+        """Forget a freed context whose requests have ended, unless it has an error to raise."""
+        context = self._open.get(context_id)
+        if context is not None and not context.overdue:
+            self.remove(context_id)
+            context.side_contexts.clear()
+            self.freed[context_id] = Freed(context.members, context.next_seq, (*context.failed,))
+            if len(self.freed) > _REMEMBERED:
+                self.freed.popitem(last=False)
+
+    def apply(self, context_id: int, action: Callable[[ContextState], None]) -> None:
+        """Apply news to a context, now or when this rank has created it."""
+        context = self._open.get(context_id)
+        if context is not None:
+            action(context)
+        elif context_id not in self.freed:
+            self._early.setdefault(context_id, []).append(action)
+
+    def note_failed_call(self, topic: Topic, signature: Signature, trail: Trail) -> None:
+        """Remember a collective that the core keeps no record of."""
+        self._failed_calls.append((topic, signature, trail))
+
+    def recent_collectives(self) -> dict[Topic, tuple[Signature, Trail]]:
+        """Return the latest collectives that failed, or could return before a mismatch showed."""
+        recorded = {
+            (context_id, seq): (Signature(call, total, element), trail)
+            for context_id, seq, call, total, element, trail in (
+                self.progress.core.recent_collectives()
+            )
+        }
+        return recorded | {topic: (made, trail) for topic, made, trail in self._failed_calls}

@@ -1,0 +1,1 @@
+"""Why a wait is long or can never end, and the reports that say so."""

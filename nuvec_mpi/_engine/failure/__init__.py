@@ -1,0 +1,1 @@
+"""Ranks that end, collectives that fail, and going on afterwards."""

@@ -1,1 +1,0 @@
-"""Frames, matching, flow control and the wait graph. Nothing here does I/O."""
