@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from ._compat.choice import transport as _transport
 
 if not _TYPE_CHECKING and _transport() == "mpi":
-    from ._compat.delegate import populate as _populate
+    from ._compat.delegation.populate import populate as _populate
 
     _populate(globals())
 else:
     from ._api.buffer import *
     from ._api.comm.comm import *
-    from ._api.comm.neighborhood import *
     from ._api.comm.predefined import *
     from ._api.comm.topology import *
     from ._api.datatype.datatype import *
