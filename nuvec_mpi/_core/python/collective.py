@@ -25,13 +25,14 @@ def _size(payload: Payload | memoryview) -> int:
 
 
 class _Block:
-    """A block's memory; or if it is open, the payload that was last put into it."""
+    """A block's memory; or if it began as an open one, the payload that has been put into it."""
 
     def __init__(self, view: memoryview | None, element: int = 0, order: int = 0) -> None:
         self.view = view
         self.element = element
         self.order = order
         self.payload: Payload | memoryview = b""
+        self.open = view is None
 
 
 class _Piece(NamedTuple):
@@ -72,7 +73,7 @@ class Collective(Operation):
             sources = [_Block(None) for _ in payloads]
             targets = [_Block(None) for _ in range(schedule.targets)]
             for block, payload in zip(sources, payloads, strict=True):
-                block.payload = payload
+                block.payload, block.open = payload, False
         if (len(sources), len(targets)) != (schedule.sources, schedule.targets):
             raise ValueError("the schedule is for other numbers of blocks")
         if schedule.members > len(members):
@@ -104,14 +105,14 @@ class Collective(Operation):
         for envelope in self._protocol.unexpected.fitting(self.context, tag=self.tag):
             self._check_signature(envelope.head)
         for like in self.schedule.scratch:
-            pieces = self._pieces(like)
+            (model,) = self._pieces(like)
             block = _Block(None)
-            if like[2] and pieces[0].view is not None:
-                nbytes = sum(_size(piece.contents) for piece in pieces)
+            if like[2] and not model.block.open:
+                nbytes = _size(model.contents)
                 try:
-                    block = _Block(allocate(nbytes), pieces[0].block.element, pieces[0].block.order)
+                    block = _Block(allocate(nbytes), model.block.element, model.block.order)
                 except MemoryError:
-                    self._lack_memory(0, nbytes)
+                    self._lack_memory(0)
                     return
             self._areas[codes.SCRATCH].append(block)
 
@@ -162,7 +163,7 @@ class Collective(Operation):
             try:
                 self._take(steps[self._next_step - 1])
             except MemoryError:
-                self._lack_memory(0, 0)
+                self._lack_memory(0)
 
     def _pieces(self, blocks: Blocks) -> list[_Piece]:
         area, first, count, part, parts = blocks
@@ -176,7 +177,7 @@ class Collective(Operation):
         return [_Piece(chosen[0], view[start * self._unit : end * self._unit])]
 
     def _take(self, step: Step) -> None:
-        kind, member, origin, first, second, _ = step
+        kind, member, _, first, second, _ = step
         if kind == codes.STEP_SEND:
             send = self._make_send(self._members[member], self._pieces(first))
             self._adopt(send, step)
@@ -187,9 +188,8 @@ class Collective(Operation):
             self._adopt(receive, step)
             self._protocol.post(receive)
         elif kind == codes.STEP_COPY:
-            pairs = zip(self._pieces(first), self._pieces(second), strict=True)
-            for index, (target, source) in enumerate(pairs):
-                self._copy(target, source, origin + index)
+            (source,) = self._pieces(second)
+            self._store_own(first, source.contents, source.block.element, source.block.order)
         elif kind == codes.STEP_COMBINE:
             self.paused, self._operands_taken = True, False
             if self.on_stop is not None:
@@ -211,23 +211,28 @@ class Collective(Operation):
         transfer.context, transfer.on_done = self.context, self._transfer_done
         self.transfers[transfer] = step
 
-    def _copy(self, target: _Piece, source: _Piece, origin: int) -> None:
-        block, contents = source.block, source.contents
-        fields = self.context, self.tag, self.call, self.total, _size(contents)
-        head = Head(0, block.order, block.element, *fields)
-        if self._check_fit(head, target, origin):
-            self._put(target, duplicate(contents) if target.view is None else contents)
-            self._take_traits(target.block, head)
+    def _store_own(
+        self, blocks: Blocks, data: Payload | memoryview, element: int, order: int
+    ) -> None:
+        (piece,) = self._pieces(blocks)
+        head = Head(0, order, element, self.context, self.tag, self.call, self.total, _size(data))
+        self._store(piece, head, 0, duplicate(data) if piece.view is None else data)
 
-    def _put(self, piece: _Piece, payload: Payload | memoryview) -> None:
-        if piece.view is None:
-            self._section.drop(piece.block.payload)
-            piece.block.payload = payload
-        else:
-            copy_into(piece.view, payload)
-
-    @staticmethod
-    def _take_traits(block: _Block, head: Head) -> None:
+    def _store(
+        self, piece: _Piece, head: Head, origin: int, data: Payload | memoryview | None
+    ) -> None:
+        """Put data into a block, or halt if it doesn't suit. If it is None, it is there already."""
+        block, room = piece.block, _size(piece.contents)
+        if not block.open:
+            self.scrambled |= orders_differ(head.order, block.order)
+            if head.nbytes != room or self._protocol.clash(head.element, block.element, room):
+                self._report(codes.MISFIT, head, origin, room, block.element)
+                return
+        if data is not None and piece.view is not None:
+            copy_into(piece.view, data)
+        elif data is not None:
+            self._section.drop(block.payload)
+            block.payload, block.open = data, False
         block.element = head.element or block.element
         block.order = head.order or block.order
 
@@ -244,10 +249,7 @@ class Collective(Operation):
         """Store the result of a COMBINE step, and go on."""
         if not self.paused:
             return
-        (piece,) = self._pieces(self.schedule.steps[self._next_step - 1][3])
-        if piece.view is not None and _size(result) != len(piece.view):
-            raise ValueError(f"a result of {_size(result)} bytes for a block of {len(piece.view)}")
-        self._put(piece, result)
+        self._store_own(self.schedule.steps[self._next_step - 1][3], result, 0, 0)
         self.paused = False
         self.advance()
 
@@ -257,15 +259,14 @@ class Collective(Operation):
         step = self.transfers.pop(transfer)
         head = transfer.matched
         if transfer.fault:
-            lacking = transfer.peer if transfer.fault == codes.PEER_NO_MEMORY else 0
-            self._lack_memory(lacking, transfer.nbytes if head is None else head.nbytes)
+            self._lack_memory(transfer.peer if transfer.fault == codes.PEER_NO_MEMORY else 0)
         elif head is not None and isinstance(transfer, Receive) and not self.halted:
             self._check_signature(head)
             try:
                 if not self.halted:
                     self._accept(head, transfer.payload, self._pieces(step[3]), step[2])
             except MemoryError:
-                self._lack_memory(0, head.nbytes)
+                self._lack_memory(0)
         if not self.transfers:
             # The protocol is in the middle of a frame, and further steps would call it again.
             self._section.pending.append(self.advance)
@@ -273,11 +274,9 @@ class Collective(Operation):
     def _accept(
         self, head: Head, payload: Payload | memoryview, pieces: list[_Piece], origin: int
     ) -> None:
+        owners = [*self._members[origin : origin + len(pieces)], *[head.peer] * len(pieces)]
         if len(pieces) == 1:
-            if self._check_fit(head, pieces[0], origin):
-                self._take_traits(pieces[0].block, head)
-                if pieces[0].view is None:
-                    self._put(pieces[0], payload)
+            self._store(pieces[0], head, owners[0], payload if pieces[0].view is None else None)
             return
         bundle = flat(b"".join(payload) if isinstance(payload, list) else payload)
         at = BUNDLE_SIZE.size * len(pieces)
@@ -285,34 +284,21 @@ class Collective(Operation):
             [size for (size,) in BUNDLE_SIZE.iter_unpack(bundle[:at])] if at <= len(bundle) else []
         )
         if at + sum(sizes) != len(bundle):
-            expected = at + sum(len(piece.view or b"") for piece in pieces)
-            self._report(codes.MISFIT, head, head.peer, expected, self.element)
+            self._report(codes.MISFIT, head, head.peer, 0, 0)
             return
-        for index, (piece, size) in enumerate(zip(pieces, sizes, strict=True)):
-            if not self._check_fit(head._replace(nbytes=size), piece, origin + index):
-                return
+        for piece, size, owner in zip(pieces, sizes, owners, strict=False):
             data, at = bundle[at : at + size], at + size
-            self._put(piece, bytes(data) if piece.view is None else data)
+            if not self.halted:
+                kept = bytes(data) if piece.view is None else data
+                self._store(piece, head._replace(nbytes=size), owner, kept)
 
     def _check_signature(self, head: Head) -> None:
         if (head.call, head.total) != (self.call, self.total):
             self._report(codes.OTHER_SIGNATURE, head, head.peer, 0, 0)
 
-    def _check_fit(self, head: Head, piece: _Piece, origin: int) -> bool:
-        """Halt unless data suits the block that it is meant for. Return whether it does."""
-        block, view = piece
-        self.scrambled |= orders_differ(head.order, block.order)
-        if view is not None and (
-            head.nbytes != len(view) or self._protocol.clash(head.element, block.element, len(view))
-        ):
-            owner = self._members[origin % len(self._members)]
-            self._report(codes.MISFIT, head, owner, len(view), block.element)
-        return not self.halted
-
     def _report(self, why: int, head: Head, origin: int, room: int, element: int) -> None:
         message = head.call, head.total, head.element, head.nbytes
         self.halt((why, head.peer, origin, *message, room, element))
 
-    def _lack_memory(self, peer: int, nbytes: int) -> None:
-        signature = self.call, self.total, self.element
-        self.halt((codes.OUT_OF_MEMORY, peer, peer, *signature, nbytes, 0, 0))
+    def _lack_memory(self, peer: int) -> None:
+        self.halt((codes.OUT_OF_MEMORY, peer, peer, 0, 0, 0, 0, 0, 0))

@@ -114,6 +114,8 @@ class Endpoint:
             self._poller.set_interest(peer.link.descriptor, 0)
             del self._linked[peer.link.descriptor]
             peer.link = None
+            for envelope in peer.awaited.values():
+                self.protocol.unexpected.remove(envelope)
             peer.awaited.clear()
             peer.wanted.clear()
 

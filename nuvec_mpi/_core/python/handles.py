@@ -90,10 +90,10 @@ def finish_all(handles: Any, statuses: Any, blocking: bool, /) -> bool | None:
             return None
     requests = list(active.values())
     outcome = _advance(requests, all, blocking) if requests else True
-    if any(each.done and (each.has_payload or not each.regular) for each in requests):
+    if outcome is False and not any(each.fault or each.error is not None for each in requests):
+        return False
+    if not all(each.regular and not each.has_payload for each in requests):
         return None
-    if not outcome:
-        return outcome
     for place, handle in enumerate(handles):
         status = None if statuses is None else statuses[place]
         retired = place in active and _retire(handle, active[place], status)

@@ -90,11 +90,12 @@ class Operation:
 class Frame:
     """What is yet to be written of one frame, and the send that is complete when it has been."""
 
-    __slots__ = ("parts", "send")
+    __slots__ = ("begun", "parts", "send")
 
     def __init__(self, parts: list[memoryview], send: Send | None) -> None:
         self.parts = deque(filter(len, parts))
         self.send = send
+        self.begun = False
 
 
 class Send(Operation):
@@ -121,7 +122,7 @@ class Send(Operation):
     ) -> None:
         self.peer = peer
         self.tag = tag
-        self.parts = parts_of(payload)
+        self.parts = parts_of(payload) or [flat(b"")]  # an RTS has at least one span
         self.listed = isinstance(payload, list)
         self.nbytes = sum(map(len, self.parts))
         self.element = element

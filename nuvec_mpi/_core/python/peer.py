@@ -108,7 +108,7 @@ class Peer:
     def _consume(self, written: int) -> None:
         while written:
             frame = self.output[0]
-            part = frame.parts.popleft()
+            part, frame.begun = frame.parts.popleft(), True
             if written < len(part):
                 frame.parts.appendleft(part[written:])
                 return

@@ -77,6 +77,13 @@ class Protocol:
         numbering = self._contexts[context_id] = Numbering(context_id, next_seq)
         return numbering
 
+    def reopen_context(self, numbering: Numbering) -> bool:
+        """Take messages for a closed context again. Return False if its id is open."""
+        self._closed_ids.pop(numbering.id, None)
+        was_closed = numbering.id not in self._contexts
+        self._contexts.setdefault(numbering.id, numbering)
+        return was_closed
+
     def close_context(self, numbering: Numbering) -> None:
         """Drop a context's messages, and those that come later, unless its id is another's now."""
         if self._contexts.get(numbering.id) is numbering:
@@ -122,7 +129,13 @@ class Protocol:
             self._poller.set_interest(link.descriptor, POLLIN * link.readable | POLLOUT * writing)
 
     def drop_output(self, peer: Peer, finish_eager: bool) -> None:
-        """Forget what is yet to be written to a peer."""
+        """Forget what is yet to be written to a peer, and the sends that wait for its answer."""
+        if peer.link is not None and peer.output and peer.output[0].begun:
+            peer.link.writable = False  # the rest of the stream would mean something else
+        for unanswered in peer.rts_out.values():
+            unanswered.parts = []
+        peer.rts_out.clear()
+        peer.open_sends.clear()
         output, peer.output = peer.output, deque()
         for frame in output:
             if (send := frame.send) is not None:
@@ -136,10 +149,10 @@ class Protocol:
     def send(self, send: Send) -> None:
         """Start a send."""
         peer = self.peers[send.peer]
-        peer.open_sends.add(send)
         if not peer.number:
             self._send_to_self(peer, send)
             return
+        peer.open_sends.add(send)
         small = send.nbytes <= EAGER_LIMIT and not (send.listed or send.synchronous)
         cost = 0 if send.flags & NO_CREDIT else send.nbytes + ENVELOPE_COST
         if small and cost <= peer.credit:
@@ -215,7 +228,6 @@ class Protocol:
                 send.parts, send.frame = [], None
         except MemoryError:
             self.drop_output(peer, False)
-            peer.rts_out.pop(send.number, None)
             send.parts = []
             self.events.add(codes.ON_NO_MEMORY)
         self.retract(send)
@@ -315,8 +327,9 @@ class Protocol:
         envelope.asked, envelope.missing = True, head.nbytes
         envelope.targets = deque(filter(len, targets))
         self._forget_rts(peer, envelope)
-        peer.awaited[envelope.number] = envelope
-        self.emit_short(peer, frames.CTS, envelope.number)
+        if peer.link is not None:  # or else the receive stays open until Python fails it
+            peer.awaited[envelope.number] = envelope
+            self.emit_short(peer, frames.CTS, envelope.number)
         return True
 
     @staticmethod
@@ -364,7 +377,7 @@ class Protocol:
         self._forget_rts(peer, envelope)
         self._repay(peer, envelope)
         envelope.claimed = False
-        if envelope.head.flags & STARVED and not envelope.asked:
+        if envelope.head.flags & STARVED and not envelope.asked and peer.link is not None:
             self.emit_short(peer, frames.FIN, envelope.number)
 
     def discard_all(self, context: int, tag: int = ANY_TAG) -> None:
@@ -427,6 +440,5 @@ class Protocol:
         self.unexpected = Unexpected()
         for peer in self.peers:
             self.drop_output(peer, False)
-            peer.rts_out.clear()
             peer.rts_in.clear()
             peer.starved.clear()

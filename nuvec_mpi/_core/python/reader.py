@@ -144,7 +144,7 @@ class Reader:
 
     @staticmethod
     def _parse_rts(peer: Peer, head: Head, body: bytes) -> Envelope:
-        if len(body) < RTS_HEAD.size or (len(body) - RTS_HEAD.size) % SPAN.size:
+        if len(body) <= RTS_HEAD.size or (len(body) - RTS_HEAD.size) % SPAN.size:
             raise _BadFrame(f"an RTS of {len(body)} bytes")
         number, _ = RTS_HEAD.unpack_from(body)
         if not 0 < number <= _LARGEST or number in peer.rts_in or number in peer.awaited:

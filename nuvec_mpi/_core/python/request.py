@@ -130,6 +130,8 @@ class Request:
         endpoint.section.drop(self._operation, self.error)
         self._operation, self.error = operation, None
         self.done, self.active = False, True
+        if protocol.reopen_context(numbering):  # it has been freed, so it closes again after this
+            scope.freeing = scope.troubled = True
         scope.open_requests[self] = None
         endpoint.open_requests[self] = self._end
         endpoint.calls += 1
@@ -171,7 +173,9 @@ class Request:
             self._let_go()
         self.finish_order = endpoint.finished = endpoint.finished + 1
         listener, self._listener = self._listener, _NOBODY
-        if listener is not _NOBODY:
+        if endpoint.protocol.closed:
+            endpoint.section.drop(listener)
+        elif listener is not _NOBODY:
             endpoint.events.add(codes.ON_DONE, self, listener)
         elif self.staging is not None and not self.thread and self.kind != codes.SEND:
             endpoint.events.add(codes.ON_DONE, self, None)

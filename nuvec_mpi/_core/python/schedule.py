@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..codes import SCRATCH, STEP_COMBINE, STEP_COPY, STEP_RECEIVE, STEP_SEND, STEP_WAIT
+from ..codes import SCRATCH, SOURCE, STEP_COMBINE, STEP_COPY, STEP_RECEIVE, STEP_SEND, STEP_WAIT
 
 if TYPE_CHECKING:
     from ..plan import Blocks, Rule, Step
@@ -36,7 +36,9 @@ class Schedule:
         self.sources = sources
         self.targets = targets
         self.synchronizing = synchronizing
-        self.scratch = [_checked(like, (sources, targets, at)) for at, like in enumerate(scratch)]
+        self.scratch = [_checked(like, (sources, targets, 0)) for like in scratch]
+        if any(like[2] > 1 for like in self.scratch):
+            raise ValueError("a scratch block can't be like several others")
         self.steps: list[Step] = []
         #: How many members a context must have.
         self.members = 0
@@ -46,12 +48,12 @@ class Schedule:
             first, second, third = (_checked(blocks, sizes) for blocks in step[3:])
             if not STEP_SEND <= kind <= STEP_WAIT:
                 raise ValueError(f"there is no step of kind {kind}")
-            if kind in (STEP_SEND, STEP_RECEIVE):
-                if member < 0:
-                    raise ValueError(f"there is no member {member}")
-                self.members = max(self.members, member + 1)
-            if kind == STEP_COPY and max(first[2], 1) != max(second[2], 1):
-                raise ValueError(f"{second} can't be copied to {first}")
-            if kind == STEP_COMBINE and first[2] > 1:
-                raise ValueError(f"a result can't be put into {first}")
+            if member < 0 or origin < 0:
+                raise ValueError(f"there is no member {min(member, origin)}")
+            local = kind in (STEP_COPY, STEP_COMBINE)
+            if (local or kind == STEP_RECEIVE) and first[0] == SOURCE and first[2]:
+                raise ValueError("a step writes to a source")
+            if (local and first[2] != 1) or (kind == STEP_COPY and second[2] != 1):
+                raise ValueError("a copy or a result must be one block")
+            self.members = max(self.members, member + 1)
             self.steps.append((kind, member, origin, first, second, third))

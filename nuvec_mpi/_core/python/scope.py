@@ -32,7 +32,7 @@ class Scope:
 
     def retire_if_idle(self) -> None:
         """Close a context that has been freed, when its last request has ended."""
-        if self.freeing and self.close_if_idle():
+        if self.freeing and not self.endpoint.protocol.closed and self.close_if_idle():
             self.freeing = False
             self.endpoint.events.add(codes.ON_RETIRED, self.numbering.id)
 

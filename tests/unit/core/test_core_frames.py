@@ -167,12 +167,12 @@ def test_an_absurd_length_is_refused_before_anything_is_allocated(tap, kind):
         frame(frames.RTS, bytes(17)),
         rts(1, 2**63, 2**63),
         rts(1, LARGE, flags=frames.STARVED),
-        rts(0, 1),
-        rts(1, 1, tag=3) * 2,
+        rts(1),
+        eager(b"", -1),
         frame(DATA, b"", 1),
         rts(1, 4) + frame(DATA, b"12345", 1),
     ],
-    ids=["long", "ragged", "overflow", "starved", "zero", "twice", "unasked", "more than asked"],
+    ids=["long", "ragged", "overflow", "starved", "no span", "tag", "unasked", "more than asked"],
 )
 def test_a_frame_that_no_correct_peer_sends_ends_the_link(tap, stream):
     receive = tap.receive(1, 0, room := bytearray(8))

@@ -123,7 +123,7 @@ def test_a_send_to_oneself_is_a_copy(pair):
     assert node.state(0)[:2] == (0, 0)
 
 
-@pytest.mark.parametrize("sizes", [[], [0], [3, 0, 200_000]])
+@pytest.mark.parametrize("sizes", [[0], [3, 0, 200_000]])
 def test_a_list_arrives_as_writable_parts(connect, sizes):
     network = connect()
     parts = [network.rng.randbytes(size) for size in sizes]

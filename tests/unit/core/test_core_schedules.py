@@ -165,12 +165,13 @@ def test_another_signature_halts(tap, when):
         (target(), b"abc", 4, 1, 3, 2),
         (target(), b"a", 4, 1, 1, 2),
         (target(), b"ab", 5, 1, 2, 2),
-        (target(0, 2), bundle(b"ab", b"c"), 4, 0, 1, 3),
+        (target(0, 2), bundle(b"ab", b"c"), 4, 1, 1, 3),
+        (target(0, 2), bundle(b"a", b"cde"), 4, 0, 1, 2),
     ],
 )
 def test_a_message_that_does_not_fit_halts(tap, blocks, body, element, origin, size, room):
     targets = [(bytearray(2), 4, 0), (bytearray(3), 4, 0)]
-    request = start(tap, [receive(1, blocks)], [], targets)
+    request = start(tap, [receive(1, blocks, 2 - blocks[2])], [], targets)
     tap.feed(message(body, element=element))
     assert request.problem == (codes.MISFIT, 1, origin, CALL, 0, element, size, room, 4)
     assert request.halted and not request.done
@@ -290,7 +291,8 @@ def test_calls_are_recorded_with_their_sites_unless_they_block_and_synchronize(t
         send(1, scratch()),
         send(1, source(0, 1, 2, 2)),
         send(1, (3, 0, 1, 0, 1)),
-        send(-1),
+        receive(1, source()),
+        copy(NOTHING, source()),
         send(2),
         (9, *WAIT[1:]),
     ],
