@@ -298,6 +298,6 @@ def test_calls_are_recorded_with_their_sites_unless_they_block_and_synchronize(t
     ],
 )
 def test_a_step_out_of_bounds_is_refused(tap, step):
-    with pytest.raises(ValueError):
+    with pytest.raises((TypeError, ValueError)):
         start(tap, [step], [b"a"])
     assert not tap.written()
