@@ -132,9 +132,9 @@ class Collective(Operation):
     def let_go(self) -> None:
         if self._protocol.inspectors.get((self.context, self.tag)) == self._check_signature:
             del self._protocol.inspectors[self.context, self.tag]
-        self._section.drop(self._areas, self.combine)
+        self._section.drop(self._areas)
         self._areas, self.paused = (), False
-        self.combine = self.on_stop = None
+        self.on_stop = None
 
     def halt(self, problem: Problem | None = None) -> bool:
         """Take no more steps. Return False if it was done or halted already."""

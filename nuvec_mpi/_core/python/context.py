@@ -81,15 +81,13 @@ class Context(Scope):
             type(rank) is int
             and type(tag) is int
             and (ANY_SOURCE if receiving else PROC_NULL) <= rank < len(self._remote)
-            and (ANY_TAG if receiving else 0) <= tag < tag_limit
+            and ((ANY_TAG if receiving else 0) <= tag < tag_limit or rank == PROC_NULL)
         )
 
     def _address(self, rank: Any, tag: Any, receiving: bool) -> tuple[int, int]:
         """Return the peer and the tag for a call of the program."""
         if not self._in_range(rank, tag, receiving, _TAG_LIMIT):
             rank, tag = self.owner.check_address(rank, tag, receiving)
-            if rank == PROC_NULL:
-                return PROC_NULL, tag
         return self._own_address(rank, tag, receiving)
 
     def _own_address(self, rank: int, tag: int, receiving: bool) -> tuple[int, int]:
@@ -112,6 +110,8 @@ class Context(Scope):
         handle._state = request
         if mode != PERSISTENT:
             launch(request)
+        elif request.collective is None and (self.stopped or self.endpoint.protocol.closed):
+            self.owner.check_usable(-1)
         return handle
 
     def _block(self, status: Any, *requests: Request) -> None:
@@ -126,9 +126,8 @@ class Context(Scope):
         except BaseException as error:
             give_up(error, *requests)
             raise
-        finally:
-            for request in requests:
-                request.retire()
+        for request in requests:
+            request.observe(True)
         self.endpoint.dispatch_pending()
 
     def _conclude(self, status: Any, *requests: Request) -> None:
@@ -203,7 +202,7 @@ class Context(Scope):
         self._check_status(status)
         make = partial(Probe, peer, tag, bool(claim))
         probe = Request(self, make, BLOCKING if blocking else NONBLOCKING)
-        probe.observed = False
+        probe.observed = bool(blocking)
         if blocking:
             self._block(status, probe)
         elif not self._poll(probe, status):

@@ -300,4 +300,5 @@ class Endpoint:
             self.protocol.close()
             for end in list(self.open_requests.values()):
                 end(codes.CLOSED)
+            self.section.drop(self.events.clear())
             self.events.note_change()

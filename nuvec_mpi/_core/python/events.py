@@ -36,6 +36,15 @@ class Events:
         queue = self._of_requests or self._others
         return queue.popleft() if queue else None
 
+    def withdraw(self, event: tuple[Any, ...]) -> None:
+        """Forget an event about a request, if it is still pending."""
+        if event in self._of_requests:
+            self._of_requests.remove(event)
+
+    def clear(self) -> list[tuple[Any, ...]]:
+        """Remove and return every event."""
+        return list(iter(self.take, None))
+
     def drop_ready(self, descriptor: int) -> None:
         """Forget that a descriptor was ready."""
         for event in [each for each in self._others if each[:2] == (ON_READY, descriptor)]:

@@ -62,6 +62,7 @@ def _retire(handle: Any, request: Request, status: Any) -> bool:
         request.describe(status)
     if not request.persistent:
         handle._state = None
+    request.observe(True)
     return True
 
 

@@ -34,6 +34,8 @@ class Request:
     #: Whether the observer hears of it.
     observed = True
     _unreleased = False
+    #: The kind of its latest ON_PAUSED or ON_HALTED event, until that is out of date.
+    _stop_event: int | None = None
     _listener: object = _NOBODY
     #: The message that a receive is for, if a probe has claimed one.
     _claimed: Envelope | None = None
@@ -168,6 +170,7 @@ class Request:
     def _finished(self, operation: Operation) -> None:
         scope, endpoint = self.scope, self.scope.endpoint
         endpoint.section.drop(self)
+        self._withdraw_stop_event()
         del scope.open_requests[self], endpoint.open_requests[self]
         if not self._unreleased:
             self._let_go()
@@ -191,10 +194,17 @@ class Request:
 
     def _stopped(self, event: int) -> None:
         events = self.scope.endpoint.events
+        self._withdraw_stop_event()
         if event == codes.ON_PAUSED and self.thread:
             events.note_change()
         else:
+            self._stop_event = event
             events.add(event, self)
+
+    def _withdraw_stop_event(self) -> None:
+        if self._stop_event is not None:
+            self.scope.endpoint.events.withdraw((self._stop_event, self))
+            self._stop_event = None
 
     def _end(self, fault: int) -> None:
         operation, protocol = self._operation, self.scope.endpoint.protocol
@@ -254,8 +264,7 @@ class Request:
             if not (self.active and self.done):
                 return False
             self.active = False
-        self.observe(True)
-        return True
+            return True
 
     def retire(self) -> None:
         self.deactivate()
@@ -402,12 +411,16 @@ class Request:
 
     def resume(self, result: Payload | memoryview) -> None:
         with self.scope.endpoint.section:
-            if (call := self.collective) is not None:
+            if (call := self.collective) is not None and call.paused:
+                self._withdraw_stop_event()
                 call.resume(result)
 
     def halt(self) -> bool:
         with self.scope.endpoint.section:
-            return not self.done and (call := self.collective) is not None and call.halt()
+            if self.done or (call := self.collective) is None or not call.halt():
+                return False
+            self._withdraw_stop_event()
+            return True
 
     def transfers(self) -> list[tuple[int, int, bool]]:
         with self.scope.endpoint.section:

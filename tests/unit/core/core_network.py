@@ -134,6 +134,12 @@ class Node:
         self.dispatch()
         return moved
 
+    def hurried(self):
+        """Return the context, with an event pending so that its next call skips the brief wait."""
+        self.endpoint.set_alarm(0)
+        self.endpoint.progress()
+        return self.context
+
     def seen(self, kind):
         """Return the details of each event of one kind."""
         self.dispatch()

@@ -1,5 +1,7 @@
 """Flow control: the window, its repayment, and loans."""
 
+import socket
+
 import pytest
 from core_network import CONTEXT, eager, frame, rts
 
@@ -153,6 +155,18 @@ def test_discarding_lets_only_a_starved_sender_go(tap):
     assert tap.written() == [frame(frames.RETRACTED, tag=2)]
 
 
+def test_the_messages_of_a_lost_peer_hold_up_no_loan(tap, closing):
+    endpoint, (near, far) = tap.endpoint, map(closing, socket.socketpair())
+    near.setblocking(False)
+    endpoint.attach(lost := endpoint.add_peer(), near.fileno(), None, 0, 0)
+    far.sendall(b"".join(map(starved, range(1, 1000))))
+    tap.settle()
+    endpoint.detach(lost)
+    tap.feed(starved(1))
+    endpoint.wait(endpoint.changes, 0.01, False)
+    assert tap.written() == [frame(CTS, tag=1), frame(CREDIT, total=LOAN - COST)]
+
+
 def test_loans_have_a_limit(tap):
     steps = frames.LOAN_LIMIT // LOAN
     for number in range(1, steps + 2):
@@ -162,6 +176,9 @@ def test_loans_have_a_limit(tap):
         assert tap.written() == (lent if number <= steps else [])
 
 
+@pytest.mark.parametrize(
+    "core", ["python", pytest.param("c", marks=pytest.mark.slow)], indirect=True
+)
 def test_too_many_waiting_sends_are_refused(core, tap, monkeypatch):
     if not core.HAS_RINGS:  # Python would take a minute to reach the limit; C has it built in
         monkeypatch.setattr(frames, "RTS_LIMIT", 3)

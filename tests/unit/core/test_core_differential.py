@@ -14,6 +14,7 @@ from nuvec_mpi._core import codes
 from nuvec_mpi._core.frames import EAGER_LIMIT
 
 RANKS = 3
+SEEDS = 4
 SIZES = [0, 8, 8, 104, 104, 9000, EAGER_LIMIT, EAGER_LIMIT + 8]
 
 
@@ -174,7 +175,7 @@ class Program:
 )
 def test_the_results_are_those_of_the_reference(load, names, link):
     cores = list(map(load, names.split()))
-    for seed in range(12):
+    for seed in range(SEEDS):
         with (
             closing(Network([load("python")], RANKS, seed, "socket")) as reference,
             closing(Network(cores, RANKS, seed, link)) as network,

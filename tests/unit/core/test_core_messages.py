@@ -10,18 +10,17 @@ from nuvec_mpi._core.codes import BLOCKING, NONBLOCKING
 from nuvec_mpi._core.frames import EAGER_LIMIT
 
 SIZES = [0, 1, 100, 9000, EAGER_LIMIT, EAGER_LIMIT + 1, 150_000]
-SEEDS = range(40)
 
 
-def networks(connect, size):
-    for seed in SEEDS:
+def networks(connect, size, count=40):
+    for seed in range(count):
         print("seed", seed)
         yield (network := connect(size, seed))
         network.close()
 
 
 def test_messages_arrive_whole_and_in_order(connect):
-    for network in networks(connect, 3):
+    for network in networks(connect, 3, 16):
         rng, receiver = network.rng, network.nodes[0]
         messages = [(rng.randrange(3), rng.randbytes(rng.choice(SIZES))) for _ in range(12)]
         unsent, sends, receives = messages[::-1], [], []

@@ -13,6 +13,8 @@ from nuvec_mpi._core.codes import BLOCKING, NONBLOCKING, PERSISTENT
 from nuvec_mpi._core.plan import NOTHING
 
 ROUNDS = 20
+# The interpreter's cache of attributes keeps up to 4,096 names that C code has looked up.
+_clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 class Things:
@@ -28,16 +30,16 @@ class Things:
 
 def blocking(network, one, other, things):
     one.send(things.data, 1)
-    other.context.receive(things.room, 0, 0, things.status, BLOCKING)
+    other.hurried().receive(things.room, 0, 0, things.status, BLOCKING)
     other.receive(0, 0, things.room)
-    one.context.send(things.data, 1, 0, False, BLOCKING)
+    one.hurried().send(things.data, 1, 0, False, BLOCKING)
 
 
 def payloads(network, one, other, things):
     for payload in (things.payload, things.parts):
         for node in (one, other):
             node.send(payload, 1)
-            other.context.receive_payload(node.rank, 0, things.status, BLOCKING)
+            other.hurried().receive_payload(node.rank, 0, things.status, BLOCKING)
             node.send(payload, 1)
             other.receive(node.rank)  # its payload is never taken
 
@@ -52,7 +54,7 @@ def handles(network, one, other, things):
 
 def exchange(network, one, other, things):
     one.context.exchange(things.data, 1, 0, things.data, 1, 0, None, NONBLOCKING)
-    other.context.exchange(things.payload, 0, 0, things.room, 0, 0, things.status, BLOCKING)
+    other.hurried().exchange(things.payload, 0, 0, things.room, 0, 0, things.status, BLOCKING)
 
 
 def persistent(network, one, other, things):
@@ -103,7 +105,9 @@ def refused(network, one, other, things):
         lambda: context.receive(things.room, 1, 0, things.listener, BLOCKING),
         lambda: context.receive(things.payload, 1, 0, things.status, BLOCKING),
         lambda: context.exchange(things.listener, 1, 0, things.room, 1, 0, None, BLOCKING),
-        lambda: context.exchange(things.data, 1, 0, things.room, 1, 9, things.status, BLOCKING),
+        lambda: one.hurried().exchange(
+            things.data, 1, 0, things.room, 1, 9, things.status, BLOCKING
+        ),
         lambda: stopped.send(things.data, 1, 0, False, NONBLOCKING),
         lambda: stopped.send_payload(things.parts, PROC_NULL, 0, False, BLOCKING),
         lambda: stopped.receive(things.room, 1, 0, things.status, BLOCKING),
@@ -123,7 +127,7 @@ def collectives(network, one, other, things):
         steps += [receive(peer, scratch(0, 2))]
         blocks = [things.data, things.payload], [things.room], [source(), source()]
         made = plan(node, steps, *blocks, combine=things.first)
-        node.context.run_plan(made, BLOCKING if node is other else NONBLOCKING)
+        node.hurried().run_plan(made, BLOCKING if node is other else NONBLOCKING)
 
 
 def halted(network, one, other, things):
@@ -142,7 +146,7 @@ def open_blocks(network, one, other, things):
     for last in ([], [receive(1, target())]):
         schedule = one.core.Schedule(steps + last, [NOTHING], 2, 2, False, None)
         with suppress(Refused):
-            one.context.run_payloads(
+            one.hurried().run_payloads(
                 schedule, CALL, 0, [things.parts, things.payload], things.first
             )
 
@@ -179,6 +183,7 @@ def test_nothing_leaks(pair, scenario, size):
                 node.owner.calls.clear()
         for _ in range(2):  # what has a destructor may outlive the first
             gc.collect()
+        _clear_caches()
         return list(map(sys.getrefcount, watched)), sys.getallocatedblocks()
 
     gc.freeze()  # so that a collection looks only at what is new
@@ -207,4 +212,10 @@ def test_a_request_that_is_done_has_let_go_of_its_buffer(pair, size):
     pair.settle()
     assert all(request.done for request in requests)
     data.clear()  # this raises while any view of it is left
+    room.clear()
+
+
+def test_a_request_that_is_failed_lets_go_of_its_buffer(tap):
+    request = tap.receive(1, 0, room := bytearray(1))
+    assert request.fail(Refused())
     room.clear()
