@@ -154,6 +154,7 @@ class Program:
         actions += [self.probe, self.receive_claimed, self.cancel, self.fail]
         actions += [self.discard, self.free]
         self.send(self.network.nodes[0])
+        self.network.settle()
         seen = set()
         for _ in range(count):
             action, node = self.rng.choice(actions), self.rng.choice(self.network.nodes)

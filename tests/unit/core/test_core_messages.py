@@ -114,6 +114,18 @@ def test_a_synchronous_send_waits_for_its_receive_and_can_be_taken_back(connect,
     assert kept.done and receive.take_payload() == b"2"
 
 
+@pytest.mark.parametrize("dest", [0, 1])
+def test_a_send_whose_message_was_discarded_can_be_cancelled(pair, dest):
+    send = pair.nodes[0].send(b"x", dest, 0, True)
+    pair.settle()
+    pair.nodes[dest].context.discard()
+    pair.settle()
+    assert not send.done
+    send.cancel()
+    pair.settle()
+    assert send.cancelled
+
+
 def test_a_send_to_oneself_is_a_copy(pair):
     node, data = pair.nodes[0], bytearray(b"a" * 100_000)
     assert node.send(data, 0).done and node.send([memoryview(data)], 0).done
