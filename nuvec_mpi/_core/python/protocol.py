@@ -380,6 +380,11 @@ class Protocol:
         if envelope.head.flags & STARVED and not envelope.asked and peer.link is not None:
             self.emit_short(peer, frames.FIN, envelope.number)
 
+    def discard_claimed(self, probe: Probe) -> None:
+        """Drop the message that a probe has claimed, unless it has been given to a receive."""
+        if probe.envelope is not None:
+            self.discard(probe.envelope)
+
     def discard_all(self, context: int, tag: int = ANY_TAG) -> None:
         """Drop the unexpected messages that have a context id and a tag."""
         for envelope in list(self.unexpected.fitting(context, tag=tag)):

@@ -34,6 +34,8 @@ class Request:
     #: Whether the observer hears of it.
     observed = True
     _unreleased = False
+    #: The key of what is to be done if it is dropped before it is released.
+    _cleanup = 0
     #: The kind of its latest ON_PAUSED or ON_HALTED event, until that is out of date.
     _stop_event: int | None = None
     _listener: object = _NOBODY
@@ -59,15 +61,7 @@ class Request:
             with scope.endpoint.section:
                 scope.unreleased += 1
                 self._unreleased = True
-
-    def __del__(self) -> None:
-        operation = self._operation
-        if self._unreleased:
-            self._unreleased = False
-            self.scope.endpoint.section.pending.append(self.scope.note_release)
-        elif isinstance(operation, Probe) and operation.envelope is not None:
-            endpoint = self.scope.endpoint
-            endpoint.section.pending.append(partial(endpoint.protocol.discard, operation.envelope))
+                self._cleanup = scope.endpoint.section.when_dropped(self, scope.note_release)
 
     @property
     def kind(self) -> int:
@@ -174,6 +168,9 @@ class Request:
         del scope.open_requests[self], endpoint.open_requests[self]
         if not self._unreleased:
             self._let_go()
+        if isinstance(operation, Probe) and operation.claim:
+            discard = partial(endpoint.protocol.discard_claimed, operation)
+            endpoint.section.when_dropped(self, discard)
         self.finish_order = endpoint.finished = endpoint.finished + 1
         listener, self._listener = self._listener, _NOBODY
         if endpoint.protocol.closed:
@@ -276,6 +273,7 @@ class Request:
                 if self.done:
                     self._operation.let_go()
                     self._let_go()
+                self.scope.endpoint.section.forget(self._cleanup)
                 self.scope.note_release()
 
     # Messages

@@ -279,6 +279,14 @@ def test_a_freed_context_waits_for_its_requests_and_then_drops_messages(connect)
     assert receiver.receive(0).take_payload() == b"again"
 
 
+def test_a_dropped_persistent_request_counts_as_released(tap):
+    handle = tap.context.receive(bytearray(1), 1, 0, None, codes.PERSISTENT)
+    assert not tap.context.free()
+    del handle
+    tap.settle()
+    assert tap.events == [(codes.ON_RETIRED, CONTEXT)]
+
+
 def test_a_dropped_context_is_closed_and_an_unknown_one_keeps_its_messages(pair):
     sender, receiver = pair.nodes
     receiver.open(4)
