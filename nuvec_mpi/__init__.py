@@ -4,7 +4,11 @@
 Importing this package starts nothing. PYTEST_DONT_REWRITE
 """
 
+import sys as _sys
 from importlib import import_module as _import_module
+
+if _sys.platform == "win32":
+    raise ImportError("nuvec-mpi: Windows isn't supported yet. Try WSL, which is Linux.")
 
 TYPE_CHECKING = False  # importing typing would slow every process that has the alias
 if TYPE_CHECKING:

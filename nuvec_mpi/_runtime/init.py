@@ -8,6 +8,7 @@ from functools import cache
 
 from .._base.settings import Settings
 from .._bootstrap.supervisor import attach
+from .._core.choice import choose
 from .._engine.engine import Engine
 from . import assembly, keys
 from .finalize import hook_exit
@@ -19,9 +20,17 @@ from .world import PROCESS
 def init() -> Engine:
     """Join the job that started this process."""
     settings = Settings()
+    core = choose()
     PROCESS.placement = placement = discover()
     if placement.launcher == "nuvec-mpirun":
         PROCESS.supervisor = attach(placement.rank)
+    if core.name == "python" and not core.forced:
+        # Only a rank knows this, since its Python need not be the launcher's.
+        text = (
+            f"this job lacks the compiled core (first seen on rank {placement.rank}), so the "
+            f"slower Python core stands in: {core.reason}. NUVEC_MPI_CORE=python silences this."
+        )
+        PROCESS.tell_launcher("notice", key="core", text=text)
     channel = placement.assemble(settings)
     secret = channel._key or keys.fresh()
     PROCESS.world = engine = assembly.assemble(channel, settings, secret, True, PROCESS.supervisor)

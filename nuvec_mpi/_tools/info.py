@@ -11,6 +11,7 @@ from .._base.settings import COLLECTIVE_TIMEOUT, Settings
 from .._base.version import VERSION
 from .._base.wording import table
 from .._compat.delegation import library
+from .._core.choice import choose
 from .._runtime.info import describe
 from .._runtime.placement import discover
 
@@ -21,8 +22,14 @@ def print_info() -> int:
         transport, code = _transport(Settings()), 0
     except SettingError as error:
         transport, code = [("transport", f"none; the job would not start: {error}")], 1
+    try:
+        choice = choose()
+        core = f"{choice.name} ({choice.reason})" if choice.reason else choice.name
+    except SettingError as error:
+        core, code = f"none; the job would not start: {error}", 1
     rows = [
         ("python", f"{platform.python_version()} ({sys.executable})"),
+        ("core", core),
         *describe(),
         *transport,
         ("mpi4py", _mpi4py()),
