@@ -188,7 +188,9 @@ bool sleep_for(Endpoint *endpoint, double seconds, bool rests)
     if (polled == NULL || sleeper.waker[0] < 0) {
         limit = limit ? 1 : 0; /* nothing can wake us */
     }
-    wake_sleepers(endpoint);
+    if (endpoint->stirred) {
+        wake_sleepers(endpoint);
+    }
     list_append(&endpoint->sleepers, &sleeper.node);
     /* A peer can miss that we sleep, but only for a moment: so we look at its ring once more. */
     bool looks_again = !rests && endpoint->socket_count < endpoint->link_count && limit > 1;
