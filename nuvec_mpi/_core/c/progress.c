@@ -210,8 +210,9 @@ bool progress_read(Peer *peer)
 {
     if (peer->link.has_ring && !peer->endpoint->forked) {
         link_drain_wakeups(peer);
-        peer->endpoint->stirred = true;
     }
+    /* We may take a sleeper's wake-up, or leave bytes where its poll doesn't see them. */
+    peer->endpoint->stirred = true;
     return serve(peer, NULL, MAY_TAKE_LONG, true);
 }
 

@@ -116,14 +116,20 @@ void wake_sleepers(Endpoint *endpoint)
     endpoint->stirred_rest = false;
 }
 
+static bool has_output(const Peer *peer)
+{
+    return !list_is_empty(&peer->outbox) && !peer->link.unwritable;
+}
+
 size_t list_descriptors(const Endpoint *endpoint, struct pollfd *polled, bool with_links)
 {
     size_t count = 0;
     for (size_t at = 0; with_links && at < endpoint->link_count; at++) {
         const Peer *peer = endpoint->linked[at];
         const Link *link = &peer->link;
-        bool reads = is_readable(peer) && !link->hung_up;
-        bool writes = !link->has_ring && !link->unwritable && !list_is_empty(&peer->outbox);
+        /* The peer on a ring says through the socket that it has made room. */
+        bool reads = !link->hung_up && (is_readable(peer) || (link->has_ring && has_output(peer)));
+        bool writes = !link->has_ring && has_output(peer);
         short events = (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0));
         polled[count++] = (struct pollfd){events ? link->descriptor : -1, events, 0};
     }
@@ -143,9 +149,10 @@ static bool arm_wakeups(Endpoint *endpoint)
             continue;
         }
         const char *bytes;
-        bool writes = !list_is_empty(&peer->outbox) && !peer->link.unwritable;
+        bool writes = has_output(peer);
         ring_wish(ring, writes ? RING_WANTS_ROOM : RING_WANTS_DATA);
-        if ((is_readable(peer) && ring_peek(ring, &bytes) > 0) || (writes && ring_has_room(ring))) {
+        if ((writes && ring_has_room(ring)) ||
+            (is_readable(peer) && (ring_peek(ring, &bytes) > 0 || ring->corrupt))) {
             return false;
         }
     }
