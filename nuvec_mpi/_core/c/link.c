@@ -50,7 +50,7 @@ bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side,
         return false;
     }
 #ifdef __linux__
-    link.can_pull = link.has_ring;
+    link.can_pull = link.has_ring && pid > 0;
 #endif
     peer->link = link;
     linked[endpoint->link_count++] = peer;

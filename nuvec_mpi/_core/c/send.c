@@ -139,6 +139,7 @@ bool flush_output(Peer *peer)
 
 void drop_output(Peer *peer, bool finish_eager)
 {
+    link_withdraw(peer); /* without its offer, a send can't do this when it fails */
     while (!list_is_empty(&peer->offers)) {
         outgoing_free(ITEM(peer->offers.next, Outgoing, node));
     }
