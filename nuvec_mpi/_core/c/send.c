@@ -297,7 +297,10 @@ void send_on_answer(Peer *peer, const FrameHeader *header)
 static bool take_back_from_self(Request *send)
 {
     Envelope *envelope = send->envelope;
-    if (envelope == NULL || envelope->claimed) {
+    if (envelope == NULL) {
+        return send->peer->number == 0; /* its message has been discarded */
+    }
+    if (envelope->claimed) {
         return false;
     }
     envelope_drop(envelope);
