@@ -33,7 +33,7 @@ static bool fetch(Envelope *envelope)
     int64_t cost = (int64_t)envelope->header.length + ENVELOPE_COST;
     int64_t loan = peer->owed < cost ? LOAN : 0;
     /* A receiver that awaits a payload from this peer is catching up, and is only slow. */
-    if (peer->awaited_payloads > 0 || !is_linked(peer) || endpoint->loans + loan > LOAN_LIMIT ||
+    if (peer->awaited_payloads > 0 || endpoint->loans + loan > LOAN_LIMIT ||
         !envelope_fetch(envelope)) {
         return false;
     }

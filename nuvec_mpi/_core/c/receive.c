@@ -414,6 +414,12 @@ void receive_on_retract(Peer *peer, uint64_t number)
 
 void receive_on_detach(Peer *peer)
 {
+    FOR_EACH(node, &peer->endpoint->starved)
+    {
+        if (ITEM(node, Envelope, node)->peer == peer) {
+            list_remove(node);
+        }
+    }
     while (!list_is_empty(&peer->arriving)) {
         Envelope *envelope = ITEM(peer->arriving.next, Envelope, arriving);
         end_arriving(envelope);
