@@ -15,6 +15,9 @@
 #include "../endpoint.h"
 #include "../progress.h"
 
+/* In the headers of 3.12 this adds no reference, which a wheel would need when it runs on 3.11. */
+#undef Py_RETURN_NONE
+
 /* The GIL guards the caches, where there is one. Nothing is called under this lock. */
 #ifdef Py_GIL_DISABLED
 extern pthread_mutex_t cache_mutex;

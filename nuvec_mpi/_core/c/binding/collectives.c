@@ -355,7 +355,7 @@ static PyObject *make_collective(RequestObject *request, int mode)
         return make_handle(request);
     }
     Py_DECREF(request);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Return false for what is neither a root nor counts. The planner will say what is wrong. */

@@ -177,13 +177,13 @@ static int batch_gather(Batch *batch, PyObject *handles, bool active)
 static PyObject *gather_statuses(PyObject *statuses, Py_ssize_t count)
 {
     if (!PyList_CheckExact(statuses) || Py_SIZE(statuses) < count) {
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
     PyObject *tuple = PyList_AsTuple(statuses);
     for (Py_ssize_t at = 0; tuple != NULL && at < count; at++) {
         if (at >= Py_SIZE(tuple) || !is_status(PyTuple_GetItem(tuple, at))) {
             Py_DECREF(tuple);
-            Py_RETURN_NONE;
+            return Py_NewRef(Py_None);
         }
     }
     return tuple;
@@ -273,7 +273,7 @@ static PyObject *find_done(Batch *batch, bool blocking)
         return NULL;
     }
     if (found == 0 && (blocking || watchful)) {
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
     PyObject *places = PyList_New(0);
     for (size_t at = 0; places != NULL && at < found; at++) {

@@ -172,7 +172,7 @@ static PyObject *method_discard(ContextObject *self, PyObject *args)
     Endpoint *endpoint = lock(self);
     context_discard(&self->context, seq);
     endpoint_unlock(endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_stop(ContextObject *self, PyObject *Py_UNUSED(none))
@@ -180,7 +180,7 @@ static PyObject *method_stop(ContextObject *self, PyObject *Py_UNUSED(none))
     Endpoint *endpoint = lock(self);
     self->context.stopped = true;
     endpoint_unlock(endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_renew(ContextObject *self, PyObject *args)
@@ -193,7 +193,7 @@ static PyObject *method_renew(ContextObject *self, PyObject *args)
     Endpoint *endpoint = lock(self);
     context_renew(&self->context, id & ~1ull, next_seq < 0 ? 0 : next_seq);
     endpoint_unlock(endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_free(ContextObject *self, PyObject *Py_UNUSED(none))

@@ -14,7 +14,7 @@ static Endpoint *lock(EndpointObject *self)
 static PyObject *unlock(EndpointObject *self)
 {
     leave_quietly(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 Peer *find_peer(EndpointObject *self, long number)
@@ -181,7 +181,7 @@ static PyObject *method_detach(EndpointObject *self, PyObject *number)
     if (PyDict_DelItem(self->rings, number) < 0) {
         PyErr_Clear(); /* it had none */
     }
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_mark_failed(EndpointObject *self, PyObject *number)
@@ -357,7 +357,7 @@ static PyObject *method_poll(EndpointObject *self, PyObject *Py_UNUSED(none))
     lock(self);
     poll_once(self, NULL);
     leave(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 typedef struct {
@@ -387,7 +387,7 @@ static PyObject *method_wait(EndpointObject *self, PyObject *args)
     PyEval_RestoreThread(saved);
     lock(self);
     leave(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_wake(EndpointObject *self, PyObject *Py_UNUSED(none))
@@ -415,7 +415,7 @@ static PyObject *method_close(EndpointObject *self, PyObject *Py_UNUSED(none))
     endpoint_close(lock(self));
     leave(self);
     PyDict_Clear(self->rings);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyGetSetDef attributes[] = {

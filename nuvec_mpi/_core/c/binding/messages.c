@@ -132,7 +132,7 @@ static PyObject *none_if_blocking(PyObject *made, int mode)
         return made;
     }
     Py_DECREF(made);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* A send that is complete at once needs no request. Return 1 if this one has been, 0, or -1. */

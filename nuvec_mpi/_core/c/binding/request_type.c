@@ -118,7 +118,7 @@ static PyObject *get_matched(RequestObject *self, void *Py_UNUSED(closure))
     FrameHeader header = self->request.header;
     endpoint_unlock(endpoint);
     if (source == NULL) {
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
     return Py_BuildValue("iLKI", source->number, (long long)header.tag,
                          (unsigned long long)header.length, header.element);
@@ -152,7 +152,7 @@ static PyObject *get_problem(RequestObject *self, void *Py_UNUSED(closure))
     }
     endpoint_unlock(endpoint);
     if (problem.kind == NO_PROBLEM) {
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
     const FrameHeader *header = &problem.header;
     return Py_BuildValue("iiiKKIKKI", problem.kind, problem.sender, problem.origin,
@@ -206,7 +206,7 @@ static PyObject *method_restore(RequestObject *self, PyObject *Py_UNUSED(none))
         self->withheld = false;
     }
     endpoint_unlock(endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_receive(RequestObject *self, PyObject *args)
@@ -225,7 +225,7 @@ static PyObject *method_operands(RequestObject *self, PyObject *Py_UNUSED(none))
     Collective *collective = self->request.collective;
     if (!is_running(&self->request) || !collective->paused || collective->operands_taken) {
         endpoint_unlock(endpoint);
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     }
     size_t count = collective_operand_count(collective);
     Data *copies = calloc(count + 1, sizeof(Data));
@@ -310,7 +310,7 @@ static PyObject *method_cancel(RequestObject *self, PyObject *Py_UNUSED(none))
     lock(self);
     request_cancel(&self->request);
     leave(self->context->endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_fail(RequestObject *self, PyObject *error)
@@ -344,7 +344,7 @@ static PyObject *method_retire(RequestObject *self, PyObject *Py_UNUSED(none))
     lock(self);
     self->active &= !self->request.done;
     leave(self->context->endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_release(RequestObject *self, PyObject *Py_UNUSED(none))
@@ -352,7 +352,7 @@ static PyObject *method_release(RequestObject *self, PyObject *Py_UNUSED(none))
     Endpoint *endpoint = lock(self);
     release(self);
     endpoint_unlock(endpoint);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 #define ATTRIBUTE(name) GETTER(#name, get_##name)
