@@ -318,6 +318,7 @@ int collective_start(RequestObject *object)
     Trail trail = {0};
     if (request_load_staging(object) < 0 || (has_site && trail_take(&trail) < 0)) {
         trail_release(&trail);
+        object->active = false;
         return -1;
     }
     object->thread = request->blocking ? PyThread_get_thread_ident() : 0;
