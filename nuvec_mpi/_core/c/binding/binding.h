@@ -294,6 +294,8 @@ bool request_fail_with(RequestObject *request, PyObject *error);
  */
 bool request_unhold(RequestObject *request);
 void request_let_go(RequestObject *request, bool frees_buffers);
+/* Let go of the buffers of a request that is done, and will not use them again. */
+void request_free_buffers(RequestObject *request);
 /* Have the collector look at a request that may now be in a cycle. */
 void request_track(RequestObject *request);
 int request_describe(RequestObject *request, PyObject *status);

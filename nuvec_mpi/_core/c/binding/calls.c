@@ -244,6 +244,12 @@ int finish_blocking(RequestObject **requests, size_t count, PyObject *status)
     if (outcome < 0) {
         give_up_on(requests, count);
     }
+    /* A traceback may keep these requests, and the program couldn't resize an exported buffer. */
+    for (size_t at = 0; at < count && !regular; at++) {
+        if (!requests[at]->withheld) {
+            request_free_buffers(requests[at]);
+        }
+    }
     for (size_t at = 0; at < count && outcome == 0; at++) {
         outcome = observe(requests[at], true);
     }

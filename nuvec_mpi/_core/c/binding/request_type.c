@@ -199,13 +199,17 @@ static PyObject *method_restore(RequestObject *self, PyObject *Py_UNUSED(none))
 {
     Endpoint *endpoint = lock(self);
     Request *request = &self->request;
-    if (self->withheld && request->done) {
+    bool restores = self->withheld && request->done;
+    if (restores) {
         data_copy(&request->data, &request->payload);
         data_clear(&request->payload);
         request->open = false;
         self->withheld = false;
     }
     endpoint_unlock(endpoint);
+    if (restores && !self->persistent) {
+        request_free_buffers(self);
+    }
     return Py_NewRef(Py_None);
 }
 

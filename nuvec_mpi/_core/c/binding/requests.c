@@ -90,11 +90,24 @@ bool request_unhold(RequestObject *self)
     return true;
 }
 
+void request_free_buffers(RequestObject *self)
+{
+    /* Two threads may get here at once, and releasing a buffer can run any code. */
+    Hold holds[2];
+    LOCK_CACHES();
+    for (int at = 0; at < 2; at++) {
+        hold_init(&holds[at]);
+        hold_move(&holds[at], &self->holds[at]);
+    }
+    UNLOCK_CACHES();
+    hold_release(&holds[0]);
+    hold_release(&holds[1]);
+}
+
 void request_let_go(RequestObject *self, bool frees_buffers)
 {
     if (frees_buffers) {
-        hold_release(&self->holds[0]);
-        hold_release(&self->holds[1]);
+        request_free_buffers(self);
     }
     Py_DECREF((PyObject *)self);
 }
