@@ -52,6 +52,9 @@ bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side,
 #ifdef __linux__
     link.can_pull = link.has_ring && pid > 0;
 #endif
+#ifdef SO_NOSIGPIPE
+    setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &(int){1}, sizeof(int));
+#endif
     peer->link = link;
     linked[endpoint->link_count++] = peer;
     endpoint->socket_count += !link.has_ring;

@@ -141,6 +141,13 @@ static int keep_rings(EndpointObject *self, PyObject *number, PyObject *rings, D
     return outcome;
 }
 
+static void forget_rings(EndpointObject *self, PyObject *number)
+{
+    if (PyDict_DelItem(self->rings, number) < 0) {
+        PyErr_Clear(); /* it had none */
+    }
+}
+
 static PyObject *method_attach(EndpointObject *self, PyObject *args)
 {
     PyObject *number;
@@ -165,8 +172,12 @@ static PyObject *method_attach(EndpointObject *self, PyObject *args)
     }
     bool is_wanted = !lock(self)->closed && !is_linked(peer);
     bool failed = is_wanted && !link_attach(peer, descriptor, memory.base, memory.size, side, pid);
+    bool is_attached = is_linked(peer);
     flush_output(peer);
     leave_quietly(self);
+    if (!is_attached) {
+        forget_rings(self, number);
+    }
     return failed ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
@@ -178,9 +189,7 @@ static PyObject *method_detach(EndpointObject *self, PyObject *number)
     }
     link_detach(peer);
     endpoint_unlock(&self->endpoint);
-    if (PyDict_DelItem(self->rings, number) < 0) {
-        PyErr_Clear(); /* it had none */
-    }
+    forget_rings(self, number);
     return Py_NewRef(Py_None);
 }
 
