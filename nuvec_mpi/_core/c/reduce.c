@@ -81,8 +81,8 @@ enum {
 #endif
 
 #define FLOAT_KERNELS(suffix, Type)                                                                \
-    KERNEL(max_##suffix, Type, (a != a) | IS_GREATER(a, b) ? a : b)                                \
-    KERNEL(min_##suffix, Type, (a != a) | IS_GREATER(b, a) ? a : b)                                \
+    KERNEL(max_##suffix, Type, ((a != a) | IS_GREATER(a, b)) ? a : b)                              \
+    KERNEL(min_##suffix, Type, ((a != a) | IS_GREATER(b, a)) ? a : b)                              \
     KERNEL(sum_##suffix, Type, a + b)                                                              \
     KERNEL(prod_##suffix, Type, a *b)                                                              \
     LOGICAL_KERNELS(suffix, Type)
