@@ -218,6 +218,7 @@ static void offer(Request *send, FrameHeader *header)
     FrameHeader later = {.kind = FRAME_DATA, .tag = (int64_t)number, .length = send->data.size};
     send->rendezvous = true;
     send->starved = is_small(&send->data) && !send->synchronous;
+    header->flags &= ~FLAG_NO_CREDIT; /* it is only for EAGER frames */
     header->flags |= (send->starved ? FLAG_STARVED : 0) | (send->data.parts ? FLAG_LISTED : 0);
     Outgoing *outgoing = outgoing_create(peer, &later, send);
     if (outgoing == NULL || !emit_rts(peer, *header, &send->data, number)) {
