@@ -1,56 +1,16 @@
 #include "collective.h"
 
 #include <stdlib.h>
-#include <string.h>
 
+#include "blocks.h"
 #include "match.h"
 #include "receive.h"
 #include "send.h"
 
 enum {
-    SCRATCH_ALIGNMENT = 64,
     LONG_COLLECTIVE = 128 * 1024,
     SPARE_TRANSFERS = 64
 };
-
-static bool is_within(const Schedule *schedule, const Blocks *blocks)
-{
-    return blocks->area < AREAS && blocks->part < blocks->parts &&
-           (blocks->parts == 1 || blocks->count == 1) &&
-           (size_t)blocks->first + blocks->count <= schedule->block_counts[blocks->area];
-}
-
-static bool is_valid(const Schedule *schedule, const Step *step)
-{
-    const Blocks *first = &step->operands[0];
-    bool is_local = step->kind == STEP_COPY || step->kind == STEP_COMBINE;
-    bool writes = is_local || step->kind == STEP_RECEIVE;
-    return step->kind <= STEP_WAIT && is_within(schedule, first) &&
-           is_within(schedule, &step->operands[1]) && is_within(schedule, &step->operands[2]) &&
-           !(writes && first->area == SOURCE && first->count > 0) &&
-           !(is_local && first->count != 1) &&
-           !(step->kind == STEP_COPY && step->operands[1].count != 1);
-}
-
-bool schedule_check(Schedule *schedule)
-{
-    for (size_t at = 0; at < schedule->block_counts[SCRATCH]; at++) {
-        const Blocks *like = &schedule->scratch[at];
-        if (!is_within(schedule, like) || like->count > 1 || like->area == SCRATCH) {
-            return false;
-        }
-    }
-    for (size_t at = 0; at < schedule->step_count; at++) {
-        const Step *step = &schedule->steps[at];
-        if (!is_valid(schedule, step)) {
-            return false;
-        }
-        if (step->member >= schedule->members) {
-            schedule->members = (size_t)step->member + 1;
-        }
-    }
-    return true;
-}
 
 static size_t count_blocks(const Schedule *schedule)
 {
@@ -104,31 +64,6 @@ static Endpoint *endpoint_of(const Collective *collective)
     return collective->request->context->endpoint;
 }
 
-static Block *block_at(const Collective *collective, const Blocks *blocks, size_t index)
-{
-    return &collective->blocks[blocks->area][blocks->first + index];
-}
-
-/* Return a view of one of some blocks, or of its share. */
-static Block view_of(const Collective *collective, const Blocks *blocks, size_t index)
-{
-    if (blocks->count == 0) {
-        return (Block){0};
-    }
-    Block view = *block_at(collective, blocks, index);
-    view.data.owned = false;
-    if (blocks->parts > 1 && view.data.base != NULL) {
-        size_t items = view.data.size / collective->unit;
-        size_t each = items / blocks->parts;
-        size_t extra = items % blocks->parts;
-        size_t low = each * blocks->part + extra * blocks->part / blocks->parts;
-        size_t high = each * (blocks->part + 1) + extra * (blocks->part + 1) / blocks->parts;
-        size_t unit = collective->unit;
-        view.data = data_at(view.data.base + low * unit, (high - low) * unit);
-    }
-    return view;
-}
-
 static void flag(Collective *collective)
 {
     Endpoint *endpoint = endpoint_of(collective);
@@ -148,7 +83,7 @@ bool collective_halt(Collective *collective)
     return true;
 }
 
-static void halt_for(Collective *collective, Problem problem)
+void collective_halt_for(Collective *collective, Problem problem)
 {
     if (collective_halt(collective)) {
         collective->problem = problem;
@@ -156,9 +91,10 @@ static void halt_for(Collective *collective, Problem problem)
     }
 }
 
-static void halt_for_memory(Collective *collective, int peer)
+void collective_halt_for_memory(Collective *collective, int peer)
 {
-    halt_for(collective, (Problem){.kind = OUT_OF_MEMORY, .sender = peer, .origin = peer});
+    collective_halt_for(collective,
+                        (Problem){.kind = OUT_OF_MEMORY, .sender = peer, .origin = peer});
 }
 
 static bool has_signature(const Collective *collective, const FrameHeader *header)
@@ -169,134 +105,8 @@ static bool has_signature(const Collective *collective, const FrameHeader *heade
 static void check_signature(Collective *collective, const Peer *peer, const FrameHeader *header)
 {
     if (!has_signature(collective, header)) {
-        halt_for(collective, (Problem){OTHER_SIGNATURE, peer->number, peer->number, *header, 0, 0});
-    }
-}
-
-/* Who sent some data, whose it is, and its element type, order and size. */
-typedef struct {
-    int sender;
-    int origin;
-    FrameHeader header;
-} Arrival;
-
-/* Halt unless the data suits a block that is not open. */
-static bool check_fit(Collective *collective, const Arrival *arrival, const Block *view)
-{
-    const FrameHeader *header = &arrival->header;
-    uint8_t order = header->flags & FLAG_ORDER;
-    if (order != view->order && order != 0 && view->order != 0) {
-        collective->request->scrambled = true;
-    }
-    if (header->length == view->data.size &&
-        (header->length == 0 || !clash(endpoint_of(collective), header->element, view->element))) {
-        return true;
-    }
-    halt_for(collective, (Problem){MISFIT, arrival->sender, arrival->origin, *header,
-                                   view->data.size, view->element});
-    return false;
-}
-
-/* Put data into a block. If it is NULL, it is there already. Owned data may be moved. */
-static void store(Collective *collective, const Blocks *blocks, size_t index,
-                  const Arrival *arrival, Data *data)
-{
-    Block view = view_of(collective, blocks, index);
-    if (!view.open && !check_fit(collective, arrival, &view)) {
-        return;
-    }
-    if (blocks->count == 0) {
-        return;
-    }
-    Block *block = block_at(collective, blocks, index);
-    if (view.open && data != NULL) {
-        if (data->owned) {
-            block->data = data_move(data);
-        } else if (!data_duplicate(&block->data, data)) {
-            halt_for_memory(collective, 0);
-        }
-        block->open = false;
-    } else if (data != NULL) {
-        data_copy(&view.data, data);
-    }
-    if (arrival->header.element != 0) {
-        block->element = arrival->header.element;
-    }
-    if (arrival->header.flags & FLAG_ORDER) {
-        block->order = arrival->header.flags & FLAG_ORDER;
-    }
-}
-
-static Arrival own_arrival(const Collective *collective, const Block *from)
-{
-    const Request *request = collective->request;
-    return (Arrival){.header = {.flags = from->order,
-                                .element = from->element,
-                                .call = request->call,
-                                .total = request->total,
-                                .length = from->data.size}};
-}
-
-static int number_of_member(const Collective *collective, size_t member, int otherwise)
-{
-    const Context *context = collective->request->context;
-    return member < context->member_count ? context->members[member]->number : otherwise;
-}
-
-static bool make_bundle(const Collective *collective, const Blocks *blocks, Data *bundle)
-{
-    size_t offset = blocks->count * sizeof(uint64_t);
-    size_t size = offset;
-    for (size_t index = 0; index < blocks->count; index++) {
-        size += block_at(collective, blocks, index)->data.size;
-    }
-    if (!data_allocate(bundle, size)) {
-        return false;
-    }
-    for (size_t index = 0; index < blocks->count; index++) {
-        const Data *data = &block_at(collective, blocks, index)->data;
-        uint64_t length = data->size;
-        memcpy(bundle->base + index * sizeof length, &length, sizeof length);
-        Data place = data_at(bundle->base + offset, length);
-        data_copy(&place, data);
-        offset += length;
-    }
-    return true;
-}
-
-static bool is_bundle(const Data *bundle, size_t count)
-{
-    if (bundle->parts != NULL || bundle->size < count * sizeof(uint64_t)) {
-        return false;
-    }
-    size_t left = bundle->size - count * sizeof(uint64_t);
-    for (size_t index = 0; index < count; index++) {
-        uint64_t length;
-        memcpy(&length, bundle->base + index * sizeof length, sizeof length);
-        if (length > left) {
-            return false;
-        }
-        left -= length;
-    }
-    return left == 0;
-}
-
-static void open_bundle(Collective *collective, const Step *step, Arrival arrival,
-                        const Data *bundle)
-{
-    const Blocks *blocks = &step->operands[0];
-    if (!is_bundle(bundle, blocks->count)) {
-        halt_for(collective,
-                 (Problem){MISFIT, arrival.sender, arrival.sender, arrival.header, 0, 0});
-        return;
-    }
-    char *next = bundle->base + blocks->count * sizeof(uint64_t);
-    for (size_t index = 0; index < blocks->count && !collective->halted; index++) {
-        memcpy(&arrival.header.length, bundle->base + index * sizeof(uint64_t), sizeof(uint64_t));
-        arrival.origin = number_of_member(collective, step->origin + index, arrival.sender);
-        Data data = data_at(next, arrival.header.length);
-        store(collective, blocks, index, &arrival, &data);
-        next += arrival.header.length;
+        collective_halt_for(collective,
+                            (Problem){OTHER_SIGNATURE, peer->number, peer->number, *header, 0, 0});
     }
 }
 
@@ -314,7 +124,7 @@ static void on_received(Collective *collective, Request *transfer)
         open_bundle(collective, step, arrival, &transfer->payload);
     } else {
         Data *data = transfer->open ? &transfer->payload : NULL;
-        store(collective, &step->operands[0], 0, &arrival, data);
+        store_block(collective, &step->operands[0], 0, &arrival, data);
     }
 }
 
@@ -329,7 +139,7 @@ static Request *transfer_create(Collective *collective, RequestKind kind, const 
         transfer = ITEM(endpoint->spare_transfers.previous, Request, sibling);
         list_remove(&transfer->sibling);
     } else if ((transfer = malloc(sizeof(Request))) == NULL) {
-        halt_for_memory(collective, 0);
+        collective_halt_for_memory(collective, 0);
         return NULL;
     }
     request_init(transfer, kind, call->context);
@@ -371,7 +181,8 @@ void collective_transfer_done(Request *transfer)
 {
     Collective *collective = transfer->parent;
     if (transfer->fault != NO_FAULT) {
-        halt_for_memory(collective, transfer->fault == PEER_NO_MEMORY ? transfer->peer->number : 0);
+        collective_halt_for_memory(collective,
+                                   transfer->fault == PEER_NO_MEMORY ? transfer->peer->number : 0);
     } else if (transfer->kind == RECEIVE && !collective->halted) {
         on_received(collective, transfer);
     }
@@ -389,7 +200,7 @@ static void take_send(Collective *collective, const Step *step)
     if (blocks->count <= 1) {
         block = view_of(collective, blocks, 0);
     } else if (!make_bundle(collective, blocks, &block.data)) {
-        halt_for_memory(collective, 0);
+        collective_halt_for_memory(collective, 0);
         return;
     }
     FrameHeader header = {
@@ -431,7 +242,7 @@ static void take_copy(Collective *collective, const Step *step)
 {
     Block from = view_of(collective, &step->operands[1], 0);
     Arrival arrival = own_arrival(collective, &from);
-    store(collective, &step->operands[0], 0, &arrival, &from.data);
+    store_block(collective, &step->operands[0], 0, &arrival, &from.data);
 }
 
 static bool is_operand(const Collective *collective, const Blocks *blocks, const Block *out)
@@ -524,35 +335,6 @@ bool run_collectives(Endpoint *endpoint, bool may_take_long)
     return moved;
 }
 
-static size_t aligned(size_t size)
-{
-    return (size + SCRATCH_ALIGNMENT - 1) / SCRATCH_ALIGNMENT * SCRATCH_ALIGNMENT;
-}
-
-static bool prepare_scratch(Collective *collective)
-{
-    const Schedule *schedule = collective->schedule;
-    size_t total = 0;
-    for (size_t at = 0; at < schedule->block_counts[SCRATCH]; at++) {
-        Block *block = &collective->blocks[SCRATCH][at];
-        data_clear(&block->data);
-        *block = view_of(collective, &schedule->scratch[at], 0);
-        block->open |= schedule->scratch[at].count == 0;
-        block->data = data_at(NULL, block->data.size);
-        total += aligned(block->data.size);
-    }
-    if (total > 0 && collective->scratch == NULL &&
-        (collective->scratch = allocate(total)) == NULL) {
-        return false;
-    }
-    for (size_t at = 0, offset = 0; total > 0 && at < schedule->block_counts[SCRATCH]; at++) {
-        Data *data = &collective->blocks[SCRATCH][at].data;
-        data->base = collective->scratch + offset;
-        offset += aligned(data->size);
-    }
-    return true;
-}
-
 static uint64_t key_of_call(uint64_t context_id, int64_t seq)
 {
     return hash_of(context_id, (uint64_t)seq, 0);
@@ -586,7 +368,7 @@ void collective_launch(Collective *collective)
     }
     collective->is_long = size > LONG_COLLECTIVE;
     if (counts[SCRATCH] > 0 && !prepare_scratch(collective)) {
-        halt_for_memory(collective, 0);
+        collective_halt_for_memory(collective, 0);
     }
     Envelope *envelope = match_find(endpoint, request->context_id, NULL, request->tag);
     for (; envelope != NULL; envelope = match_find_next(envelope, NULL, request->tag)) {
@@ -659,6 +441,6 @@ void collective_resume(Collective *collective, const Data *result)
     Arrival arrival = own_arrival(collective, &from);
     collective->paused = false;
     list_remove(&collective->request->node);
-    store(collective, &paused_step(collective)->operands[0], 0, &arrival, &from.data);
+    store_block(collective, &paused_step(collective)->operands[0], 0, &arrival, &from.data);
     make_runnable(collective);
 }

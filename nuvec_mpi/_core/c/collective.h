@@ -1,48 +1,10 @@
-/* Running a collective's schedule. `plan.py` says what its steps and blocks mean. */
+/* Running a collective's schedule. */
 #ifndef NUVEC_COLLECTIVE_H
 #define NUVEC_COLLECTIVE_H
 
 #include "endpoint.h"
 #include "reduce.h"
-
-typedef enum {
-    STEP_SEND,
-    STEP_RECEIVE,
-    STEP_COPY,
-    STEP_COMBINE,
-    STEP_WAIT
-} StepKind;
-typedef enum {
-    SOURCE,
-    TARGET,
-    SCRATCH,
-    AREAS
-} Area;
-
-typedef struct {
-    uint32_t area;
-    uint32_t first;
-    uint32_t count;
-    uint32_t part;
-    uint32_t parts;
-} Blocks;
-
-struct Step {
-    uint32_t kind;
-    uint32_t member;
-    uint32_t origin;
-    Blocks operands[3];
-};
-
-/* Never changes once `schedule_check` has passed it. Its maker owns it and its two arrays. */
-typedef struct {
-    Step *steps;
-    size_t step_count;
-    Blocks *scratch; /* what each scratch block is like */
-    size_t block_counts[AREAS];
-    size_t members; /* the least number that a context must have */
-    bool synchronizing;
-} Schedule;
+#include "schedule.h"
 
 typedef struct {
     Data data;
@@ -87,9 +49,7 @@ struct Collective {
     Block storage[];
 };
 
-/* These three need no mutex. Return whether every step stays within the blocks; set `members`. */
-bool schedule_check(Schedule *schedule);
-/* Return NULL if memory runs out. */
+/* These two need no mutex. The first returns NULL if memory runs out. */
 Collective *collective_create(Request *request, const Schedule *schedule);
 void collective_destroy(Collective *collective);
 
@@ -101,6 +61,10 @@ bool run_collectives(Endpoint *endpoint, bool may_take_long);
 void collective_transfer_done(Request *transfer);
 /* Return false if it was done or halted already. */
 bool collective_halt(Collective *collective);
+/* Halt it with an event, unless it is done or halted already. */
+void collective_halt_for(Collective *collective, Problem problem);
+/* The same, since the peer with this number has run out of memory. */
+void collective_halt_for_memory(Collective *collective, int peer);
 void collective_abandon(Collective *collective);
 /* Check a message that no receive fits. Return false, after an event, if it is a stray. */
 bool collective_expects(const Envelope *envelope);

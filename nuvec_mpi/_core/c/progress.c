@@ -7,7 +7,7 @@
 #include "collective.h"
 #include "credit.h"
 #include "link.h"
-#include "receive.h"
+#include "pull.h"
 #include "send.h"
 #include "sleep.h"
 

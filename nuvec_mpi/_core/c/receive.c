@@ -9,11 +9,6 @@
 #include "match.h"
 #include "send.h"
 
-/* The mutex is given up after so many bytes of a pull. */
-enum {
-    PULL_STEP = 4 * 1024 * 1024
-};
-
 static Envelope *envelope_create(Peer *peer, const FrameHeader *header)
 {
     Envelope *envelope = malloc(sizeof(Envelope));
@@ -426,43 +421,4 @@ void receive_on_detach(Peer *peer)
         match_unqueue(envelope);
         free_if_unused(envelope);
     }
-}
-
-/* Return false if the sender's memory can't be read, or no longer holds the payload. */
-static bool pull_some(Envelope *envelope, size_t wanted)
-{
-    size_t end = smaller(wanted, envelope->pulled + PULL_STEP);
-    while (envelope->pulled < end) {
-        const Span *span = &envelope->spans[envelope->span_index];
-        size_t skipped = envelope->pulled - envelope->span_start;
-        if (skipped == span->size) {
-            envelope->span_start += span->size;
-            envelope->span_index++;
-            continue;
-        }
-        Part run = data_run(&envelope->data, envelope->pulled);
-        size_t count = smaller(smaller(run.size, span->size - skipped), end - envelope->pulled);
-        if (!link_pull(envelope->peer, run.base, span->address + skipped, count)) {
-            return false;
-        }
-        envelope->pulled += count;
-    }
-    return link_can_pull(envelope->peer, envelope->rts.generation);
-}
-
-bool continue_pulls(Endpoint *endpoint)
-{
-    if (list_is_empty(&endpoint->pulls)) {
-        return false;
-    }
-    Envelope *envelope = ITEM(endpoint->pulls.next, Envelope, node);
-    size_t wanted = smaller(envelope->data.size, envelope->header.length);
-    if (!pull_some(envelope, wanted)) {
-        list_remove(&envelope->node);
-        emit_short(envelope->peer, FRAME_CTS, envelope->rts.number);
-    } else if (envelope->pulled == wanted) {
-        emit_short(envelope->peer, FRAME_FIN, envelope->rts.number);
-        envelope_complete(envelope);
-    }
-    return true;
 }

@@ -32,7 +32,5 @@ void envelope_complete(Envelope *envelope);
 void envelope_drop(Envelope *envelope);
 /* Ask for the payload of a STARVED message that has no receive. Return false without memory. */
 bool envelope_fetch(Envelope *envelope);
-/* Copy some more of the payloads that are being pulled. Return whether there were any. */
-bool continue_pulls(Endpoint *endpoint);
 
 #endif

@@ -185,7 +185,26 @@ static inline int is_true(PyObject *value)
     return value == Py_False ? 0 : value == Py_True ? 1 : PyObject_IsTrue(value);
 }
 
-/* buffers.c. A `usual_` function returns 1, or 0 if Python must read the argument, or -1. */
+/* What a function that reads only the usual arguments returns, unless it fails with -1. Python
+ * must read one that is unusual. */
+enum {
+    UNUSUAL,
+    USUAL
+};
+
+/* exporters.c. A buffer that is filled in must be initialized, and be released in any case. */
+int read_view(PyObject *view, bool writable, Buffer *buffer);
+bool is_array(PyObject *object);
+/* These four return USUAL, UNUSUAL or -1. */
+int read_object(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits);
+/* Read item `at` of an array, which must have `count` of them. */
+int read_size_in_array(PyObject *numbers, size_t at, size_t count, size_t *size);
+/* Take the traits from a new reference to an int. They are 0 for a type that is unusual. */
+int take_traits(PyObject *number, uint64_t *traits);
+/* An argument that is merely wrong is left to Python. Any other exception is passed on. */
+int unusual_unless_interrupted(void);
+
+/* buffers.c */
 static inline void hold_init(Hold *hold)
 {
     hold->object = NULL;
@@ -207,8 +226,7 @@ void buffer_release(Buffer *buffer);
 bool is_in_place(PyObject *spec);
 /* Each of these fills in a buffer that is initialized, which must be released in any case. */
 int read_spec(PyObject *spec, bool writable, Buffer *buffer);
-int read_view(PyObject *view, bool writable, Buffer *buffer);
-/* Cut an argument into `count` blocks. `counts` is for the form COUNTED. */
+/* Cut an argument into `count` blocks if it is usual. `counts` is for the form COUNTED. */
 int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Block *blocks,
                  size_t count, uint64_t *traits, Buffer *whole);
 
