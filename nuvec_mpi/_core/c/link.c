@@ -50,7 +50,10 @@ bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side,
         return false;
     }
 #ifdef __linux__
-    link.can_pull = link.has_ring;
+    link.can_pull = link.has_ring && pid > 0;
+#endif
+#ifdef SO_NOSIGPIPE
+    setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &(int){1}, sizeof(int));
 #endif
     peer->link = link;
     linked[endpoint->link_count++] = peer;

@@ -139,6 +139,7 @@ bool flush_output(Peer *peer)
 
 void drop_output(Peer *peer, bool finish_eager)
 {
+    link_withdraw(peer); /* without its offer, a send can't do this when it fails */
     while (!list_is_empty(&peer->offers)) {
         outgoing_free(ITEM(peer->offers.next, Outgoing, node));
     }
@@ -217,6 +218,7 @@ static void offer(Request *send, FrameHeader *header)
     FrameHeader later = {.kind = FRAME_DATA, .tag = (int64_t)number, .length = send->data.size};
     send->rendezvous = true;
     send->starved = is_small(&send->data) && !send->synchronous;
+    header->flags &= ~FLAG_NO_CREDIT; /* it is only for EAGER frames */
     header->flags |= (send->starved ? FLAG_STARVED : 0) | (send->data.parts ? FLAG_LISTED : 0);
     Outgoing *outgoing = outgoing_create(peer, &later, send);
     if (outgoing == NULL || !emit_rts(peer, *header, &send->data, number)) {
@@ -296,7 +298,10 @@ void send_on_answer(Peer *peer, const FrameHeader *header)
 static bool take_back_from_self(Request *send)
 {
     Envelope *envelope = send->envelope;
-    if (envelope == NULL || envelope->claimed) {
+    if (envelope == NULL) {
+        return send->peer->number == 0; /* its message has been discarded */
+    }
+    if (envelope->claimed) {
         return false;
     }
     envelope_drop(envelope);

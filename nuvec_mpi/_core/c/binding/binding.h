@@ -15,6 +15,9 @@
 #include "../endpoint.h"
 #include "../progress.h"
 
+/* In the headers of 3.12 this adds no reference, which a wheel would need when it runs on 3.11. */
+#undef Py_RETURN_NONE
+
 /* The GIL guards the caches, where there is one. Nothing is called under this lock. */
 #ifdef Py_GIL_DISABLED
 extern pthread_mutex_t cache_mutex;
@@ -182,7 +185,26 @@ static inline int is_true(PyObject *value)
     return value == Py_False ? 0 : value == Py_True ? 1 : PyObject_IsTrue(value);
 }
 
-/* buffers.c. A `usual_` function returns 1, or 0 if Python must read the argument, or -1. */
+/* What a function that reads only the usual arguments returns, unless it fails with -1. Python
+ * must read one that is unusual. */
+enum {
+    UNUSUAL,
+    USUAL
+};
+
+/* exporters.c. A buffer that is filled in must be initialized, and be released in any case. */
+int read_view(PyObject *view, bool writable, Buffer *buffer);
+bool is_array(PyObject *object);
+/* These four return USUAL, UNUSUAL or -1. */
+int read_object(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits);
+/* Read item `at` of an array, which must have `count` of them. */
+int read_size_in_array(PyObject *numbers, size_t at, size_t count, size_t *size);
+/* Take the traits from a new reference to an int. They are 0 for a type that is unusual. */
+int take_traits(PyObject *number, uint64_t *traits);
+/* An argument that is merely wrong is left to Python. Any other exception is passed on. */
+int unusual_unless_interrupted(void);
+
+/* buffers.c */
 static inline void hold_init(Hold *hold)
 {
     hold->object = NULL;
@@ -204,8 +226,7 @@ void buffer_release(Buffer *buffer);
 bool is_in_place(PyObject *spec);
 /* Each of these fills in a buffer that is initialized, which must be released in any case. */
 int read_spec(PyObject *spec, bool writable, Buffer *buffer);
-int read_view(PyObject *view, bool writable, Buffer *buffer);
-/* Cut an argument into `count` blocks. `counts` is for the form COUNTED. */
+/* Cut an argument into `count` blocks if it is usual. `counts` is for the form COUNTED. */
 int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Block *blocks,
                  size_t count, uint64_t *traits, Buffer *whole);
 
@@ -291,6 +312,8 @@ bool request_fail_with(RequestObject *request, PyObject *error);
  */
 bool request_unhold(RequestObject *request);
 void request_let_go(RequestObject *request, bool frees_buffers);
+/* Let go of the buffers of a request that is done, and will not use them again. */
+void request_free_buffers(RequestObject *request);
 /* Have the collector look at a request that may now be in a cycle. */
 void request_track(RequestObject *request);
 int request_describe(RequestObject *request, PyObject *status);

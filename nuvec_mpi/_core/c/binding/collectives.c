@@ -318,6 +318,7 @@ int collective_start(RequestObject *object)
     Trail trail = {0};
     if (request_load_staging(object) < 0 || (has_site && trail_take(&trail) < 0)) {
         trail_release(&trail);
+        object->active = false;
         return -1;
     }
     object->thread = request->blocking ? PyThread_get_thread_ident() : 0;
@@ -355,7 +356,7 @@ static PyObject *make_collective(RequestObject *request, int mode)
         return make_handle(request);
     }
     Py_DECREF(request);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Return false for what is neither a root nor counts. The planner will say what is wrong. */

@@ -14,7 +14,7 @@ static Endpoint *lock(EndpointObject *self)
 static PyObject *unlock(EndpointObject *self)
 {
     leave_quietly(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 Peer *find_peer(EndpointObject *self, long number)
@@ -141,6 +141,13 @@ static int keep_rings(EndpointObject *self, PyObject *number, PyObject *rings, D
     return outcome;
 }
 
+static void forget_rings(EndpointObject *self, PyObject *number)
+{
+    if (PyDict_DelItem(self->rings, number) < 0) {
+        PyErr_Clear(); /* it had none */
+    }
+}
+
 static PyObject *method_attach(EndpointObject *self, PyObject *args)
 {
     PyObject *number;
@@ -165,8 +172,12 @@ static PyObject *method_attach(EndpointObject *self, PyObject *args)
     }
     bool is_wanted = !lock(self)->closed && !is_linked(peer);
     bool failed = is_wanted && !link_attach(peer, descriptor, memory.base, memory.size, side, pid);
+    bool is_attached = is_linked(peer);
     flush_output(peer);
     leave_quietly(self);
+    if (!is_attached) {
+        forget_rings(self, number);
+    }
     return failed ? PyErr_NoMemory() : Py_NewRef(Py_None);
 }
 
@@ -178,10 +189,8 @@ static PyObject *method_detach(EndpointObject *self, PyObject *number)
     }
     link_detach(peer);
     endpoint_unlock(&self->endpoint);
-    if (PyDict_DelItem(self->rings, number) < 0) {
-        PyErr_Clear(); /* it had none */
-    }
-    Py_RETURN_NONE;
+    forget_rings(self, number);
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_mark_failed(EndpointObject *self, PyObject *number)
@@ -357,7 +366,7 @@ static PyObject *method_poll(EndpointObject *self, PyObject *Py_UNUSED(none))
     lock(self);
     poll_once(self, NULL);
     leave(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 typedef struct {
@@ -387,7 +396,7 @@ static PyObject *method_wait(EndpointObject *self, PyObject *args)
     PyEval_RestoreThread(saved);
     lock(self);
     leave(self);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *method_wake(EndpointObject *self, PyObject *Py_UNUSED(none))
@@ -415,7 +424,7 @@ static PyObject *method_close(EndpointObject *self, PyObject *Py_UNUSED(none))
     endpoint_close(lock(self));
     leave(self);
     PyDict_Clear(self->rings);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyGetSetDef attributes[] = {
