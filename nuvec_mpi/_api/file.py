@@ -10,6 +10,7 @@ from .._base import constants as c
 from .._base.arguments import integer
 from .._base.constants import MODE_RDONLY, SEEK_SET
 from .._base.errors import MPIError
+from .._engine.operations import DONE
 from .._runtime import finalize
 from . import errhandler as errhandlers
 from .buffer import buffer

@@ -6,9 +6,9 @@ from _thread import LockType, allocate_lock
 from collections.abc import Hashable
 from typing import Any
 
-from .._engine.context import derive_id
+from .._engine.context import TAG_UB, derive_id
 from .._runtime.world import PROCESS
-from .comm.base import TAG_UB, CommState
+from .comm.base import CommState
 from .comm.comm import Comm
 from .comm.intercomm import Intercomm
 from .comm.intracomm import Intracomm

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, PROC_NULL
 from .._core import active
 from .._core.codes import NONBLOCKING
-from .comm.base import CommBase
+from .comm.base import CommBase, self_state
 from .handle import Handle, expect, predefine
 from .request.request import Request
 from .status import Status
@@ -56,8 +56,7 @@ class Message(Handle[Matched]):
         probe = self._live().probe
         request: Request
         if probe is None:
-            state = SELF_STATE()
-            request = state.core.receive_payload(PROC_NULL, ANY_TAG, None, NONBLOCKING)
+            request = self_state().core.receive_payload(PROC_NULL, ANY_TAG, None, NONBLOCKING)
         else:
             request = Request._of(probe.receive(buf, not as_object))
         self._nullify()

@@ -13,7 +13,7 @@ from .._data.specs import single
 from .._engine.operations import DONE, AllOf, Operation
 from .._engine.transfers import Receive, Send
 from .comm.base import CommState
-from .handle import expect
+from .handle import Handle, expect
 from .request.pending import Pending, PendingTransfer
 from .send_buffer import PROCESS_BUFFER
 from .status import Status
@@ -53,10 +53,10 @@ def exchange_objects(
     if status is not None:
         expect(status, Status)
     payload = b"" if dest == PROC_NULL else dump(obj)
-    sending = state.core.send_payload(payload, dest, sendtag, False, NONBLOCKING)
-    requests: list[active.Request] = [sending._state]
+    sending: Handle[Any] = state.core.send_payload(payload, dest, sendtag, False, NONBLOCKING)
+    requests: list[Any] = [sending._state]
     try:
-        receiving = state.core.receive_payload(source, recvtag, None, NONBLOCKING)
+        receiving: Handle[Any] = state.core.receive_payload(source, recvtag, None, NONBLOCKING)
         requests.insert(0, receiving._state)
         got = core.finish(sending, None, True) and core.finish(receiving, status, True)
         if not got:

@@ -14,6 +14,7 @@ from .._data.buffers import contiguous
 from .._data.exporter import export_buffers
 from .._data.memory import address_of
 from .._data.sentinels import BOTTOM
+from .._engine.operations import DONE
 from .._runtime import finalize
 from . import attributes
 from . import errhandler as errhandlers

@@ -43,7 +43,7 @@ class Deadline:
         gap = now - self._looked
         sleeps, self._sleeps = self._sleeps, _count_sleeps()
         if gap >= _SUSPENDED:
-            # A thread that waits for the GIL wakes at each switch interval. A suspended one doesn't.
+            # A thread that awaits the GIL wakes at each switch interval. A suspended one doesn't.
             awake = max(self._sleeps - sleeps, 0) * sys.getswitchinterval()
             gap = gap if 2 * awake > gap else NAP + awake
         self._looked = now

@@ -161,7 +161,7 @@ class Draft:
 
 
 def _combine_copies(combine: Combine, operands: list[Any]) -> memoryview:
-    left, right = map(memoryview, operands)
+    left, right = memoryview(operands[0]), memoryview(operands[1])
     out = allocate(len(left))
     combine(left, right, out)
     return out

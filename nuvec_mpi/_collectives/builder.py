@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from .._core import codes
-from .._core.active import Schedule
+from .._core.active import Schedule, core
 from .._core.plan import NOTHING, Blocks, Rule, Step
 from .._engine.context import Context
 from .._engine.signature import SYNCHRONIZING, kind_of
@@ -114,7 +114,7 @@ def build(
         builder = Builder(context)
         algorithm(builder, *args)
         scratch = builder.scratch_blocks
-        schedule = Schedule(builder.steps, scratch, sources, targets, synchronizing, rule)
+        schedule = core.Schedule(builder.steps, scratch, sources, targets, synchronizing, rule)
         built = Built(schedule, builder.read, builder.written)
         keep(context, key, built)
     return built

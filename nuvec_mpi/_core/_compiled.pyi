@@ -3,11 +3,12 @@
 from typing import Any
 
 from .._data.pickling import Payload
-from .interface import Context as Context
-from .interface import Endpoint as Endpoint
-from .interface import Request as Request
-from .interface import Schedule as Schedule
+from . import interface
 
+Endpoint: type[interface.Endpoint]
+Context: type[interface.Context]
+Schedule: type[interface.Schedule]
+Request: type[interface.Request]
 HAS_RINGS: bool
 
 def register(role: str, value: Any, /) -> None: ...

@@ -27,32 +27,39 @@ class _Signals:
     def __init__(self) -> None:
         self.set_handler: Callable[[int, Any], Any] = _signal.signal
         self.depth = 0
+        self._note = self._take_note
         self._seen: list[Any] = []
-        self._handled: list[tuple[int, Any]] = []
+        self._handled: list[int] = []
         self._swapped: dict[int, Any] = {}
-        self._arrived: dict[int, None] = {}
+        self._arrived: dict[int, bool] = {}
 
     def hold(self) -> None:
         """Begin a section. If a handler raises here, it has not begun."""
-        if self.depth:
-            self.depth += 1
-            return
-        if self._swapped:
-            self._restore()
-        handlers = list(map(_get_handler, _NUMBERS))
-        if handlers != self._seen:
-            self._handled = [
-                pair for pair in zip(_NUMBERS, handlers, strict=True) if callable(pair[1])
-            ]
-            self._seen = handlers
-        try:
-            for number, handler in self._handled:
+        if not self.depth:
+            handlers = list(map(_get_handler, _NUMBERS))
+            if handlers != self._seen:
+                pairs = zip(_NUMBERS, handlers, strict=True)
+                self._handled = [number for number, handler in pairs if callable(handler)]
+                self._seen = handlers
+            try:
+                # Until the last swap a handler can still run, call MPI, and so undo the others.
+                while self._swap():
+                    pass
+            except BaseException:
+                self._restore()
+                raise
+        self.depth += 1
+
+    def _swap(self) -> bool:
+        swapped = False
+        for number in self._handled:
+            handler = _get_handler(number)
+            if handler is not self._note and callable(handler):
                 self._swapped[number] = handler
                 self.set_handler(number, self._note)
-        except BaseException:
-            self._restore()
-            raise
-        self.depth = 1
+                self._swapped[number] = handler
+                swapped = True
+        return swapped
 
     def release(self) -> None:
         """End a section, and after the outermost, run the handlers of the signals that came."""
@@ -60,19 +67,17 @@ class _Signals:
         if not self.depth:
             self._restore()
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
-        self._arrived[number] = None
+    def _take_note(self, number: int, frame: FrameType | None) -> None:
+        self._arrived[number] = True
 
     def _restore(self) -> None:
         try:
-            while self._swapped:
-                number, handler = next(iter(self._swapped.items()))
-                self.set_handler(number, handler)
+            for number, handler in self._swapped.copy().items():
+                if _get_handler(number) is self._note:
+                    self.set_handler(number, handler)
                 self._swapped.pop(number, None)
-            while self._arrived:
-                number = next(iter(self._arrived))
-                del self._arrived[number]
-                if callable(handler := _get_handler(number)):
+            for number in self._arrived.copy():
+                if self._arrived.pop(number, False) and callable(handler := _get_handler(number)):
                     handler(number, sys._getframe())
         finally:
             if self._swapped or self._arrived:  # a handler has raised
@@ -132,7 +137,8 @@ class Guard:
             SIGNALS.hold()
         self._lock.acquire()
         self._collecting = gc.isenabled()
-        gc.disable()
+        if self._collecting:
+            gc.disable()
         self._owner, self._depth, self._held_signals = thread, 1, main
 
     def __exit__(self, *raised: object) -> None:

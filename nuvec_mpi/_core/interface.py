@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from mmap import mmap
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .._data.pickling import Payload
 from .plan import Plan, Rule, Step, Trail
@@ -20,6 +20,9 @@ from .staging import Staging
 
 #: `planner(owner, sendbuf, recvbuf, op, root)` checks a collective's arguments and binds them.
 Planner = Callable[[Any, Any, Any, Any, Any], Plan]
+
+#: What a call returns: None if it blocks, and else a handle of the class that is registered.
+Made = TypeVar("Made")
 
 
 class Owner(Protocol):
@@ -287,18 +290,18 @@ class Context(Protocol):
     #: While this is set, each collective is shown to the owner's `admit`. At first it is.
     troubled: bool
 
-    def send(self, spec: Any, dest: Any, tag: Any, synchronous: bool, mode: int, /) -> Any:
+    def send(self, spec: Any, dest: Any, tag: Any, synchronous: bool, mode: int, /) -> Made:  # type: ignore[type-var]
         """Send a buffer. Return None if `mode` is BLOCKING, and else see `register`."""
 
     def send_payload(
         self, payload: Payload, dest: Any, tag: Any, synchronous: bool, mode: int, /
-    ) -> Any:
+    ) -> Made:  # type: ignore[type-var]
         """Like `send`. A list of parts always makes an RTS."""
 
-    def receive(self, spec: Any, source: Any, tag: Any, status: Any, mode: int, /) -> Any:
+    def receive(self, spec: Any, source: Any, tag: Any, status: Any, mode: int, /) -> Made:  # type: ignore[type-var]
         """Receive into a buffer. For PROC_NULL, as in `send`, the spec is not looked at."""
 
-    def receive_payload(self, source: Any, tag: Any, status: Any, mode: int, /) -> Any:
+    def receive_payload(self, source: Any, tag: Any, status: Any, mode: int, /) -> Made:  # type: ignore[type-var]
         """Like `receive`, with no buffer. If BLOCKING, return the payload: b"" for PROC_NULL."""
 
     def exchange(
@@ -328,7 +331,7 @@ class Context(Protocol):
 
     def collective(
         self, planner: Planner, sendbuf: Any, recvbuf: Any, op: Any, root: Any, mode: int, /
-    ) -> Any:
+    ) -> Made:  # type: ignore[type-var]
         """Make a collective on buffers, BLOCKING or NONBLOCKING. Return as `send` does.
 
         The core may keep a plan's schedule, and bind later arguments by that schedule's rule
@@ -363,6 +366,7 @@ class Context(Protocol):
         """Close the context when it has no open or unreleased request. Return whether it is.
 
         If not, ON_RETIRED follows. Closing drops its messages, and those that arrive later.
+        A request that is started after that opens it again.
         """
 
 
@@ -472,11 +476,11 @@ class Endpoint(Protocol):
     def stand_by(self) -> bool:
         """Make progress whenever the program makes no calls, and now and then while it does.
 
-        Return True when an event is pending, and False when the endpoint is closed.
+        Return True when an event may be pending, and False when the endpoint is closed.
         """
 
     def close(self) -> None:
-        """Detach every link, end every request with CLOSED, and let every thread go.
+        """Detach every link, end every request with CLOSED, drop the events, and end all waits.
 
         It is safe in a forked child, where it disturbs neither the parent nor the peers.
         """
@@ -488,6 +492,10 @@ class Module(Protocol):
     #: Whether `attach` takes rings.
     HAS_RINGS: bool
 
+    Endpoint: type[Endpoint]
+    Context: type[Context]
+    Schedule: type[Schedule]
+
     def register(self, role: str, value: Any, /) -> None:
         """Tell the core of something that lies in a layer above it.
 
@@ -497,7 +505,8 @@ class Module(Protocol):
             above the cancelled flag, and then F_SOURCE, F_TAG and F_ERROR.
         "operations": the `_state` of each predefined op, in the order of their codes.
         "observer": None, or a function that is called with each request of the program and
-            False when it has been started, and with it and True when its wait has ended.
+            False when it has been started, and with it and True when a blocking call or
+            `finish` has ended it well.
         """
 
     def finish(self, handle: Any, status: Any, blocking: bool, /) -> Payload | bool | None:

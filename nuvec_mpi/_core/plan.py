@@ -2,7 +2,7 @@
 
 A collective's memory is three lists of *blocks*: the sources, the targets, and scratch. A
 schedule names blocks only by number, so one schedule serves every size, type and buffer. An *open*
-block has no size until a message, a copy or a result is put into it.
+block has no size until a message, a copy or a result is put into it, and then keeps that size.
 """
 
 from __future__ import annotations

@@ -92,7 +92,9 @@ def dump(obj: Any) -> Payload:
 
 def load(payload: bytes | memoryview | list[memoryview]) -> Any:
     """Return the object in a payload. It may keep the parts of a list as its own memory."""
-    if type(payload) is list:
+    if type(payload) is bytes and payload and CODEC.standard:
+        return loads(payload)
+    if isinstance(payload, list):
         if len(payload) > 2 and payload[0][: len(_OPEN_CALL)] == _OPEN_CALL:
             return loads(payload[-1][_HEADER:], buffers=payload[1::2])
         payload = b"".join(payload)

@@ -118,8 +118,8 @@ def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer)
         if peer not in lines:
             line_id = derive_id("leaders", *sorted((engine.me.id, peer.id)))
             owner: Any = None  # the core doesn't ask it about messages of our own
-            core = engine.progress.core
-            lines[peer] = active.Context(core, owner, line_id, [peer.number], 0, range(1))
+            endpoint = engine.progress.core
+            lines[peer] = active.core.Context(endpoint, owner, line_id, [peer.number], 0, range(1))
         send = lines[peer].start_send(sealed, 0, number, 0, 0)
         receive = lines[peer].start_receive(None, 0, number)
         context.side_requests += [send, receive]

@@ -21,7 +21,7 @@ blocked_in: dict[int, Peer] = {}
 
 
 class BlockedCall:
-    """A call that has outlasted its brief wait. If it is `final`, nobody can wait again after it."""
+    """A call that has outlasted its brief wait. After a `final` one, nobody can wait again."""
 
     def __init__(self, operation: Operation, final: bool, frame: FrameType) -> None:
         self.operation = operation

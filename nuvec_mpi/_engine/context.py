@@ -76,7 +76,7 @@ class Context(ContextState):
             revocation.stop(self.engine, self, owner.revoked)
 
     def side_context(self, purpose: str) -> active.Context:
-        """Return a space for messages of our own among the members, which the program can't touch."""
+        """Return a space for messages of our own, which the program can't touch."""
         context_id = derive_id(self.id, purpose)
         with self.engine.lock:
             if context_id not in self.side_contexts:
@@ -189,13 +189,13 @@ class Context(ContextState):
         """Raise if a probe that has found nothing never will."""
         wish = _PolledProbe(probe)
         self.engine.waiter.review_poll(wish)
-        if isinstance(wish.failure, MPIError):
-            # The message may have come together with the news of its sender's end.
-            if not any(wish.fits(*each) for each in self._unexpected()):
-                raise self.raising(wish.failure)
-
-    def _unexpected(self) -> list[tuple[int, int]]:
-        return self.engine.progress.core.unexpected(self.id, TAG_UB)
+        if not isinstance(wish.failure, MPIError):
+            return
+        # The message may have come together with the news of its sender's end.
+        if not any(
+            wish.fits(*each) for each in self.engine.progress.core.unexpected(self.id, TAG_UB)
+        ):
+            raise self.raising(wish.failure)
 
 
 class _PolledProbe(Receive):

@@ -72,7 +72,7 @@ class ContextState:
         """Return a context of the core that has these members, and this as its owner."""
         numbers = [peer.number for peer in self.members]
         endpoint, owner = self.table.progress.core, cast(Any, self)
-        return active.Context(endpoint, owner, context_id, numbers, self.rank, self.remote)
+        return active.core.Context(endpoint, owner, context_id, numbers, self.rank, self.remote)
 
     def start_over(self, context_id: int) -> None:
         """Take an id, with no failure on record."""

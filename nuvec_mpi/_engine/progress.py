@@ -15,7 +15,7 @@ from .._base.constants import ERR_INTERN, ERR_NO_MEM
 from .._base.errors import MPIError
 from .._bootstrap.link import Link
 from .._core import codes
-from .._core.active import Endpoint
+from .._core.active import core
 from .._core.guard import Guard, SignalsHeld
 from .operations import Operation
 from .peers import Peer
@@ -43,7 +43,7 @@ class Progress:
     def __init__(self, type_check: bool) -> None:
         #: Guards all state of the engine. The core has a lock of its own.
         self.lock = Guard()
-        self.core = Endpoint(self._dispatch_for_call, type_check)
+        self.core = core.Endpoint(self._dispatch_for_call, type_check)
         self.links: dict[Peer, Link] = {}
         #: Makes the error for any call, once the engine can't be used.
         self.broken: Callable[[], MPIError] | None = None

@@ -60,8 +60,9 @@ class _Inlet:
         self._go_on()
 
     def _go_on(self) -> None:
-        for self._receive in self._receives:
-            if self._receive.listen(self._go_on):
+        for receive in self._receives:
+            self._receive = receive
+            if receive.listen(self._go_on):
                 return
 
     def stop(self) -> None:

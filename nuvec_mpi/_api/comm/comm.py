@@ -128,10 +128,12 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         state.free()
         self._nullify()
         engine = state.engine
-        if all(each.freed and not each.open_collectives() for each in engine.contexts):
-            # That was the last communicator of a `connect`.
-            if error := leave(engine, PeerExit("freed its communicator", Ending.FINISHED)):
-                raise error
+        # The last communicator of a `connect` takes its world with it.
+        is_last = all(each.freed and not each.open_collectives() for each in engine.contexts)
+        if is_last and (
+            error := leave(engine, PeerExit("freed its communicator", Ending.FINISHED))
+        ):
+            raise error
 
     def Disconnect(self) -> None:
         """Wait until every rank has called this or its job has ended, then free the handle."""
@@ -150,7 +152,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         """Return the intercommunicator to the ranks that spawned this job, or a null one."""
         from .predefined import PARENT  # handle classes name each other
 
-        if PARENT._state is not None and PARENT._state._freed:  # through a copy of the handle
+        if PARENT._state is not None and PARENT._state.freed:  # through a copy of the handle
             PARENT._nullify()
         return PARENT
 

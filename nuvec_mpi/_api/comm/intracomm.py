@@ -16,7 +16,6 @@ from ..._core.codes import BLOCKING, NONBLOCKING
 from ..group import Group
 from ..handle import as_text, expect
 from ..info import INFO_NULL, Info, hints_of
-from ..messaging import destination
 from ..op import SUM, Op
 from ..request.persistent import Prequest
 from .base import PREDEFINED, CommBase, CommState, furnish, parent_for
@@ -158,7 +157,7 @@ class Intracomm(Comm):
 
         def find_remote() -> tuple[CommState, Peer, int]:
             common = expect(peer_comm, CommBase)._live()
-            peer = destination(common, remote_leader, integer(tag))
+            peer = common.check_address(remote_leader, integer(tag), False)
             if peer is None:
                 raise MPIError(ERR_RANK, "the remote leader is PROC_NULL")
             return common, peer, integer(tag)

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._core.codes import BLOCKING, NONBLOCKING
 from ..._collectives import plans
-from ..._data.specs import vector, vector_w
-from ..._engine.signature import ALLTOALL, ALLTOALLV, ALLTOALLW
+from ..._collectives.internal import persist
+from ..._core.codes import NONBLOCKING
 from ..info import INFO_NULL, Info
 from ..op import SUM, Op
 from ..request.persistent import Prequest
-from ..request.pending import Pending
 from ..request.request import Request
-from ..._collectives.internal import persist
 from .base import CommBase, CommState
 
 if TYPE_CHECKING:
     from ..._core.interface import Planner
-        from ..typing import BufSpec, BufSpecB, BufSpecV, BufSpecW, InPlace
+    from ..typing import BufSpec, BufSpecB, BufSpecV, BufSpecW, InPlace
 
 
 def persistent(state: CommState, planner: Planner, *arguments: Any) -> Prequest:

@@ -49,7 +49,7 @@ def _relay(steps: Builder, pairs: list[tuple[int, int]]) -> None:
 def all_pairs(steps: Builder) -> Pattern:
     """Return the pattern in which each member sends to each of its remote group."""
     if steps.local == steps.remote:
-        return product(steps.local, repeat=2)
+        return product(steps.local, steps.local)
     return [*product(steps.local, steps.remote), *product(steps.remote, steps.local)]
 
 

@@ -104,6 +104,7 @@ typedef struct {
     bool withheld;
     bool from_nobody; /* its peer is PROC_NULL */
     unsigned long thread;
+    PyObject *weak_references;
     PyObject *error;
     PyObject *staging;
     PyObject *listener;

@@ -1,6 +1,8 @@
 /* The class `Request`. */
 #include "binding.h"
 
+#include <structmember.h>
+
 static Endpoint *lock(RequestObject *self)
 {
     Endpoint *endpoint = endpoint_of(self->context);
@@ -44,6 +46,9 @@ static int request_clear_references(RequestObject *self)
 static void request_dealloc(RequestObject *self)
 {
     PyObject_GC_UnTrack(self);
+    if (self->weak_references != NULL) {
+        PyObject_ClearWeakRefs((PyObject *)self);
+    }
     Endpoint *endpoint = self->persistent || self->request.envelope != NULL ? lock(self) : NULL;
     request_clear(&self->request);
     if (endpoint != NULL) {
@@ -392,11 +397,17 @@ static PyMethodDef methods[] = {
     {0},
 };
 
+static PyMemberDef members[] = {
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(RequestObject, weak_references), READONLY, NULL},
+    {0},
+};
+
 static PyType_Slot slots[] = {
     SLOT(Py_tp_dealloc, request_dealloc),
     SLOT(Py_tp_traverse, request_traverse),
     SLOT(Py_tp_clear, request_clear_references),
     {Py_tp_getset, attributes},
+    {Py_tp_members, members},
     {Py_tp_methods, methods},
     {0},
 };

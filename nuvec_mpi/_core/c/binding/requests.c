@@ -23,6 +23,7 @@ RequestObject *request_new(ContextObject *context, RequestKind kind, int mode)
     self->withheld = false;
     self->from_nobody = false;
     self->thread = 0;
+    self->weak_references = NULL;
     self->error = NULL;
     self->staging = NULL;
     self->listener = NULL;
