@@ -293,9 +293,9 @@ class Context(Protocol):
     def send(self, spec: Any, dest: Any, tag: Any, synchronous: bool, mode: int, /) -> Made:  # type: ignore[type-var]
         """Send a buffer. Return None if `mode` is BLOCKING, and else see `register`."""
 
-    def send_payload(
+    def send_payload(  # type: ignore[type-var]
         self, payload: Payload, dest: Any, tag: Any, synchronous: bool, mode: int, /
-    ) -> Made:  # type: ignore[type-var]
+    ) -> Made:
         """Like `send`. A list of parts always makes an RTS."""
 
     def receive(self, spec: Any, source: Any, tag: Any, status: Any, mode: int, /) -> Made:  # type: ignore[type-var]
@@ -329,9 +329,9 @@ class Context(Protocol):
     def start_receive(self, into: memoryview | None, source: int, tag: int, /) -> Request:
         """Start a receive of our own, likewise. What doesn't fit is dropped."""
 
-    def collective(
+    def collective(  # type: ignore[type-var]
         self, planner: Planner, sendbuf: Any, recvbuf: Any, op: Any, root: Any, mode: int, /
-    ) -> Made:  # type: ignore[type-var]
+    ) -> Made:
         """Make a collective on buffers, BLOCKING or NONBLOCKING. Return as `send` does.
 
         The core may keep a plan's schedule, and bind later arguments by that schedule's rule
@@ -492,9 +492,17 @@ class Module(Protocol):
     #: Whether `attach` takes rings.
     HAS_RINGS: bool
 
-    Endpoint: type[Endpoint]
-    Context: type[Context]
-    Schedule: type[Schedule]
+    @property
+    def Endpoint(self) -> type[Endpoint]:
+        """The class."""
+
+    @property
+    def Context(self) -> type[Context]:
+        """The class."""
+
+    @property
+    def Schedule(self) -> type[Schedule]:
+        """The class."""
 
     def register(self, role: str, value: Any, /) -> None:
         """Tell the core of something that lies in a layer above it.

@@ -41,7 +41,7 @@ def until(*steps):
 
 
 def once_blocked(action, *args):
-    from nuvec_mpi._engine.diagnosis.report import blocked_in
+    from nuvec_mpi._engine.blocked import blocked_in
 
     caller = threading.get_ident()
 

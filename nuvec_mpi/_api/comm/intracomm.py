@@ -8,7 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, AnyStr
 
 from ..._base.arguments import integer
-from ..._base.constants import ERR_GROUP, ERR_RANK, ERR_TAG, UNDEFINED
+from ..._base.constants import ERR_GROUP, ERR_RANK, ERR_TAG, PROC_NULL, UNDEFINED
 from ..._base.errors import MPIError
 from ..._collectives import objects, plans
 from ..._comm.topologies import Graph, Grid, adjacent, distributed
@@ -157,10 +157,10 @@ class Intracomm(Comm):
 
         def find_remote() -> tuple[CommState, Peer, int]:
             common = expect(peer_comm, CommBase)._live()
-            peer = common.check_address(remote_leader, integer(tag), False)
-            if peer is None:
+            leader, checked_tag = common.check_address(remote_leader, tag, False)
+            if leader == PROC_NULL:
                 raise MPIError(ERR_RANK, "the remote leader is PROC_NULL")
-            return common, peer, integer(tag)
+            return common, common.peers[leader], checked_tag
 
         return _intercomm(joining.over_peer_comm(self._live(), local_leader, find_remote))
 

@@ -6,7 +6,7 @@ from threading import Thread
 from mpi4py.util import pkl5
 
 from nuvec_mpi import MPI
-from nuvec_mpi._engine.diagnosis.report import blocked_in
+from nuvec_mpi._engine.blocked import blocked_in
 
 comm = MPI.COMM_WORLD
 rank = comm.rank
