@@ -195,18 +195,16 @@ def test_a_send_to_oneself_does_not_block(world, size):
 
 
 @pytest.mark.star
-def test_sends_past_the_window_wait_and_keep_their_order(world):
+def test_sends_past_the_window_go_while_the_receiver_waits_and_keep_their_order(world):
     left, right = ring(world)
-    count = 700  # of 60,000 bytes: more than a peer keeps unreceived
+    count = 700  # of 60,000 bytes: more than a sender's first credit
     sends = [world.Isend(np.full(7500, number), right) for number in range(count)]
-    world.Barrier()
-    assert not sends[-1].Test()
+    MPI.Request.Waitall(sends)
     world.Barrier()
     out = np.zeros(7500, int)
     for number in range(count):
         world.Recv(out, left)
         assert out[0] == out[-1] == number
-    MPI.Request.Waitall(sends)
 
 
 @pytest.mark.parametrize("number", [float, np.uint8, np.array])

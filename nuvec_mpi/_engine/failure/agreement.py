@@ -21,7 +21,7 @@ from ..peers import Peer
 from ..rank import Rank
 
 #: The ledgers of so many freed contexts are kept, for members that are behind.
-_KEPT_LEDGERS = 128
+_KEPT_LEDGERS = 16
 #: Seconds between looks at who has ended.
 _TICK = 0.05
 

@@ -92,11 +92,11 @@ def test_ctrl_c_ends_a_rank_that_waits_at_exit_to_deliver():
         if rank == 0:
             comm.Isend(bytes(1 << 24), 1)
         else:
-            fates = comm._state.engine.fates.known
-            while not fates:  # its goodbye
+            exits = comm._state.engine.exits.known
+            while not exits:  # its goodbye
                 comm.iprobe(), time.sleep(0.01)
             os.kill(pids[0], signal.SIGINT)
-            while next(iter(fates)).link:
+            while next(iter(exits)).link:
                 comm.iprobe(), time.sleep(0.01)
             attempt("recv", comm.Recv, bytearray(1 << 24), 0)
     """)

@@ -102,7 +102,7 @@ def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
         import ctypes, threading; comm.Barrier()
         if comm.rank == 2: ctypes.PyDLL(None).system(f"echo {os.getpid()}; read _".encode())
         if comm.rank == 3: os.system(f"kill -STOP {os.getpid()}; echo {os.getpid()}")
-        def announce(waits=comm._state.engine.waits):
+        def announce(waits=comm._state.engine.blocked):
             while not waits: time.sleep(0.01)
             print(os.getpid())
         if comm.rank < 2: threading.Thread(target=announce).start()

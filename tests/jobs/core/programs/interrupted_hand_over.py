@@ -19,23 +19,23 @@ def is_lost(count):
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if frame.f_code.co_name in ("sweep", "_resume"):
+        if frame.f_code.co_name in ("dispatch", "_resume"):
             if next(lines) == count:
                 sent.append(frame.f_code.co_name)
-                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+                signal.raise_signal(signal.SIGINT)
             return trace
 
     with engine.lock:
-        sent, task = [], Task(engine, steps()).schedule()
+        sent, task = [], Task(engine.progress, steps()).schedule()
     try:
         sys.settrace(trace)
-        engine.sweep()
+        engine.progress.advance()
         sys.settrace(None)
         while sent:  # until it is raised
             time.sleep(0.001)
     except KeyboardInterrupt:
         sys.settrace(None)
-    engine.sweep()
+    engine.progress.advance()
     return sent, not task.done
 
 

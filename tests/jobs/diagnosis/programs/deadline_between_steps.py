@@ -3,17 +3,18 @@
 from rank_tools import attempt, comm, rank, reach, until
 
 import nuvec_mpi
-from nuvec_mpi._engine.diagnosis import timeout as diagnosis
+from nuvec_mpi._engine.diagnosis.timeout import Timeouts
+from nuvec_mpi._engine.failure.collectives import fail_call
 
 
-def expire(wait, expire=diagnosis.expire):
-    (call,) = wait.calls()
-    with wait.engine.lock:  # as when another rank's verdict arrives at this moment
-        call.fail(nuvec_mpi.RankTimeoutError("rank 1 did not arrive", [1]))
-    return (yield from expire(wait))
+def expire(timeouts, wait, expire=Timeouts.expire):
+    (call,), engine = wait.calls(), comm._state.engine
+    with engine.lock:  # as when another rank's verdict arrives at this moment
+        fail_call(engine, call, nuvec_mpi.RankTimeoutError("rank 1 did not arrive", [1]))
+    return (yield from expire(timeouts, wait))
 
 
-diagnosis.expire = expire
+Timeouts.expire = expire
 if rank == 1:
     until("done")
 else:

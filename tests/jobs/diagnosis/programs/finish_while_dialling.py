@@ -24,7 +24,7 @@ if rank == 2:
 comm.Barrier()
 if rank == 1:
     with engine.lock:
-        engine.need_link(engine.world[2])
+        engine.connections.need_link(engine.peers.world[2])
 until("answering")
 if rank == 2:
     try:
