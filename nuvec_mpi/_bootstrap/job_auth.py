@@ -81,7 +81,3 @@ class JobAuth:
             raise HandshakeError("sent a message that was changed on its way") from None
         self._theirs = hmac.digest(self._theirs, b"next", "sha256")
         return marshal.loads(data)
-
-
-#: The name by which its unit test imports it.
-Parley = JobAuth

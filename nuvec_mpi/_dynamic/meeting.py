@@ -91,7 +91,7 @@ class Meeting(Generic[AnyComm]):
         with engine.lock:
             if dead := engine.exits.dead(state.members):
                 raise error_for(engine, state, dead)
-        ports.doze(watched, self.deadline.nap())
+        ports.sleep_until_ready(watched, self.deadline.nap())
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -35,11 +35,7 @@ class UnknownPeer(Operation):
     """The other side of a meeting, which could be any process."""
 
 
-#: The name by which the pytest plugin imports it.
-Stranger = UnknownPeer
-
-
-def doze(watched: Iterable[tuple[int, int]], seconds: float) -> None:
+def sleep_until_ready(watched: Iterable[tuple[int, int]], seconds: float) -> None:
     """Sleep until a descriptor has one of its events, or the time has passed."""
     poller = select.poll()
     for descriptor, events in watched:

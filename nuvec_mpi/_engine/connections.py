@@ -24,10 +24,11 @@ from .._bootstrap.handshake import (
 from .._bootstrap.link import Link
 from .._core.active import core
 from .._core.codes import ON_LINK_END, ON_NO_LINK
+from . import keepalive
 from .control import encode
 from .diagnosis.surveys import Surveys
 from .exit_states import Ending, PeerExit
-from .keepalive import CONNECT_TIME, Keepalive
+from .keepalive import Keepalive
 from .peers import Card, Peer
 from .task import Task, TaskSteps
 
@@ -206,7 +207,7 @@ class Connections:
             return
         self._progress.watch(sock.fileno(), POLLOUT, partial(self._on_connect, dial, sock))
         if dial.peer.card.host != self._rank.me.card.host:
-            self._progress.after(CONNECT_TIME, partial(self._on_overdue, dial, sock))
+            self._progress.after(keepalive.CONNECT_TIME, partial(self._on_overdue, dial, sock))
         if dial.untried:
             self._progress.after(_STAGGER, partial(self._try_next, dial))
 

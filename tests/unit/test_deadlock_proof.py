@@ -7,10 +7,10 @@ import random
 
 import pytest
 from memory_network import Network
-
 from nuvec_mpi._protocol.frames import EAGER_LIMIT
-from nuvec_mpi._engine.operations import AllOf, AnyOf, Receive
+
 from nuvec_mpi._engine.diagnosis.waitgraph import SAMPLE, Stuck, counts_of, prove, ways_out
+from nuvec_mpi._engine.operations import AllOf, AnyOf, Receive
 
 
 def sound_program(rng, size):

@@ -1,10 +1,11 @@
 """What a report of a mismatch says of members that can no longer be asked."""
 
-from nuvec_mpi._base.settings import Settings
-from nuvec_mpi._engine.diagnosis import mismatch
-from nuvec_mpi._engine.context import Context
-from nuvec_mpi._engine.engine import Engine
 from nuvec_mpi._engine.failure.peer_exits import Fate
+
+from nuvec_mpi._base.settings import Settings
+from nuvec_mpi._engine.context import Context
+from nuvec_mpi._engine.diagnosis import mismatch
+from nuvec_mpi._engine.engine import Engine
 from nuvec_mpi._engine.finalize import say_goodbye
 from nuvec_mpi._runtime.assembly import own_card
 

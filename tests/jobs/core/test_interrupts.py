@@ -147,7 +147,10 @@ def test_ctrl_c_in_a_step_of_a_nonblocking_collective_is_raised_once_and_the_oth
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("call", "wait"),
-    [("Accept(MPI.Open_port())", "ports.doze"), ("Create_intercomm(0, comm, 2)", "Wait.run")],
+    [
+        ("Accept(MPI.Open_port())", "ports.sleep_until_ready"),
+        ("Create_intercomm(0, comm, 2)", "Wait.run"),
+    ],
 )
 def test_collectives_work_after_ctrl_c_in_a_call_that_the_root_works_on(call, wait, tmp_path):
     source = program(f"""

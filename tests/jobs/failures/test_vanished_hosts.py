@@ -12,10 +12,10 @@ from hosts import Cluster
 #: Put before a program, this gives a host up after 3 s instead of 14.
 HASTY = """\
 import socket
-from nuvec_mpi._engine import connections
+from nuvec_mpi._engine import connections, keepalive
 from nuvec_mpi._bootstrap import sockets
 sockets._KEEPALIVE += [(socket.TCP_KEEPIDLE, 1), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, 2)]
-connections._CONNECT_TIME = 3
+keepalive.CONNECT_TIME = 3
 """
 #: As when a host vanishes between a link's first connection and its second.
 UNWATCHED = """\
@@ -24,12 +24,12 @@ connections.Connections.dial = lambda *args, watch=False, **more: watch or dial(
 """
 #: Or before the last byte of the second one's handshake is acknowledged: keepalive stays off.
 UNACKNOWLEDGED = """\
-keep_watch = connections.Connections._keep_watch
+keep_watch = keepalive.Keepalive.keep
 def keep_busy_watch(self, peer, sock):
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
     keep_watch(self, peer, sock)
-connections.Connections._keep_watch = keep_busy_watch
-connections.SocketLink.unsent = lambda link: True
+keepalive.Keepalive.keep = keep_busy_watch
+keepalive.Link.unsent = lambda link: True
 """
 SOURCE = program(load("failures/programs/cut_off.py"))
 UNREAD = program("""

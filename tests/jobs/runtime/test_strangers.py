@@ -13,8 +13,8 @@ from faults import Run, program, run
 from harness import start_job
 
 from nuvec_mpi._bootstrap.handshake import Exchange, HandshakeError, as_connector
+from nuvec_mpi._core import frames
 from nuvec_mpi._engine.connections import PENDING_HANDSHAKES
-from nuvec_mpi._protocol import frames
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -38,7 +38,7 @@ def test_strangers_neither_stall_nor_end_a_running_job(tmp_path):
         attempt("new links", comm.alltoall, [rank] * size)
     """)
     body = pickle.dumps(Tripwire(tmp_path / "unpickled"))
-    control = frames.short(frames.CONTROL, length=len(body)) + body
+    control = frames.HEADER.pack(frames.CONTROL, 0, 0, 0, 0, 0, 0, len(body)) + body
     with start_job(source, stdin=subprocess.PIPE) as job, contextlib.ExitStack() as stack:
         for rank, text in enumerate(job.read_lines(3)):
             host, port = text.split()

@@ -8,7 +8,7 @@ from mpi4py import MPI
 from nuvec_mpi._engine.failure import agreement
 
 comm = MPI.COMM_WORLD
-left, tell = int(sys.argv[1 + comm.rank]) if comm.rank < 2 else -1, agreement._tell
+left, tell = int(sys.argv[1 + comm.rank]) if comm.rank < 2 else -1, agreement.Agreements.tell
 
 
 def tell_or_die(*message):
@@ -19,7 +19,7 @@ def tell_or_die(*message):
     tell(*message)
 
 
-agreement._tell = tell_or_die
+agreement.Agreements.tell = tell_or_die
 comm.Barrier()
 shrunk = comm.Shrink()
 if comm.rank > 1:

@@ -7,11 +7,11 @@ from rank_tools import attempt, comm, rank, reach, size, until
 import nuvec_mpi
 from nuvec_mpi._engine.failure import agreement
 
-hear, tell, held = agreement.Agreement.hear, agreement._tell, []
+hear, tell, held = agreement.Agreement.hear, agreement.Agreements.tell, []
 
 
-def die_after_one_commit(engine, peer, *message):
-    tell(engine, peer, *message)
+def die_after_one_commit(self, peer, *message):
+    tell(self, peer, *message)
     if "commit" in message:
         os._exit(9)
 
@@ -28,7 +28,7 @@ def hear_the_vote_first(self, sender, kind, body):
 
 comm.alltoall([0] * size)
 if rank == 0:
-    agreement._tell = die_after_one_commit
+    agreement.Agreements.tell = die_after_one_commit
 if rank == 1:
     agreement.Agreement.hear = hear_the_vote_first
 with nuvec_mpi.timeout(5):

@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from nuvec_mpi._bootstrap import job_auth as parley
+from nuvec_mpi._bootstrap import job_auth
 from nuvec_mpi._bootstrap.handshake import Exchange, HandshakeError, KeyMismatchError
-from nuvec_mpi._bootstrap.job_auth import Parley
+from nuvec_mpi._bootstrap.job_auth import JobAuth
 from nuvec_mpi._bootstrap.sealing import seal, unseal
 
 
@@ -23,8 +23,8 @@ def run(*sides):
 
 
 def acquainted(ours, theirs, topics=(b"", b"")):
-    server = Parley(parley.ACCEPTING, ours, topics[0])
-    client = Parley(parley.CONNECTING, theirs, topics[1])
+    server = JobAuth(job_auth.ACCEPTING, ours, topics[0])
+    client = JobAuth(job_auth.CONNECTING, theirs, topics[1])
     run(server.authenticate(), client.authenticate())
     return server, client
 
