@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 from .._base.errors import SettingError
 
 T = TypeVar("T")
-Steps = Generator[bytes | int, bytes, T]
+HandshakeSteps = Generator[bytes | int, bytes, T]
 
 #: What a side channel's connector says first when it has a key.
 MAGIC = b"nuvecPSK"
@@ -78,7 +78,9 @@ def _proof(secret: bytes, transcript: bytes) -> bytes:
     return hmac.digest(key, transcript, "sha256")
 
 
-def as_connector(key: bytes, rank: int, acceptor: int, magic: bytes = MAGIC) -> Steps[None]:
+def as_connector(
+    key: bytes, rank: int, acceptor: int, magic: bytes = MAGIC
+) -> HandshakeSteps[None]:
     """Check that the peer is rank `acceptor` and has the secret `key`, then prove the same."""
     ours = os.urandom(_NONCE)
     ranks = encode(rank) + encode(acceptor)
@@ -92,7 +94,7 @@ def as_connector(key: bytes, rank: int, acceptor: int, magic: bytes = MAGIC) -> 
     yield _proof(key, b"C" + theirs + ours + ranks)
 
 
-def as_acceptor(key: bytes, rank: int, magic: bytes = MAGIC) -> Steps[int]:
+def as_acceptor(key: bytes, rank: int, magic: bytes = MAGIC) -> HandshakeSteps[int]:
     """Prove that this is `rank` with the secret `key`; return the rank that the peer proves."""
     greeting = yield len(magic)
     if greeting not in (magic, MAGIC):
@@ -115,12 +117,12 @@ def as_acceptor(key: bytes, rank: int, magic: bytes = MAGIC) -> Steps[int]:
     return peer
 
 
-def as_keyless_connector(rank: int) -> Steps[None]:
+def as_keyless_connector(rank: int) -> HandshakeSteps[None]:
     """Say which rank this is, and prove nothing."""
     yield encode(rank)
 
 
-def as_keyless_acceptor() -> Steps[int]:
+def as_keyless_acceptor() -> HandshakeSteps[int]:
     """Return the rank that the peer says it is."""
     greeting = yield 8
     if greeting == MAGIC:
@@ -140,7 +142,7 @@ class Exchange(Generic[T]):
     #: What the steps returned, once `advance` has said that they are done.
     result: T
 
-    def __init__(self, sock: socket.socket, steps: Steps[T]) -> None:
+    def __init__(self, sock: socket.socket, steps: HandshakeSteps[T]) -> None:
         self.sock = sock
         #: Whether the peer has sent anything at all.
         self.heard = False

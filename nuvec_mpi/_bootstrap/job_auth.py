@@ -12,7 +12,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .handshake import HandshakeError, KeyMismatchError, Steps
+from .handshake import HandshakeError, HandshakeSteps, KeyMismatchError
 from .sealing import seal, unseal
 
 #: What each side says first, and expects to hear first.
@@ -36,7 +36,7 @@ class JobAuth:
         #: True on exactly one side, once they have authenticated.
         self.speaks_first = False
 
-    def authenticate(self) -> Steps[None]:
+    def authenticate(self) -> HandshakeSteps[None]:
         """Find a secret that both sides have."""
         ours = self._role[0] + os.urandom(_NONCE)
         yield ours
@@ -64,13 +64,13 @@ class JobAuth:
         self._ours = derive(min(common), b"words", ours, theirs)
         self._theirs = derive(min(common), b"words", theirs, ours)
 
-    def say(self, value: Any) -> Steps[None]:
+    def say(self, value: Any) -> HandshakeSteps[None]:
         """Send plain values."""
         sealed = seal(self._ours, marshal.dumps(value, 4))
         self._ours = hmac.digest(self._ours, b"next", "sha256")  # so that none can be replayed
         yield len(sealed).to_bytes(4, "little") + sealed
 
-    def hear(self) -> Steps[Any]:
+    def hear(self) -> HandshakeSteps[Any]:
         """Return what the other side says."""
         length = int.from_bytes((yield 4), "little")
         if not 0 < length <= _LONGEST_MESSAGE:

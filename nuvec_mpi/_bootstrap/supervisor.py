@@ -16,7 +16,7 @@ import socket
 from _thread import RLock
 from typing import Any
 
-Message = dict[str, Any]
+LauncherMessage = dict[str, Any]
 
 VARIABLE = "NUVEC_MPI_SUPERVISOR"
 PASSWORD_BYTES = 16
@@ -25,13 +25,13 @@ STACK_SIGNAL: int = getattr(signal, "SIGINFO", 0) or signal.SIGRTMAX - 3
 _MARSHAL_VERSION = 4  # read alike by every Python that we support
 
 
-def encode(message: Message) -> bytes:
+def encode(message: LauncherMessage) -> bytes:
     """Return the frame that carries `message`."""
     body = marshal.dumps(message, _MARSHAL_VERSION)
     return len(body).to_bytes(4, "big") + body
 
 
-def decode(pending: bytearray) -> list[Message]:
+def decode(pending: bytearray) -> list[LauncherMessage]:
     """Remove the complete frames from the front of `pending`, and return their messages."""
     messages = []
     while len(pending) >= (end := 4 + int.from_bytes(pending[:4], "big")):
@@ -65,7 +65,7 @@ class Supervisor:
         """Return the descriptor that is readable when `receive` has news."""
         return self._socket.fileno()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: LauncherMessage) -> None:
         """Tell the launcher something, if it is still there. Any thread may call this."""
         try:
             with self._lock:
@@ -73,7 +73,7 @@ class Supervisor:
         except OSError:
             pass  # `receive` reports the loss
 
-    def receive(self) -> list[Message] | None:
+    def receive(self) -> list[LauncherMessage] | None:
         """Return the messages that have arrived, or None if the launcher is gone."""
         try:
             data = self._socket.recv(1 << 16, socket.MSG_DONTWAIT)

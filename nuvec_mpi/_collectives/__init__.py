@@ -1,1 +1,1 @@
-"""Each collective's algorithms, and the driver that runs them."""
+"""Collectives: planners check the arguments, and algorithms write the schedules for the core."""

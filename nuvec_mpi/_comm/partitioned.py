@@ -29,7 +29,7 @@ _channels = count()
 _CHANNEL_SHIFT = 32
 
 
-class Transfer:
+class PartitionedTransfer:
     """What the two sides have in common."""
 
     def __init__(
@@ -86,7 +86,7 @@ def _each(operations: Iterable[Operation]) -> TaskSteps:
             raise operation.error
 
 
-class PartitionedSend(Transfer):
+class PartitionedSend(PartitionedTransfer):
     """The sending side."""
 
     def __init__(self, state: Communicator, buf: Any, partitions: int, dest: int, tag: int) -> None:
@@ -137,7 +137,7 @@ class PartitionedSend(Transfer):
                     engine.progress.wake()
 
 
-class PartitionedReceive(Transfer):
+class PartitionedReceive(PartitionedTransfer):
     """The receiving side."""
 
     def __init__(

@@ -23,7 +23,7 @@ Trail = tuple[tuple[CodeType, int], ...]
 Blocks = tuple[int, int, int, int, int]
 NOTHING: Blocks = (0, 0, 0, 0, 1)
 
-#: kind, member, origin, and three `Blocks`. Steps are taken in order.
+#: kind, member, origin, and three `Blocks`. HandshakeSteps are taken in order.
 #:
 #: STEP_SEND starts to send the first to the member, and STEP_RECEIVE to receive into it. Several
 #: blocks travel as a bundle, which has the signature's element type and order. A single block

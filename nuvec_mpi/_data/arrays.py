@@ -58,7 +58,7 @@ class Staged:
         self, first: int, last: int, data: memoryview
     ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
         """Yield views that cover a range of elements, each with its place in `data`."""
-        import numpy as np
+        import numpy as np  # here, to keep start-up short
 
         position = 0
         for box in _boxes(self._array, first, last):
@@ -114,7 +114,7 @@ def is_swapped(dtype: Any) -> bool:
 
 def enclosing(array: NDArray[Any]) -> tuple[memoryview, int] | None:
     """Return the memory of the array that this one is a slice of, and the slice's offset."""
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     base = array.base
     if not isinstance(base, np.ndarray) or base.dtype.hasobject:
@@ -134,7 +134,7 @@ def datatype_of(dtype: Any) -> TypeState:
 
 @lru_cache(maxsize=256)
 def _composite(dtype: Any) -> TypeState:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     if dtype.names is not None:
         # Padding does not travel: in a view of some fields, it is the other fields' data.

@@ -46,7 +46,7 @@ def acquire(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
 
 
 def _from_tensor(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
-    from .tensors import open_tensor
+    from .tensors import open_tensor  # here, to keep start-up short
 
     array, own = open_tensor(obj, typed=datatype is None)
     _check_access(not array.flags.writeable, writable)
@@ -55,7 +55,7 @@ def _from_tensor(obj: Any, writable: bool, datatype: TypeState | None) -> Acquir
 
 
 def _from_array(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     array = np.asarray(obj)
     _check_access(not array.flags.writeable, writable)

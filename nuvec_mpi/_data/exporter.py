@@ -18,7 +18,7 @@ def export_buffers(cls: type) -> None:
     not by a base class, so that programs that never need it do not import ctypes.
     """
     if sys.version_info < (3, 12) and "_exports_buffers" not in vars(cls):
-        import ctypes
+        import ctypes  # here, to keep start-up short
 
         word = ctypes.sizeof(ctypes.c_void_p)
         field = id(cls) + object.__basicsize__ + _WORDS_BEFORE_BUFFER_SLOTS * word
@@ -33,7 +33,7 @@ def export_buffers(cls: type) -> None:
 
 @cache
 def _getbuffer() -> Any:
-    import ctypes
+    import ctypes  # here, to keep start-up short
 
     signature = ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int
     get_buffer = python_api("PyObject_GetBuffer", *signature)

@@ -47,7 +47,7 @@ def _elements(
     layout: Layout, packed: memoryview, external: memoryview
 ) -> Iterator[tuple[Atom, Bytes, Bytes]]:
     """Yield each atom of a layout, with all its places in both representations."""
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     if packed:
         yield from _descend(layout, np.frombuffer(packed, "u1"), np.frombuffer(external, "u1"))
@@ -72,7 +72,7 @@ def _split(data: Bytes, size: int) -> Bytes:
 
 
 def _big_endian(data: Bytes) -> Bytes:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     return data[..., ::-1] if np.little_endian else data
 
@@ -99,7 +99,7 @@ def _is_x87(atom: Atom) -> bool:
 
 
 def _to_quadruple(data: Bytes) -> Bytes:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     fraction = data[..., :8].copy().view("<u8") << np.uint64(1)
     head = data[..., 8:10].copy().view("<u2").astype("u8")
@@ -108,7 +108,7 @@ def _to_quadruple(data: Bytes) -> Bytes:
 
 
 def _from_quadruple(data: Bytes) -> Bytes:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     words = data.copy().view(">u8").astype("u8")
     high, low = words[..., :1], words[..., 1:]

@@ -175,7 +175,7 @@ def resize(item: Layout, lb: int, extent: int, shift: int = 0) -> Layout:
 
 def indexed(item: Layout, counts: Sequence[int] | int, offsets: Sequence[int], unit: int) -> Layout:
     """Return blocks of `counts` items each, at `offsets` that are in units of `unit` bytes."""
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     starts = np.array(offsets, np.int64) * unit
     lengths = np.broadcast_to(np.array(counts, np.int64), starts.shape)
@@ -223,7 +223,7 @@ def _place(
         offset, position = int(offsets[0]), int(positions[0])
         loop = len(offsets), int(offsets[-1]) - offset, int(positions[-1]) - position
         return [piece.moved(offset, position).repeated(*loop) for piece in block.pieces]
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     table = np.asarray(offsets, np.int64), np.asarray(positions, np.int64)
     return [piece.scattered(*table) for piece in block.pieces]

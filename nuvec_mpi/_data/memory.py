@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,7 @@ def allocate(nbytes: int) -> memoryview:
     """Return writable, aligned bytes, with any contents."""
     if nbytes < _LARGE:
         return memoryview(bytearray(nbytes))
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     return np.empty(nbytes, np.uint8).data
 
@@ -44,7 +45,7 @@ def at_address(address: int, nbytes: int, readonly: bool = False, owner: Any = N
 
 def address_of(view: memoryview) -> int:
     """Return the address of a view's first element."""
-    import ctypes
+    import ctypes  # here, to keep start-up short
 
     if view.c_contiguous and view.nbytes and not view.readonly:
         return ctypes.addressof(ctypes.c_char.from_buffer(view))
@@ -80,14 +81,13 @@ def is_readable(view: memoryview) -> bool:
 @cache
 def python_api(name: str, result: Any, *arguments: Any) -> Any:
     """Return a function of Python's C API, leaving the shared `ctypes.pythonapi` as it is."""
-    import ctypes
+    import ctypes  # here, to keep start-up short
 
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 @cache
 def _unbounded() -> Any:
-    import ctypes
-    import sys
+    import ctypes  # here, to keep start-up short
 
     return type("Memory", (ctypes.c_ubyte * sys.maxsize,), {})

@@ -32,7 +32,7 @@ def runs(layout: Layout, count: int = 1) -> tuple[NDArray[Any], NDArray[Any]]:
 
     Runs that follow each other in memory are joined.
     """
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     if not count or not layout.size:
         return np.empty(0, np.int64), np.empty(0, np.int64)
@@ -78,7 +78,7 @@ def _select(
     strides: tuple[int, ...],
     rows: NDArray[Any] | None,
 ) -> tuple[NDArray[Any], Any]:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     if rows is None:
         return np.ndarray(shape, dtype, memory, start, strides), ...

@@ -109,7 +109,7 @@ def _take_right(left: memoryview, right: memoryview, out: memoryview) -> None:
 
 
 def _elementwise(name: str, atom: Atom) -> Combine | None:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     ufunc, view = getattr(np, name), np.frombuffer
     if atom.kind == "E":
@@ -133,7 +133,7 @@ def _elementwise(name: str, atom: Atom) -> Combine | None:
 
 def _quiet(combine: Combine) -> Combine:
     """Keep an overflow from warning, or raising under np.seterr, on the rank that does the sum."""
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     if not np.__version__.startswith("1."):
         return np.errstate(all="ignore")(combine)  # faster, but not thread-safe before numpy 2
@@ -156,7 +156,7 @@ def _widened(ufunc: Any, load: Callable[[memoryview], Any], store: Callable[[Any
 
 
 def _from_bfloat16(data: memoryview) -> Any:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     return (np.frombuffer(data, "u2").astype("u4") << 16).view("f4")
 
@@ -169,7 +169,7 @@ def _to_bfloat16(values: Any) -> Any:
 
 
 def _locate(greatest: bool, value: Atom, location: Atom) -> Combine:
-    import numpy as np
+    import numpy as np  # here, to keep start-up short
 
     pair = np.dtype([("value", value.dtype), ("location", location.dtype)])
     beats = np.greater if greatest else np.less

@@ -17,7 +17,7 @@ from .._base.deadline import Deadline
 from .._base.errors import MPIError
 from .._base.settings import Settings
 from .._bootstrap import addresses, job_auth, sockets
-from .._bootstrap.handshake import Exchange, HandshakeError, Steps
+from .._bootstrap.handshake import Exchange, HandshakeError, HandshakeSteps
 from .._bootstrap.job_auth import JobAuth
 from .._engine.connections import PENDING_HANDSHAKES
 from .._engine.operations import Operation
@@ -65,7 +65,7 @@ class LeaderLine:
     def swap(self, value: Any, pause: Pause) -> Any:
         """Give plain values, and return the other side's."""
 
-        def steps() -> Steps[Any]:
+        def steps() -> HandshakeSteps[Any]:
             if self._auth.speaks_first:  # two long messages at once could fill both buffers
                 yield from self._auth.say(value)
                 return (yield from self._auth.hear())

@@ -12,7 +12,7 @@ from contextlib import suppress
 from io import TextIOWrapper
 from select import POLLIN
 
-from .._bootstrap.supervisor import Message, decode, encode
+from .._bootstrap.supervisor import LauncherMessage, decode, encode
 from .._engine.engine import Engine
 from .._engine.peers import Peer
 
@@ -56,7 +56,7 @@ class SpawnedJob:
         """Return the descriptor that is readable when the launcher has news."""
         return self._line.fileno()
 
-    def _news(self) -> list[Message] | None:
+    def _news(self) -> list[LauncherMessage] | None:
         """Return what the launcher has said, or None if it has ended."""
         try:
             data = self._line.recv(1 << 16, socket.MSG_DONTWAIT)

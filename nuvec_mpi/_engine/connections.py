@@ -16,8 +16,8 @@ from .._bootstrap import addresses, shm, sockets
 from .._bootstrap.handshake import (
     Exchange,
     HandshakeError,
+    HandshakeSteps,
     HungUpError,
-    Steps,
     as_acceptor,
     as_connector,
 )
@@ -231,7 +231,7 @@ class Connections:
             partial(self._attempt_failed, dial, sock),
         )
 
-    def _introduce(self, dial: _Dial, sock: socket.socket) -> Steps[bytes]:
+    def _introduce(self, dial: _Dial, sock: socket.socket) -> HandshakeSteps[bytes]:
         rank, theirs = self._rank, dial.peer.card
         ours = rank.me.card
         key = self.keys.get(theirs.job, self.keys[ours.job])
@@ -362,7 +362,7 @@ class Connections:
         del self._callers[sock]
         self._drop(sock)
 
-    def _admit(self, sock: socket.socket) -> Steps[tuple[Peer, Link | None]]:
+    def _admit(self, sock: socket.socket) -> HandshakeSteps[tuple[Peer, Link | None]]:
         rank = self._rank
         ours = rank.me.card
         yield from as_acceptor(self.keys[ours.job], ours.rank, _MAGIC)

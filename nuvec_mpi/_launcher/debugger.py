@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from .._bootstrap.supervisor import VARIABLE, Message, Supervisor
+from .._bootstrap.supervisor import VARIABLE, LauncherMessage, Supervisor
 
 
 class _Prompt(str):
@@ -30,7 +30,7 @@ class _Terminal(io.TextIOBase):
         self._unsent = ""
         self._at_prompt = False
 
-    def ask(self, event: str) -> Message:
+    def ask(self, event: str) -> LauncherMessage:
         """Send a request, and wait for its answer for as long as the person takes."""
         text, self._unsent = self._unsent, ""
         self.connection.send({"event": event, "text": text})

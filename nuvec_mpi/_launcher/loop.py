@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from selectors import EVENT_READ, EVENT_WRITE
 
 from .._base.deadline import Deadline
-from .._bootstrap.supervisor import Message, decode, encode
+from .._bootstrap.supervisor import LauncherMessage, decode, encode
 
 Callback = Callable[[], object]
 CHUNK = 1 << 16
@@ -118,7 +118,7 @@ class MessageChannel:
         loop: Loop,
         reader: int,
         writer: int,
-        on_message: Callable[[Message], object],
+        on_message: Callable[[LauncherMessage], object],
         on_close: Callback,
         opening: bytes = b"",
         on_preamble: Callable[[bytes], object] | None = None,
@@ -137,7 +137,7 @@ class MessageChannel:
         os.set_blocking(writer, False)
         loop.on_readable(reader, self._read)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: LauncherMessage) -> None:
         """Queue a message."""
         self.send_bytes(encode(message))
 

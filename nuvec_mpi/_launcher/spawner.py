@@ -10,7 +10,7 @@ import os
 import signal
 from typing import NoReturn
 
-from .._bootstrap.supervisor import Message, decode
+from .._bootstrap.supervisor import LauncherMessage, decode
 from .job import Job
 from .job.host import Host
 from .loop import CHUNK, MessageChannel
@@ -29,7 +29,7 @@ class SpawnedJob(Job):
     def _report(self, text: str) -> None:
         self.output.say(f"in a spawned job: {text}")
 
-    def _on_parent_failure(self, message: Message) -> None:
+    def _on_parent_failure(self, message: LauncherMessage) -> None:
         # Its failure has been reported, and what our ranks make of it is no news.
         self._verdict.interrupted_by = self._verdict.interrupted_by or signal.SIGTERM
         self._start_grace()
@@ -38,14 +38,14 @@ class SpawnedJob(Job):
         self._kill()
         self._abandon_output_after(0.5)
 
-    def _hear(self, host: Host, message: Message) -> None:
+    def _hear(self, host: Host, message: LauncherMessage) -> None:
         if message["event"] != "refused":
             super()._hear(host, message)
         elif not self._ending:
             self._parent.send(message)
             self._fail("", message["code"])
 
-    def _broadcast(self, message: Message) -> None:
+    def _broadcast(self, message: LauncherMessage) -> None:
         super()._broadcast(message)
         if message["event"] == "exited":
             self._parent.send(message)

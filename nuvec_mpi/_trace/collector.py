@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from time import monotonic_ns
 
-from .._bootstrap.supervisor import Message
+from .._bootstrap.supervisor import LauncherMessage
 from .json_file import JsonFile
 from .launcher_parts import TracedRank
 from .records import BEGIN, END, END_TAKING_PART, RECORD, SITE, TEXT
@@ -57,7 +57,7 @@ class Collector:
         ]
         self._file = JsonFile(path, ",\n".join(map(json.dumps, names)))
 
-    def hear(self, rank: TracedRank, connection: int, message: Message) -> None:
+    def hear(self, rank: TracedRank, connection: int, message: LauncherMessage) -> None:
         """Handle what a rank says, or what its agent has read from its pipe."""
         key = rank.number, connection
         if message["event"] == "clock":

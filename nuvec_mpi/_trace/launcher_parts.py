@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from .._bootstrap.supervisor import Message
+from .._bootstrap.supervisor import LauncherMessage
 
 
 class EventLoop(Protocol):
@@ -23,7 +23,7 @@ class LauncherChannel(Protocol):
 
     unsent: bytearray
 
-    def send(self, message: Message) -> None: ...
+    def send(self, message: LauncherMessage) -> None: ...
 
 
 class TracedHost(Protocol):
@@ -33,7 +33,7 @@ class TracedHost(Protocol):
 
     def send(self, event: str, **fields: object) -> None: ...
 
-    def tell(self, message: Message, connection: int) -> None: ...
+    def tell(self, message: LauncherMessage, connection: int) -> None: ...
 
 
 class TracedRank(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from .._bootstrap.supervisor import Message
+from .._bootstrap.supervisor import LauncherMessage
 from .launcher_parts import EventLoop, LauncherChannel
 
 #: Seconds between reads of a pipe that fills slowly. Waking for each record would slow its rank.
@@ -23,7 +23,7 @@ class TracePipes:
         #: The rank and the connection of each pipe.
         self._pipes: dict[int, tuple[int, int]] = {}
 
-    def open(self, order: Message) -> None:
+    def open(self, order: LauncherMessage) -> None:
         """Start to read a named pipe."""
         try:
             fd = os.open(order["path"], os.O_RDONLY | os.O_NONBLOCK)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from ..._base.constants import ERR_REQUEST
-from ..._comm.partitioned import PartitionedReceive, PartitionedSend, Transfer
+from ..._comm.partitioned import PartitionedReceive, PartitionedSend, PartitionedTransfer
 from ..comm.base import CommState
 from ..status import Status
 from .pending import Pending
 
 
 class Partitioned(Pending):
-    """A persistent request whose work a `Transfer` does."""
+    """A persistent request whose work a `PartitionedTransfer` does."""
 
-    def __init__(self, transfer: Transfer) -> None:
+    def __init__(self, transfer: PartitionedTransfer) -> None:
         super().__init__(transfer.context, None, transfer.start)
         self.transfer = transfer
 

@@ -313,7 +313,7 @@ def _admit_all(
 ) -> dict[int, socket.socket]:
     """Return rank 0's connection to every other rank."""
 
-    def greet() -> handshake.Steps[int]:
+    def greet() -> handshake.HandshakeSteps[int]:
         return handshake.as_keyless_acceptor() if key is None else handshake.as_acceptor(key, 0)
 
     acceptor = Acceptor(listeners, size, greet)

@@ -20,9 +20,9 @@ from ..handshake import (
     BusyError,
     Exchange,
     HandshakeError,
+    HandshakeSteps,
     HungUpError,
     KeyMismatchError,
-    Steps,
 )
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class Acceptor(Generic[T]):
     """Rank 0's listeners, and the handshakes that are under way on them side by side."""
 
     def __init__(
-        self, listeners: list[socket.socket], size: int, greet: Callable[[], Steps[T]]
+        self, listeners: list[socket.socket], size: int, greet: Callable[[], HandshakeSteps[T]]
     ) -> None:
         self._listeners = listeners
         self._size = size
@@ -183,7 +183,7 @@ class _Attempt:
         if code not in (0, errno.EINPROGRESS):
             raise OSError(code, os.strerror(code))
 
-    def advance(self, sock: socket.socket, greet: Callable[[], Steps[None]]) -> bool:
+    def advance(self, sock: socket.socket, greet: Callable[[], HandshakeSteps[None]]) -> bool:
         if self.exchange is None:
             code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
             if not code and sock.getsockname() == sock.getpeername():
@@ -226,7 +226,7 @@ def call_rank_zero(
     Setbacks of the kinds in `final` end the search early; all others are retried.
     """
 
-    def greet() -> Steps[None]:
+    def greet() -> HandshakeSteps[None]:
         if key is None:
             return handshake.as_keyless_connector(rank)
         return handshake.as_connector(key, rank, 0)

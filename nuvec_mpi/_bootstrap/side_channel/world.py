@@ -15,7 +15,7 @@ from ..._base.deadline import Deadline
 from ..._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
 from ..._base.wording import name_ranks, table
 from .. import addresses, handshake, sockets
-from ..handshake import Exchange, HungUpError, KeyMismatchError, Steps
+from ..handshake import Exchange, HandshakeSteps, HungUpError, KeyMismatchError
 from .channel import SideChannel
 from .join import Acceptor, call_rank_zero, open_coordinator, resolve_coordinator
 
@@ -48,7 +48,7 @@ def _notice(error: MPIError | None) -> bytes:
     return _NOTICE.pack(kind, len(ranks), len(text)) + struct.pack(f"<{len(ranks)}Q", *ranks) + text
 
 
-def _hear_verdict(size: int) -> Steps[Fault | None]:
+def _hear_verdict(size: int) -> HandshakeSteps[Fault | None]:
     yield handshake.encode(size)
     kind, count, length = _NOTICE.unpack((yield _NOTICE.size))
     if kind == _GO:
@@ -57,7 +57,7 @@ def _hear_verdict(size: int) -> Steps[Fault | None]:
     return _ERRORS.get(kind, Fault)((yield length).decode(errors="replace"), ranks)
 
 
-def _hear_rank(secret: bytes) -> Steps[tuple[int, int]]:
+def _hear_rank(secret: bytes) -> HandshakeSteps[tuple[int, int]]:
     rank = yield from handshake.as_acceptor(secret, 0)
     return rank, handshake.decode((yield 8))
 

@@ -145,7 +145,7 @@ class Collective(Operation):
             self.on_stop(codes.ON_HALTED)
         return True
 
-    # Steps
+    # HandshakeSteps
 
     def advance(self) -> None:
         """Take steps until one has to wait."""

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count
 from select import POLLIN
 
-from ..._bootstrap.supervisor import Message, Supervisor
+from ..._bootstrap.supervisor import LauncherMessage, Supervisor
 from ..operations import Operation
 from ..peers import Peer
 from ..rank import Rank
@@ -79,7 +79,7 @@ class Launcher:
         for message in messages or ():
             self._on_message(self.supervisor, message)
 
-    def _on_message(self, supervisor: Supervisor, message: Message) -> None:
+    def _on_message(self, supervisor: Supervisor, message: LauncherMessage) -> None:
         rank, event = self._rank, message["event"]
         if event == "exited" and message["rank"] != rank.me.card.rank:
             rank.exits.exited(rank.peers.world[message["rank"]], message["text"])

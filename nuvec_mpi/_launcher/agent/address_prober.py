@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..._base.settings import Settings
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from ..loop import Loop, read_some
 
 #: Seconds for the first of rank 0's addresses to answer, and then for the rest.
@@ -20,19 +20,19 @@ _PROBE_TIMEOUT, _PROBE_EXTRA_TIME = 5.0, 0.05
 class AddressProber:
     """Carries out the orders of an `AddressChooser` on one host."""
 
-    def __init__(self, loop: Loop, reply: Callable[[Message], object]) -> None:
+    def __init__(self, loop: Loop, reply: Callable[[LauncherMessage], object]) -> None:
         self._loop = loop
         self._reply = reply
         self._listener: socket.socket | None = None
         self._reservation: socket.socket | None = None
 
-    def identify(self, order: Message) -> None:
+    def identify(self, order: LauncherMessage) -> None:
         """Say which network stack this is: two names may lead to the same one."""
         from ..._bootstrap.addresses import host_id  # here, to keep start-up short
 
         self._reply({"event": "identified", "id": host_id()})
 
-    def listen(self, order: Message) -> None:
+    def listen(self, order: LauncherMessage) -> None:
         """Listen where rank 0 will, and answer every caller with a random token."""
         from ..._bootstrap import addresses  # here, to keep start-up short
 
@@ -48,7 +48,7 @@ class AddressProber:
         candidates = addresses.reachable_at(listener, settings, None)
         self._reply({"event": "listening", "addresses": candidates, "token": token})
 
-    def probe(self, order: Message) -> None:
+    def probe(self, order: LauncherMessage) -> None:
         """Try all of the listener's addresses at once, and say which of them led to it."""
         trying: dict[int, str] = {}
         reached: list[str] = []
@@ -79,7 +79,7 @@ class AddressProber:
         if not trying:
             conclude()
 
-    def reserve(self, order: Message) -> None:
+    def reserve(self, order: LauncherMessage) -> None:
         """Keep a port for rank 0: the listener's, or else any on loopback.
 
         Linux gives a port that is bound to nobody who asks for a free one. Yet as long

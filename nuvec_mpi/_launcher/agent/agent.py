@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ..._base.deadline import Deadline
 from ..._base.errors import MPIError
-from ..._bootstrap.supervisor import VARIABLE, Message
+from ..._bootstrap.supervisor import VARIABLE, LauncherMessage
 from .. import processes
 from ..loop import Loop, MessageChannel, read_some
 from ..output.merging import WINDOW
@@ -61,7 +61,7 @@ class Agent:
         self._childless = True
         self._finishing = False
         self._stopped = False
-        self._orders: dict[str, Callable[[Message], object]] = {
+        self._orders: dict[str, Callable[[LauncherMessage], object]] = {
             "identify": self._prober.identify,
             "reserve": self._prober.reserve,
             "listen": self._prober.listen,
@@ -94,7 +94,7 @@ class Agent:
             self._drain(pipe)
         self._loop.run_until(lambda: not self._launcher.unsent)
 
-    def _on_order(self, order: Message) -> None:
+    def _on_order(self, order: LauncherMessage) -> None:
         try:
             self._orders[order["event"]](order)
         except (LaunchError, MPIError, OSError) as error:
@@ -109,13 +109,13 @@ class Agent:
     def _stop(self) -> None:
         self._stopped = True
 
-    def _finish(self, order: Message) -> None:
+    def _finish(self, order: LauncherMessage) -> None:
         self._finishing = True
         self._loop.later(0 if self._running else _LINGER, self._stop)
 
     # Processes
 
-    def _start(self, order: Message) -> None:
+    def _start(self, order: LauncherMessage) -> None:
         count = len(order["ranks"])
         needed = _DESCRIPTORS_PER_RANK * count + MOST_UNAUTHENTICATED + 24
         processes.reserve_descriptors(needed, f"a job with {count} ranks on one host")
@@ -136,7 +136,7 @@ class Agent:
             self._spawn(rank, command, env, self._open_input(rank, order))
         os.close(home)
 
-    def _open_input(self, rank: int, order: Message) -> int:
+    def _open_input(self, rank: int, order: LauncherMessage) -> int:
         if rank != order["input_rank"]:
             return os.open(os.devnull, os.O_RDONLY)
         if order["input_fd"] is not None:
@@ -164,7 +164,7 @@ class Agent:
         self._childless = False
         self._launcher.send({"event": "started", "rank": rank, "pid": pid})
 
-    def _signal(self, order: Message) -> None:
+    def _signal(self, order: LauncherMessage) -> None:
         number = signal.Signals[order["name"]]  # numbers differ between systems
         for rank in order["ranks"]:
             if rank in self._groups:
@@ -212,7 +212,7 @@ class Agent:
 
     # Connections
 
-    def _relay(self, connection: RankConnection, message: Message) -> None:
+    def _relay(self, connection: RankConnection, message: LauncherMessage) -> None:
         if message["event"] not in ("attached", "joined", "bye"):
             self._drain_rank(connection.rank)  # what it printed before comes out before
         said = {
@@ -222,14 +222,14 @@ class Agent:
         }
         self._launcher.send({"event": "said", "message": message, **said})
 
-    def _tell(self, order: Message) -> None:
+    def _tell(self, order: LauncherMessage) -> None:
         for connection in self._listener.connections.values():
             if connection.number == order["connection"] or (
                 order["connection"] is None and connection.purpose == "rank"
             ):
                 connection.channel.send(order["message"])
 
-    def _inspect(self, order: Message) -> None:
+    def _inspect(self, order: LauncherMessage) -> None:
         from .inspection import inspect  # here, to keep start-up short
 
         def answer(found: dict[int, tuple[str, str]]) -> None:
@@ -240,7 +240,7 @@ class Agent:
 
     # Tracing
 
-    def _open_trace(self, order: Message) -> None:
+    def _open_trace(self, order: LauncherMessage) -> None:
         from ..._trace.pipes import TracePipes  # here, to keep start-up short
 
         self._trace_pipes = self._trace_pipes or TracePipes(self._loop, self._launcher)
@@ -279,12 +279,12 @@ class Agent:
             if pipe := self._pipes.get((rank, stream)):
                 self._drain(pipe)
 
-    def _credit(self, order: Message) -> None:
+    def _credit(self, order: LauncherMessage) -> None:
         if pipe := self._pipes.get((order["rank"], order["stream"])):
             pipe.credit += order["bytes"]
             self._watch(pipe)
 
-    def _take_input(self, order: Message) -> None:
+    def _take_input(self, order: LauncherMessage) -> None:
         self._input += order["data"]
         self._write_input()
 

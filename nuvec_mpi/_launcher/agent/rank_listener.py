@@ -7,7 +7,7 @@ import socket
 import sys
 from collections.abc import Callable
 
-from ..._bootstrap.supervisor import PASSWORD_BYTES, Message
+from ..._bootstrap.supervisor import PASSWORD_BYTES, LauncherMessage
 from ..loop import Loop, MessageChannel, read_some
 
 #: Connections that may be waiting to give the password. Beyond these, the oldest is closed.
@@ -31,7 +31,9 @@ class RankConnection:
 class RankListener:
     """Accepts this host's ranks, and passes what they say to `on_message`."""
 
-    def __init__(self, loop: Loop, on_message: Callable[[RankConnection, Message], object]) -> None:
+    def __init__(
+        self, loop: Loop, on_message: Callable[[RankConnection, LauncherMessage], object]
+    ) -> None:
         self.connections: dict[int, RankConnection] = {}
         #: What faulthandler has written, by process id.
         self.stacks: dict[int, bytearray] = {}
@@ -100,7 +102,7 @@ class RankListener:
             if not oldest.purpose:
                 oldest.channel.close()
 
-    def _hear(self, connection: RankConnection, message: Message) -> None:
+    def _hear(self, connection: RankConnection, message: LauncherMessage) -> None:
         if not connection.purpose:
             self._on_hello(connection, message)
         elif message["event"] == "stacks":
@@ -108,7 +110,7 @@ class RankListener:
         else:
             self._on_message(connection, message)
 
-    def _on_hello(self, connection: RankConnection, hello: Message) -> None:
+    def _on_hello(self, connection: RankConnection, hello: LauncherMessage) -> None:
         del self._unauthenticated[connection.number]
         connection.purpose, connection.rank, connection.pid = (
             hello["purpose"],

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from ..._base.settings import Settings
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from ..loop import Loop
 from .host import Host
 
@@ -33,7 +33,7 @@ class AddressChooser:
         self._on_ready = on_ready
         self._on_failure = on_failure
         self._hosts: list[Host] = []
-        self._answers: dict[Host, Message] = {}
+        self._answers: dict[Host, LauncherMessage] = {}
         self._candidates: list[str] = []
         self._port = 0
         self._chosen: dict[Host, str] = {}
@@ -53,7 +53,7 @@ class AddressChooser:
             for host in hosts:
                 host.send("identify")
 
-    def hear(self, host: Host, message: Message) -> None:
+    def hear(self, host: Host, message: LauncherMessage) -> None:
         """Take the next step, if `message` was the last answer that it needed."""
         event = message["event"]
         if event == "listening":

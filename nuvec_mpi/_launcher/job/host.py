@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..._base.deadline import Deadline
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from .. import processes
 from ..agent import agent
 from ..loop import Loop, MessageChannel, read_some
@@ -32,7 +32,7 @@ class Host:
         self,
         loop: Loop,
         name: str,
-        on_message: Callable[[Host, Message], object],
+        on_message: Callable[[Host, LauncherMessage], object],
         on_close: Callable[[Host], object],
     ) -> None:
         self.name = name
@@ -101,7 +101,7 @@ class Host:
         """Give the agent an order."""
         self.channel.send({"event": event, **fields})
 
-    def tell(self, message: Message, connection: int | None = None) -> None:
+    def tell(self, message: LauncherMessage, connection: int | None = None) -> None:
         """Pass a message to one connection, or to every rank of this host."""
         self.send("tell", message=message, connection=connection)
 
@@ -166,7 +166,7 @@ class Host:
         return os.waitpid(self._pid, 0)[1]
 
     def _connect(self, reader: int, writer: int) -> None:
-        def hear(message: Message) -> None:
+        def hear(message: LauncherMessage) -> None:
             self.heard += 1
             self._on_message(self, message)
 

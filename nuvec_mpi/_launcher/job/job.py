@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Protocol
 
 from ..._base.deadline import Deadline
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from .. import processes
 from ..loop import Loop
 from ..output.console import Console
@@ -43,7 +43,7 @@ _SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP)
 class Service(Protocol):
     """Serves the connections that ranks open for one purpose."""
 
-    def hear(self, rank: Rank, connection: int, message: Message) -> None: ...
+    def hear(self, rank: Rank, connection: int, message: LauncherMessage) -> None: ...
 
     def lose(self, rank: Rank) -> None: ...
 
@@ -69,7 +69,7 @@ class Job:
         self.loop = Loop()
         self.output = Output(self.loop, stdout, stderr, self._on_output_error)
         #: What to do with each event that a rank sends. Callers may add their own.
-        self.listeners: dict[str, Callable[[Rank, Message], object]] = {
+        self.listeners: dict[str, Callable[[Rank, LauncherMessage], object]] = {
             "attached": self._on_attached,
             "joined": self._on_joined,
             "bye": self._on_bye,
@@ -206,7 +206,7 @@ class Job:
 
     # What agents say
 
-    def _hear(self, host: Host, message: Message) -> None:
+    def _hear(self, host: Host, message: LauncherMessage) -> None:
         event = message["event"]
         if event == "output":
             self._source(message["rank"], message["stream"]).feed(message["data"])
@@ -279,38 +279,38 @@ class Job:
 
     # What ranks say
 
-    def _on_attached(self, rank: Rank, message: Message) -> None:
+    def _on_attached(self, rank: Rank, message: LauncherMessage) -> None:
         rank.assembling, rank.finalized = True, False
         self._verdict.returned(rank.number)
         if self._console.paused:
             rank.tell({"event": "pause", "on": True})
             self._suspend_for_pause()
 
-    def _on_joined(self, rank: Rank, message: Message) -> None:
+    def _on_joined(self, rank: Rank, message: LauncherMessage) -> None:
         rank.assembling = False
         rank.worlds += 1
         self._suspend_for_pause()
 
-    def _on_bye(self, rank: Rank, message: Message) -> None:
+    def _on_bye(self, rank: Rank, message: LauncherMessage) -> None:
         rank.finalized = True
         if message.get("at_exit"):
             self._verdict.leaving(rank.number)
 
-    def _on_detached(self, rank: Rank, message: Message) -> None:
+    def _on_detached(self, rank: Rank, message: LauncherMessage) -> None:
         rank.connection, rank.assembling = None, False
         if not rank.finalized:
             self._verdict.leaving(rank.number)
 
-    def _on_raised(self, rank: Rank, message: Message) -> None:
+    def _on_raised(self, rank: Rank, message: LauncherMessage) -> None:
         rank.assembling = False
         self._verdict.raised(rank.number, message["kind"], message["text"], message["ranks"])
 
-    def _on_notice(self, rank: Rank, message: Message) -> None:
+    def _on_notice(self, rank: Rank, message: LauncherMessage) -> None:
         if message["key"] not in self._notices:
             self._notices.add(message["key"])
             self.output.say(message["text"])
 
-    def _on_inspect(self, rank: Rank, message: Message) -> None:
+    def _on_inspect(self, rank: Rank, message: LauncherMessage) -> None:
         def answer(found: dict[int, str]) -> None:
             rank.tell({"event": "inspected", "id": message["id"], "ranks": found})
 
@@ -438,6 +438,6 @@ class Job:
             for host in self._live:
                 host.send("signal", ranks=ranks, name=signal.Signals(number).name)
 
-    def _broadcast(self, message: Message) -> None:
+    def _broadcast(self, message: LauncherMessage) -> None:
         for host in self._live:
             host.tell(message)

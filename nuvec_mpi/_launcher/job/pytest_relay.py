@@ -5,7 +5,7 @@ The notes go around MPI, so they arrive whatever a test has done to it.
 
 from __future__ import annotations
 
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from ..loop import Loop
 from ..plan import JobPlan
 from .rank import Rank
@@ -27,7 +27,7 @@ class PytestRelay:
         self._joining: dict[Rank, int] = {}
         self._given_up = False
 
-    def hear(self, rank: Rank, connection: int, message: Message) -> None:
+    def hear(self, rank: Rank, connection: int, message: LauncherMessage) -> None:
         """Handle what a rank says on its connection."""
         if message["event"] == "attached":
             if not self._joining:
@@ -53,7 +53,7 @@ class PytestRelay:
             del self._members[rank]
             self._broadcast({"event": "gone", "rank": rank.number, "text": why})
 
-    def _broadcast(self, note: Message) -> None:
+    def _broadcast(self, note: LauncherMessage) -> None:
         for rank, connection in self._members.items():
             rank.host.tell(note, connection)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from .host import Host
 
 
@@ -35,7 +35,7 @@ class Rank:
         """Return "rank 2", with its host if that is not the launcher's."""
         return f"rank {self.number}" + (f" on {self.host}" if self.host.name else "")
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: LauncherMessage) -> None:
         """Send the rank a message, if it has a connection."""
         if self.connection is not None:
             self.host.tell(message, self.connection)

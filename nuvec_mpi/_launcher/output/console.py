@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ..._base.deadline import Deadline
-from ..._bootstrap.supervisor import Message
+from ..._bootstrap.supervisor import LauncherMessage
 from ..loop import Loop, read_some
 from .merging import Sink, Source
 
@@ -24,7 +24,7 @@ class AgentHandle(Protocol):
 
     def send(self, event: str, **fields: object) -> None: ...
 
-    def tell(self, message: Message, connection: int) -> None: ...
+    def tell(self, message: LauncherMessage, connection: int) -> None: ...
 
 
 _Caller = tuple[AgentHandle, int]
@@ -54,7 +54,7 @@ class Console:
         self._wants_input = host
         self._listen()
 
-    def hear(self, host: AgentHandle, connection: int, message: Message) -> None:
+    def hear(self, host: AgentHandle, connection: int, message: LauncherMessage) -> None:
         """Act on a message from a debugger."""
         caller, event = (host, connection), message["event"]
         if text := message.get("text"):
@@ -91,7 +91,7 @@ class Console:
         if self._turn is not None:
             self._turn[0].tell({"event": "turn"}, self._turn[1])
 
-    def _answer(self, message: Message) -> None:
+    def _answer(self, message: LauncherMessage) -> None:
         self._command = None
         if self._turn is not None:
             self._turn[0].tell(message, self._turn[1])

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from ..._base.deadline import NAP
 from ..._base.errors import Fault, RankFailedError
-from ..._bootstrap.supervisor import Message, Supervisor
+from ..._bootstrap.supervisor import LauncherMessage, Supervisor
 from .engine_access import EngineAccess, PendingCall
 
 #: Seconds without a word from a rank before we conclude that none is on its way: if it has
@@ -101,7 +101,7 @@ class SyncPoints:
         self._engine.detach()
         self._connection.close()
 
-    def tell_launcher(self, message: Message) -> None:
+    def tell_launcher(self, message: LauncherMessage) -> None:
         """Send a note that is no arrival."""
         self._connection.send(message)
 
@@ -159,7 +159,7 @@ class SyncPoints:
             for note in notes or ():
                 self._read(note)
 
-    def _read(self, note: Message) -> None:
+    def _read(self, note: LauncherMessage) -> None:
         if note["event"] == "opened":
             self.ranks = note["ranks"]
         elif note["event"] == "gone":

@@ -28,10 +28,12 @@ def test_a_process_that_did_not_ask_is_untouched(value):
     assert python("-c", source, env={"NUVEC_MPI_ALIAS": value})[:3] == (0, "[]\n", "")
 
 
+@pytest.mark.interpreter
 def test_the_variable():
     assert python("-c", VENDOR, env={"NUVEC_MPI_ALIAS": "1"})[:3] == (0, "nuvec-mpi\n", "")
 
 
+@pytest.mark.interpreter
 def test_install_covers_this_process_and_its_children():
     source = f"""
 import subprocess, sys, nuvec_mpi

@@ -78,6 +78,7 @@ def test_a_missing_library_says_what_to_install():
     assert result.code == 1 and "pip install mpi4py mpich" in result.err
 
 
+@pytest.mark.interpreter
 def test_objects_are_mpi4pys_own(mpich):
     source = load("compat/programs/own_objects.py")
     result = run_on(mpich, source)
@@ -158,6 +159,7 @@ def test_an_uncaught_exception_ends_the_job(real):
     assert result.code != 0 and "KeyError: 'lost'" in result.err and "rank 1 raised" in result.err
 
 
+@pytest.mark.interpreter
 def test_an_exception_ends_the_job_under_the_programs_own_excepthook(mpich):
     source = """
         import sys
@@ -206,6 +208,7 @@ FAILING_EXIT = """
         ("raise SystemExit(5)", "raised SystemExit(5)"),
     ],
 )
+@pytest.mark.interpreter
 def test_a_failing_exit_ends_the_job_with_its_code(real, leave, said):
     result = run_on(real, FAILING_EXIT.format(leave, "MPI.COMM_WORLD.recv(source=1)"))
     assert result.code == 5 and f"rank 1 {said}" in result.err

@@ -7,6 +7,7 @@ from faults import program, run
 from harness import load, start, start_job
 
 
+@pytest.mark.interpreter
 def test_ctrl_c_shows_the_programs_line_once():
     source = program("""
         comm.Barrier()
@@ -105,6 +106,7 @@ def test_ctrl_c_ends_a_rank_that_waits_at_exit_to_deliver():
     assert (job.codes, job.err) == ([130, 0], "")
 
 
+@pytest.mark.interpreter
 def test_a_wait_that_was_interrupted_can_be_made_again():
     source = program(load("core/programs/interrupted_wait.py"))
     job = run(source, 2)

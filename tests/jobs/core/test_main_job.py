@@ -62,6 +62,7 @@ def test_counts_and_offsets_past_2_gib():
     check(run_job(program, timeout=100))
 
 
+@pytest.mark.interpreter
 def test_a_rank_can_start_processes_by_any_method():
     program = load("core/programs/child_processes.py")
     check(run_job(program, timeout=60))
@@ -97,6 +98,7 @@ def test_a_dropped_send_is_delivered_while_its_rank_computes_and_after_it_ends(t
     check(run_job(program, 3, tmp_path / "flag"))
 
 
+@pytest.mark.interpreter
 def test_exit_handlers_may_use_mpi_and_rc_is_honoured():
     program = """
         import atexit

@@ -13,6 +13,7 @@ def test_a_call_within_a_call_loses_and_repeats_no_message(core, trigger):
     assert (result.code, result.err) == (0, ""), result.err
 
 
+@pytest.mark.interpreter
 def test_a_handler_can_exchange_the_message_that_ends_the_wait_it_interrupted(core):
     result = run_job(load("core/programs/call_in_a_wait.py"), 2)
     if core == "python" and result.code == 7:
@@ -21,6 +22,7 @@ def test_a_handler_can_exchange_the_message_that_ends_the_wait_it_interrupted(co
         assert (result.code, result.err) == (0, ""), result.err
 
 
+@pytest.mark.interpreter
 def test_a_handler_that_raises_in_a_poll_leaves_mpi_usable(core):
     run(program(load("core/programs/polls.py")), 2, flags=[], CASE="alarms").assert_healthy()
 
@@ -38,6 +40,7 @@ def test_a_handler_that_raises_amid_a_transfer_never_gives_wrong_data(core, lane
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="asyncio handles Ctrl-C from Python 3.11")
 @pytest.mark.parametrize("imported", ["before", "inside"])
+@pytest.mark.interpreter
 def test_asyncio_keeps_its_own_ctrl_c(core, imported):
     result = run_job(load("core/programs/asyncio_ctrl_c.py"), 2, imported)
     assert (result.code, result.err) == (0, ""), result.err

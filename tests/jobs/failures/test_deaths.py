@@ -54,6 +54,7 @@ def test_a_death_in_the_middle_of_a_transfer(lanes):
     job.returned("living", [0, 2], [0, 2])
 
 
+@pytest.mark.interpreter
 def test_blame_passes_through_bystanders_and_is_printed_once():
     source = program("""
         comm.Barrier()
@@ -127,6 +128,7 @@ def test_a_busy_rank_0_does_not_delay_the_news(launcher, cause):
     run(source, launcher=launcher).raised("needs", [1], "RankFailedError", [2], cause, within=1)
 
 
+@pytest.mark.interpreter
 def test_without_our_launcher_a_traceback_is_written_whole():
     source = program("""
         class Writes:
@@ -143,6 +145,7 @@ def test_without_our_launcher_a_traceback_is_written_whole():
 
 
 @pytest.mark.slow
+@pytest.mark.interpreter
 def test_an_exit_that_was_caught_is_not_taken_for_the_end():
     source = program("""
         try:
@@ -160,6 +163,7 @@ def test_an_exit_that_was_caught_is_not_taken_for_the_end():
 
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("leave", "launcher"), [("sys.exit", True), ("exit", False)])
+@pytest.mark.interpreter
 def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
     source = program(f"""
         if rank:
@@ -183,6 +187,7 @@ def test_ranks_that_are_threads_or_forked_children():
 
 
 @pytest.mark.slow
+@pytest.mark.interpreter
 def test_a_forked_child_neither_hides_a_death_nor_causes_one():
     source = program("""
         if (child := os.fork()) == 0:
