@@ -34,6 +34,10 @@ class Request:
     #: Whether the observer hears of it.
     observed = True
     _unreleased = False
+    #: The key of what is to be done if it is dropped before it is released.
+    _cleanup = 0
+    #: The kind of its latest ON_PAUSED or ON_HALTED event, until that is out of date.
+    _stop_event: int | None = None
     _listener: object = _NOBODY
     #: The message that a receive is for, if a probe has claimed one.
     _claimed: Envelope | None = None
@@ -57,15 +61,7 @@ class Request:
             with scope.endpoint.section:
                 scope.unreleased += 1
                 self._unreleased = True
-
-    def __del__(self) -> None:
-        operation = self._operation
-        if self._unreleased:
-            self._unreleased = False
-            self.scope.endpoint.section.pending.append(self.scope.note_release)
-        elif isinstance(operation, Probe) and operation.envelope is not None:
-            endpoint = self.scope.endpoint
-            endpoint.section.pending.append(partial(endpoint.protocol.discard, operation.envelope))
+                self._cleanup = scope.endpoint.section.when_dropped(self, scope.note_release)
 
     @property
     def kind(self) -> int:
@@ -168,9 +164,13 @@ class Request:
     def _finished(self, operation: Operation) -> None:
         scope, endpoint = self.scope, self.scope.endpoint
         endpoint.section.drop(self)
+        self._withdraw_stop_event()
         del scope.open_requests[self], endpoint.open_requests[self]
         if not self._unreleased:
             self._let_go()
+        if isinstance(operation, Probe) and operation.claim:
+            discard = partial(endpoint.protocol.discard_claimed, operation)
+            endpoint.section.when_dropped(self, discard)
         self.finish_order = endpoint.finished = endpoint.finished + 1
         listener, self._listener = self._listener, _NOBODY
         if endpoint.protocol.closed:
@@ -191,10 +191,17 @@ class Request:
 
     def _stopped(self, event: int) -> None:
         events = self.scope.endpoint.events
+        self._withdraw_stop_event()
         if event == codes.ON_PAUSED and self.thread:
             events.note_change()
         else:
+            self._stop_event = event
             events.add(event, self)
+
+    def _withdraw_stop_event(self) -> None:
+        if self._stop_event is not None:
+            self.scope.endpoint.events.withdraw((self._stop_event, self))
+            self._stop_event = None
 
     def _end(self, fault: int) -> None:
         operation, protocol = self._operation, self.scope.endpoint.protocol
@@ -254,8 +261,7 @@ class Request:
             if not (self.active and self.done):
                 return False
             self.active = False
-        self.observe(True)
-        return True
+            return True
 
     def retire(self) -> None:
         self.deactivate()
@@ -267,6 +273,7 @@ class Request:
                 if self.done:
                     self._operation.let_go()
                     self._let_go()
+                self.scope.endpoint.section.forget(self._cleanup)
                 self.scope.note_release()
 
     # Messages
@@ -402,12 +409,16 @@ class Request:
 
     def resume(self, result: Payload | memoryview) -> None:
         with self.scope.endpoint.section:
-            if (call := self.collective) is not None:
+            if (call := self.collective) is not None and call.paused:
+                self._withdraw_stop_event()
                 call.resume(result)
 
     def halt(self) -> bool:
         with self.scope.endpoint.section:
-            return not self.done and (call := self.collective) is not None and call.halt()
+            if self.done or (call := self.collective) is None or not call.halt():
+                return False
+            self._withdraw_stop_event()
+            return True
 
     def transfers(self) -> list[tuple[int, int, bool]]:
         with self.scope.endpoint.section:

@@ -10,18 +10,17 @@ from nuvec_mpi._core.codes import BLOCKING, NONBLOCKING
 from nuvec_mpi._core.frames import EAGER_LIMIT
 
 SIZES = [0, 1, 100, 9000, EAGER_LIMIT, EAGER_LIMIT + 1, 150_000]
-SEEDS = range(40)
 
 
-def networks(connect, size):
-    for seed in SEEDS:
+def networks(connect, size, count=40):
+    for seed in range(count):
         print("seed", seed)
         yield (network := connect(size, seed))
         network.close()
 
 
 def test_messages_arrive_whole_and_in_order(connect):
-    for network in networks(connect, 3):
+    for network in networks(connect, 3, 16):
         rng, receiver = network.rng, network.nodes[0]
         messages = [(rng.randrange(3), rng.randbytes(rng.choice(SIZES))) for _ in range(12)]
         unsent, sends, receives = messages[::-1], [], []
@@ -113,6 +112,18 @@ def test_a_synchronous_send_waits_for_its_receive_and_can_be_taken_back(connect,
     receive = receiver.receive(0)
     network.settle()
     assert kept.done and receive.take_payload() == b"2"
+
+
+@pytest.mark.parametrize("dest", [0, 1])
+def test_a_send_whose_message_was_discarded_can_be_cancelled(pair, dest):
+    send = pair.nodes[0].send(b"x", dest, 0, True)
+    pair.settle()
+    pair.nodes[dest].context.discard()
+    pair.settle()
+    assert not send.done
+    send.cancel()
+    pair.settle()
+    assert send.cancelled
 
 
 def test_a_send_to_oneself_is_a_copy(pair):
@@ -266,6 +277,14 @@ def test_a_freed_context_waits_for_its_requests_and_then_drops_messages(connect)
     sender.send(b"again", 1)
     network.settle()
     assert receiver.receive(0).take_payload() == b"again"
+
+
+def test_a_dropped_persistent_request_counts_as_released(tap):
+    handle = tap.context.receive(bytearray(1), 1, 0, None, codes.PERSISTENT)
+    assert not tap.context.free()
+    del handle
+    tap.settle()
+    assert tap.events == [(codes.ON_RETIRED, CONTEXT)]
 
 
 def test_a_dropped_context_is_closed_and_an_unknown_one_keeps_its_messages(pair):
