@@ -61,6 +61,15 @@ static void overwrite_bytes(void)
     memset(memory + RINGS_AT + offset, take_byte(), count);
 }
 
+/* Only a long frame would be read past a ring's end, so don't leave this to the sanitizer. */
+static void check_next_record(void)
+{
+    Ring copy = program.peer->link.ring;
+    const char *bytes;
+    size_t size = is_linked(program.peer) ? ring_peek(&copy, &bytes) : 0;
+    assert(size == 0 || (bytes >= copy.incoming && bytes + size <= copy.incoming + RING_SIZE));
+}
+
 static void disturb_link(void)
 {
     RingSide *side = take_flag() ? ring.theirs : ring.ours;
@@ -88,6 +97,7 @@ static void disturb_link(void)
     default:
         forge_record();
     }
+    check_next_record();
     remote.checks_output = false; /* the peer may have spoiled what it is to read */
 }
 

@@ -91,7 +91,7 @@ static void act(void)
         fail_request,
         change_context,
         send_control,
-        lose_credit,
+        skew_credit,
         plan_failed_allocation,
         end_something,
     };

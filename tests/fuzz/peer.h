@@ -91,7 +91,7 @@ static void compose_rts(void)
     for (size_t at = 0; at < count; at++) {
         /* Any other address would make a run depend on where the process is mapped. */
         Span span = {.address = take_below(8) < 7 ? (uintptr_t)filler : 0};
-        span.size = take_below(8) < 7 ? take_size() : take_number(256);
+        span.size = take_below(8) < 7 ? take_size() : (uint64_t)1 << take_below(64);
         append(&span, sizeof span);
         total += span.size;
     }

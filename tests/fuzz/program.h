@@ -270,15 +270,17 @@ static void start_collective(void)
         return;
     }
     request->collective = collective;
+    request->blocking = take_flag();
     collective->unit = 1 + take_below(8);
     collective->kernel = take_flag() ? NULL : kernel_for(SUM, UINT8);
     bool has_open_targets = take_flag();
-    uint32_t element = (uint32_t)take_below(3);
+    Block like = {.element = (uint32_t)take_below(3)};
+    like.order = take_byte() & FLAG_ORDER;
     for (size_t at = 0; at < BLOCKS_PER_AREA; at++) {
-        collective->blocks[SOURCE][at] = (Block){.data = take_buffer(call), .element = element};
-        collective->blocks[TARGET][at] =
-            has_open_targets ? (Block){.open = true}
-                             : (Block){.data = take_buffer(call), .element = element};
+        like.data = take_buffer(call);
+        collective->blocks[SOURCE][at] = like;
+        like.data = take_buffer(call);
+        collective->blocks[TARGET][at] = has_open_targets ? (Block){.open = true} : like;
     }
     collective_begin(collective);
     collective_launch(collective);
@@ -341,10 +343,11 @@ static void send_control(void)
     emit(program.peer, &(FrameHeader){.kind = FRAME_CONTROL, .length = body.size}, &body);
 }
 
-/* No input is long enough to use up the credit by sending. */
-static void lose_credit(void)
+/* No input is long enough to use up the credit by sending, or to be owed much by receiving. */
+static void skew_credit(void)
 {
     program.peer->credit = (int64_t)take_size();
+    program.peer->owed = take_flag() ? REPAYMENT - 1 : program.peer->owed;
 }
 
 static void plan_failed_allocation(void)
