@@ -322,7 +322,7 @@ static PyObject *method_fail(RequestObject *self, PyObject *error)
     request_track(self);
     lock(self);
     bool ended = request_fail_with(self, error);
-    leave_quietly(self->context->endpoint);
+    leave(self->context->endpoint);
     return PyBool_FromLong(ended);
 }
 
