@@ -395,7 +395,7 @@ class Endpoint(Protocol):
             with a frame. The link stays attached, but is not read again.
         ON_NO_LINK, peer: its output has become non-empty while it has no link.
         ON_STRAY, peer, context id, seq, call, total, element, whether it was an RTS: a message
-            for a collective that has ended here, or for a closed context. It has been dropped.
+            for a collective that has ended here, or whose context has. It has been dropped.
         ON_RETIRED, context id: see `Context.free`.
         ON_READY, descriptor, events: it is not polled again until `watch` is called again.
         ON_ALARM: the time of `set_alarm` has come.

@@ -130,8 +130,6 @@ class Progress:
         """Have a function called outside the lock, by the next thread that makes progress."""
         self._steps.append(step)
         self.core.wake()
-        if self._after_events is None:
-            self.after(0, self.core.wake)  # so that the standby thread looks, if no other does
 
     def after_events(self, action: Callable[[], None]) -> None:
         """Call `action`, under the lock, once the events that are pending have been handled."""

@@ -24,6 +24,9 @@ void match_post(Request *receive)
     unsigned pattern = pattern_of(receive->peer, receive->tag);
     receive->serial = ++endpoint->serial;
     endpoint->posted_counts[pattern]++;
+    if (receive->peer != NULL) {
+        receive->peer->posted_count++;
+    }
     uint64_t key = key_of(receive->context_id, receive->peer, receive->tag, pattern);
     table_insert(&endpoint->posted, &receive->entry, key);
 }
@@ -33,6 +36,9 @@ void match_unpost(Request *receive)
     Endpoint *endpoint = receive->context->endpoint;
     if (is_listed(&receive->entry.node)) {
         endpoint->posted_counts[receive->entry.hash >> 62]--;
+        if (receive->peer != NULL) {
+            receive->peer->posted_count--;
+        }
         table_remove(&endpoint->posted, &receive->entry);
     }
 }

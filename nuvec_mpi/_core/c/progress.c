@@ -17,8 +17,9 @@ enum {
     /* Up to so many sockets, reading each is quicker than asking which to read. */
     FEW_SOCKETS = 2,
     SPINS = 100,
+    SWEEPS_PER_FULL = 8,
     SWEEPS_PER_THOROUGH = 64,
-    POLLS_PER_YIELD = 128,
+    POLLS_PER_YIELD = 256,
 };
 
 /* In seconds: how long a waiter yields before it sleeps. */
@@ -32,11 +33,15 @@ static const double IDLE_POLL = 1.5e-6;
 static const double FIRST_PAUSE = 4e-3;
 static const double LONGEST_PAUSE = 30e-3;
 
-typedef enum {
-    BRIEF,
-    MAY_TAKE_LONG,
-    THOROUGH
-} Depth;
+/* How much a sweep does: a mix of these. */
+typedef unsigned Depth;
+enum {
+    BRIEF = 0,
+    MAY_TAKE_LONG = 1,
+    ALL_PEERS = 2,
+    ALL_DESCRIPTORS = 4,
+    THOROUGH = MAY_TAKE_LONG | ALL_PEERS | ALL_DESCRIPTORS,
+};
 
 static bool is_reached(Goal *goal)
 {
@@ -48,14 +53,25 @@ static bool is_over(const Endpoint *endpoint, Goal *goal)
     return is_reached(goal) || has_events(endpoint) || endpoint->closed;
 }
 
+/* What a peer sends ahead is best left in its link for a while, since queueing it costs more than
+ * receiving it. */
+static bool is_awaited(const Peer *peer)
+{
+    const Endpoint *endpoint = peer->endpoint;
+    return peer->posted_count > 0 || peer->offer_count > 0 || !list_is_empty(&peer->arriving) ||
+           endpoint->posted_counts[ANY_PEER_BIT] > 0 ||
+           endpoint->posted_counts[ANY_PEER_BIT | ANY_TAG_BIT] > 0 ||
+           !list_is_empty(&endpoint->probes);
+}
+
 static bool serve(Peer *peer, Goal *goal, Depth depth, bool may_receive)
 {
     Endpoint *endpoint = peer->endpoint;
     size_t total = 0;
     size_t count;
-    while (total < BYTES_PER_TURN && (count = link_read(peer, &may_receive)) > 0) {
+    while (total < BYTES_PER_TURN && (depth & ALL_PEERS || is_awaited(peer)) && (count = link_read(peer, &may_receive)) > 0) {
         total += count;
-        run_collectives(endpoint, depth != BRIEF);
+        run_collectives(endpoint, depth & MAY_TAKE_LONG);
         if (is_reached(goal)) {
             break;
         }
@@ -96,7 +112,7 @@ static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth)
     if (endpoint->closed || endpoint->forked) {
         return false;
     }
-    bool asks = depth == THOROUGH || endpoint->socket_count > FEW_SOCKETS;
+    bool asks = depth & ALL_DESCRIPTORS || endpoint->socket_count > FEW_SOCKETS;
     bool moved = asks && poll_descriptors(endpoint);
     size_t count = endpoint->link_count;
     size_t at = endpoint->first_link;
@@ -120,8 +136,8 @@ static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth)
         }
     }
     if (has_long_work(endpoint)) {
-        moved |= depth != BRIEF && continue_pulls(endpoint);
-        moved |= run_collectives(endpoint, depth != BRIEF);
+        moved |= depth & MAY_TAKE_LONG && continue_pulls(endpoint);
+        moved |= run_collectives(endpoint, depth & MAY_TAKE_LONG);
     }
     /* Another sleeper may count on a wake-up that we have just taken. */
     endpoint->stirred |= moved;
@@ -131,7 +147,7 @@ static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth)
 static bool sweep_or_lend(Endpoint *endpoint, Goal *goal, Depth depth)
 {
     return sweep(endpoint, goal, depth) ||
-           (!list_is_empty(&endpoint->starved) && !is_reached(goal) && lend(endpoint));
+           (depth & ALL_PEERS && !list_is_empty(&endpoint->starved) && !is_reached(goal) && lend(endpoint));
 }
 
 static bool is_contended(const Endpoint *endpoint)
@@ -157,7 +173,7 @@ bool progress_poll(Endpoint *endpoint, Goal *goal)
 {
     Pace *pace = &endpoint->pace;
     endpoint->calls++;
-    if (sweep_or_lend(endpoint, goal, BRIEF) || ++pace->empty_polls < POLLS_PER_YIELD) {
+    if (sweep_or_lend(endpoint, goal, ALL_PEERS) || ++pace->empty_polls < POLLS_PER_YIELD) {
         return false;
     }
     double began = pace->polls_began;
@@ -213,7 +229,7 @@ bool progress_read(Peer *peer)
     }
     /* We may take a sleeper's wake-up, or leave bytes where its poll doesn't see them. */
     peer->endpoint->stirred = true;
-    return serve(peer, NULL, MAY_TAKE_LONG, true);
+    return serve(peer, NULL, THOROUGH, true);
 }
 
 /* Give way to whoever shares the core, and learn from how long that takes. */
@@ -244,15 +260,17 @@ void progress_wait(Endpoint *endpoint, Goal *goal, double seconds, bool spin)
     pace->yield_rest -= pace->yield_rest > 0;
     endpoint->waiters++;
     for (unsigned turn = spin; !is_over(endpoint, goal); turn++) {
-        bool moved =
-            sweep_or_lend(endpoint, goal, turn % SWEEPS_PER_THOROUGH ? MAY_TAKE_LONG : THOROUGH);
+        Depth depth = MAY_TAKE_LONG;
+        depth |= turn % SWEEPS_PER_FULL == 0 || time >= yield_until ? ALL_PEERS : 0;
+        depth |= turn % SWEEPS_PER_THOROUGH == 0 ? THOROUGH : 0;
+        bool moved = sweep_or_lend(endpoint, goal, depth);
         if (is_over(endpoint, goal) || (time = now()) >= end) {
             break;
         }
         if (moved) {
             yield_until = time + yield_time;
             let_others_in(endpoint);
-        } else if (time < yield_until) {
+        } else if (time < yield_until || !(depth & ALL_PEERS)) {
             yield(endpoint, time);
         } else if (sleep_for(endpoint, end - time, false)) {
             turn = -1u; /* the next sweep is thorough */

@@ -44,6 +44,7 @@ class Surveys:
     def inquire(self, steps: TaskSteps) -> None:
         """Start a task that this rank is to finish before it leaves. Hold the lock."""
         task = Task(self.rank.progress, steps).schedule()
+        self.rank.progress.after(0, self.rank.progress.wake)  # an event, for the standby thread
         self._inquiries = [*(other for other in self._inquiries if not other.done), task]
 
     def are_settled(self) -> bool:
