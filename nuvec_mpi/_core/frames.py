@@ -56,3 +56,5 @@ LOAN_LIMIT: Final = 1024 * 1024 * 1024
 RTS_LIMIT: Final = 1_000_000
 #: The longest body of an RTS or a CONTROL frame.
 BODY_LIMIT: Final = 64 * 1024 * 1024
+#: Seconds without a collective after which the peers may have given up on a rank's next one.
+ABSENCE: Final = 0.1

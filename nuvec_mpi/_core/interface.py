@@ -41,9 +41,11 @@ class Owner(Protocol):
         """
 
     def admit(self, request: Request) -> None:
-        """Look at a collective that has its number on a troubled context, and may fail it.
+        """Look at a collective that has just taken its number, and may fail it.
 
-        Unless it has failed, its first step is taken when this returns.
+        This is called if the context is troubled, if an event is pending, or if the endpoint has
+        begun no collective for `frames.ABSENCE` seconds. Unless the call has failed, its first
+        step is taken when this returns.
         """
 
     def complete(self, status: Any, *requests: Request) -> None:

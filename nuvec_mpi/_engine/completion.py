@@ -11,6 +11,7 @@ from .._base.errors import MismatchError, MPIError
 from .._base.wording import table
 from .._core import codes
 from .._core.active import Request
+from .._core.guard import in_main_thread
 from . import sites
 from .diagnosis.disagreement import TYPE_ADVICE, warn_of_order
 from .failure.collectives import give_up
@@ -42,7 +43,7 @@ def _combine_in_background(rank: Rank, request: Request) -> None:
         interrupted = not isinstance(error, Exception)
         with rank.lock:
             give_up(rank, Call(request), error, cut_short(error) if interrupted else error)
-        if interrupted:
+        if interrupted and in_main_thread():
             raise
 
 

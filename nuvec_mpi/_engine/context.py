@@ -125,6 +125,8 @@ class Context(ContextState):
     def admit(self, request: Request) -> None:
         """Fail a collective that begins after something has gone wrong."""
         engine, call = self.engine, Call(request)
+        if not engine.lock.is_held():
+            engine.progress.catch_up()  # the others may have given up on a call that we are late for
         with engine.lock:
             if error := self.revoked or self.refusal or self.failed.get(call.seq):
                 fail_call(engine, call, error.again())

@@ -20,8 +20,6 @@ _COURTESY = 1.0
 _INQUIRY_TIME = 5.0
 #: Seconds between looks at what makes no event, such as output that has left.
 _LOOK = 0.005
-#: Each CONTROL frame ends a turn, so it takes several to handle what has arrived.
-_CATCH_UP = 16
 
 
 def linger(engine: Engine, condition: Callable[[], bool], seconds: float) -> bool:
@@ -33,9 +31,7 @@ def linger(engine: Engine, condition: Callable[[], bool], seconds: float) -> boo
 
     progress, deadline = engine.progress, Deadline(seconds)
     while not progress.closed:
-        for _ in range(_CATCH_UP):
-            if not progress.advance():
-                break
+        progress.catch_up()
         nap = min(deadline.nap(), _LOOK + deadline.elapsed / 8)
         if progress.wait_for_change(holds, nap, spin=False):
             return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import mmap
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,9 @@ from .peers import Peer
 
 #: Seconds for which an operation is waited for before anybody looks into why.
 _BRIEF_WAIT = 0.005
+#: Each CONTROL frame ends a turn, so it takes several to handle what has arrived.
+_CATCH_UP = 32
+_RESERVE = 8 * 1024 * 1024
 
 #: The standby threads of all engines in this process. They never act for the program.
 standby_threads: set[int] = set()
@@ -61,6 +65,8 @@ class Progress:
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._timer_numbers = count()
         self._standing_by = False
+        #: Never touched. A rank that runs out of memory gives this up, to be able to say so.
+        self._reserve = mmap.mmap(-1, _RESERVE, mmap.MAP_PRIVATE)
 
     @property
     def closed(self) -> bool:
@@ -181,6 +187,12 @@ class Progress:
         """Do what can be done without waiting. Return whether there was anything."""
         return self.core.progress() | self.dispatch()
 
+    def catch_up(self) -> None:
+        """Handle what has arrived so far."""
+        for _ in range(_CATCH_UP):
+            if not self.advance():
+                break
+
     def poll(self) -> None:
         """Make progress for a program that polls."""
         self.core.poll()
@@ -231,6 +243,7 @@ class Progress:
 
     def break_down(self, cause: BaseException) -> None:
         """Give up, because an exception has left the state half changed."""
+        self._reserve.close()
         detail = f"{cause!r} was raised in the middle of a transfer, so MPI can't be used any more"
         code = ERR_NO_MEM if isinstance(cause, MemoryError) else ERR_INTERN
         if isinstance(cause, MPIError):
@@ -241,6 +254,7 @@ class Progress:
     def close(self, reason: str, code: int) -> None:
         """Close every link, and let every thread go. Later calls raise, and give `reason`."""
         self.broken = partial(MPIError, code, reason)
+        self._reserve.close()
         self.core.close()
         self._timers.clear()
         self._watches.clear()

@@ -56,9 +56,9 @@ typedef struct {
     bool blocked; /* a CONTROL frame has yet to be handled */
     Link link;
     Incoming incoming;
-    Node outbox;   /* of Outgoing: frames that the link had no room for */
-    Node offers;   /* of Outgoing: sends whose RTS has no answer yet */
-    Node arriving; /* of Envelope: payloads that are on their way */
+    Node outbox;         /* of Outgoing: frames that the link had no room for */
+    Node offers;         /* of Outgoing: sends whose RTS has no answer yet */
+    Node arriving;       /* of Envelope: payloads that are on their way */
     size_t posted_count; /* of the receives that name it */
     size_t offer_count;
     size_t open_sends;

@@ -69,7 +69,8 @@ static bool serve(Peer *peer, Goal *goal, Depth depth, bool may_receive)
     Endpoint *endpoint = peer->endpoint;
     size_t total = 0;
     size_t count;
-    while (total < BYTES_PER_TURN && (depth & ALL_PEERS || is_awaited(peer)) && (count = link_read(peer, &may_receive)) > 0) {
+    while (total < BYTES_PER_TURN && (depth & ALL_PEERS || is_awaited(peer)) &&
+           (count = link_read(peer, &may_receive)) > 0) {
         total += count;
         run_collectives(endpoint, depth & MAY_TAKE_LONG);
         if (is_reached(goal)) {
@@ -147,7 +148,8 @@ static bool sweep(Endpoint *endpoint, Goal *goal, Depth depth)
 static bool sweep_or_lend(Endpoint *endpoint, Goal *goal, Depth depth)
 {
     return sweep(endpoint, goal, depth) ||
-           (depth & ALL_PEERS && !list_is_empty(&endpoint->starved) && !is_reached(goal) && lend(endpoint));
+           (depth & ALL_PEERS && !list_is_empty(&endpoint->starved) && !is_reached(goal) &&
+            lend(endpoint));
 }
 
 static bool is_contended(const Endpoint *endpoint)

@@ -19,11 +19,25 @@ typedef struct {
     bool woken;
 } Sleeper;
 
-double now(void)
+#ifndef CLOCK_MONOTONIC_COARSE
+#define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+#endif
+
+static double read_clock(clockid_t clock)
 {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+double now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+double roughly_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC_COARSE);
 }
 
 static void waker_open(int waker[2])

@@ -6,6 +6,8 @@
 
 /* Return seconds on a steady clock. This needs no mutex. */
 double now(void);
+/* The same to within some milliseconds, which is quicker. */
+double roughly_now(void);
 /* Fill in what to poll, and return how many that is: the links if wanted, and then the watches. */
 size_t list_descriptors(const Endpoint *endpoint, struct pollfd *polled, bool with_links);
 

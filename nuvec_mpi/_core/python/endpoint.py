@@ -52,6 +52,7 @@ class Endpoint:
         self.finished = 0
         #: Goes up with the program's calls, so that the standby thread sees them stop.
         self.calls = 0
+        self.last_collective = 0.0
         self._dispatch = dispatch
         self._reader = Reader(self.protocol)
         self._linked: dict[int, Peer] = {}

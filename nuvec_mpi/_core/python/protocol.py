@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable
 from select import POLLIN, POLLOUT
 from typing import TYPE_CHECKING
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from ..._data.pickling import Payload
 
 #: How many ids of closed contexts are remembered.
-_CLOSED_LIMIT = 4096
+_CLOSED_LIMIT = 16384
+
+
+def _place_of(context_id: int) -> int:
+    return context_id // 2 % _CLOSED_LIMIT
 
 
 def duplicate(payload: Payload | memoryview) -> Payload:
@@ -61,7 +65,8 @@ class Protocol:
         self._receives: Posted[Receive] = Posted()
         self._probes: Posted[Probe] = Posted()
         self._contexts: dict[int, Numbering] = {}
-        self._closed_ids: OrderedDict[int, None] = OrderedDict()
+        #: Each id plus one, in the place that `_place_of` gives, until another needs that place.
+        self._closed_ids = memoryview(bytearray(8 * _CLOSED_LIMIT)).cast("Q")
         self._starving: set[Peer] = set()
         self._rts_made = self._lent = 0
 
@@ -71,15 +76,19 @@ class Protocol:
 
     # Contexts
 
+    def _forget_closed(self, context_id: int) -> None:
+        if self._closed_ids[_place_of(context_id)] == context_id + 1:
+            self._closed_ids[_place_of(context_id)] = 0
+
     def open_context(self, context_id: int, next_seq: int) -> Numbering:
         """Start to take messages for an id."""
-        self._closed_ids.pop(context_id, None)
+        self._forget_closed(context_id)
         numbering = self._contexts[context_id] = Numbering(context_id, next_seq)
         return numbering
 
     def reopen_context(self, numbering: Numbering) -> bool:
         """Take messages for a closed context again. Return False if its id is open."""
-        self._closed_ids.pop(numbering.id, None)
+        self._forget_closed(numbering.id)
         was_closed = numbering.id not in self._contexts
         self._contexts.setdefault(numbering.id, numbering)
         return was_closed
@@ -88,9 +97,7 @@ class Protocol:
         """Drop a context's messages, and those that come later, unless its id is another's now."""
         if self._contexts.get(numbering.id) is numbering:
             del self._contexts[numbering.id]
-            self._closed_ids[numbering.id] = None
-            if len(self._closed_ids) > _CLOSED_LIMIT:
-                self._closed_ids.popitem(last=False)
+            self._closed_ids[_place_of(numbering.id)] = numbering.id + 1
             self.discard_all(numbering.id)
             self.discard_all(numbering.id + 1)
 
@@ -284,7 +291,7 @@ class Protocol:
     def _is_late(self, head: Head) -> bool:
         numbering = self._contexts.get(head.context & ~1)
         if numbering is None:
-            return head.context & ~1 in self._closed_ids
+            return self._closed_ids[_place_of(head.context)] == head.context | 1
         return bool(head.context & 1) and head.tag < numbering.next_seq
 
     def _show(self, envelope: Envelope, probe: Probe) -> None:

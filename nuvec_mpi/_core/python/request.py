@@ -5,10 +5,12 @@ from __future__ import annotations
 from _thread import get_ident
 from collections.abc import Callable
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any, cast
 
 from ..._base.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
 from .. import codes
+from ..frames import ABSENCE
 from ..staging import Staging, place
 from .collective import Collective, Problem
 from .operations import Envelope, Operation, Probe, Receive, Send, copy_into
@@ -433,7 +435,9 @@ def begin(*requests: Request) -> None:
     if isinstance(collective := operations[0], Collective):
         with endpoint.section:
             requests[0].begin(collective)
-            if not (admitting := scope.troubled and not collective.done):
+            absent, endpoint.last_collective = monotonic() - endpoint.last_collective, monotonic()
+            doubtful = scope.troubled or absent > ABSENCE or bool(endpoint.events)
+            if not (admitting := doubtful and not collective.done):
                 collective.advance()
         requests[0].observe(False)
         if admitting:

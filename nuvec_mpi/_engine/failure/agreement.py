@@ -67,6 +67,7 @@ class Agreements:
         self.need_link = need_link
         self._ledgers: dict[int, Ledger] = {}
         self._retired: deque[int] = deque()
+        self._ticking = False
         rank.control.handlers["agreement"] = self._on_message
         rank.contexts.on_retired.append(self._on_retired)
 
@@ -77,6 +78,19 @@ class Agreements:
     def tell(self, peer: Peer, *message: Any) -> None:
         """Send a member the context's id, the agreement's number, a kind and a body."""
         self.rank.control.tell(peer, "agreement", *message, direct=True, counted=True)
+
+    def keep_looking(self) -> None:
+        """Have each open agreement look again and again at who has ended."""
+        if not self._ticking:
+            self._ticking = True
+            self.rank.progress.after(_TICK, self._tick)
+
+    def _tick(self) -> None:
+        self._ticking = False
+        for agreement in [
+            each for ledger in self._ledgers.values() for each in ledger.open.values()
+        ]:
+            agreement.look()
 
     def _on_message(self, sender: Peer, context_id: int, number: int, kind: str, body: Any) -> None:
         """Handle a "vote", a "proposal", the "receipt" for one, or a "commit"."""
@@ -128,7 +142,7 @@ class Agreement(Operation):
         self._proposal: Decision | None = None
         self._proposer = -1
         self._receipts = {rank.me}
-        self._tick()
+        self.look()
 
     def _indices(self, peers: set[Peer] | frozenset[Peer]) -> frozenset[int]:
         return frozenset(at for at, peer in enumerate(self.context.members) if peer in peers)
@@ -167,7 +181,8 @@ class Agreement(Operation):
             self._tell(sender, "receipt")
         self._advance()
 
-    def _tick(self) -> None:
+    def look(self) -> None:
+        """Take the steps that the end of a member has made possible."""
         if self.done or self._rank.exits.own is not None:
             return
         self._advance()
@@ -175,7 +190,7 @@ class Agreement(Operation):
             for peer in self._awaited():
                 if peer.link is None:
                     self._agreements.need_link(peer)  # so that we see it end
-            self._rank.progress.after(_TICK, self._tick)
+            self._agreements.keep_looking()
 
     def _advance(self) -> None:
         living, index = self._living(), self.context.index

@@ -73,7 +73,7 @@ class Owner:
             raise Refused("unusable")
 
     def admit(self, request):
-        self.calls.append(("admit", request.tag))
+        """Whether this is called depends on the time, so it is not among the `calls`."""
 
     def abandon(self, request, error):
         self.calls.append(("abandon", request.tag, request.done))

@@ -229,7 +229,9 @@ def test_discard_takes_one_number(tap):
 
 def test_a_troubled_context_shows_a_call_to_its_owner_before_the_first_step(tap):
     tap.context.troubled = True
-    assert start(tap, [send(1)]).done and tap.owner.calls == [("admit", 0)]
+    admitted = []
+    tap.owner.admit = lambda request: admitted.append((request.tag, request.done))
+    assert start(tap, [send(1)]).done and admitted == [(0, False)]
     tap.written()
     tap.owner.admit = lambda request: request.fail(Refused())
     assert isinstance(start(tap, [send(1)]).error, Refused)

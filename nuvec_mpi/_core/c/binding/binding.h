@@ -82,6 +82,7 @@ typedef struct {
     Endpoint endpoint;
     PyObject *dispatch;
     PyObject *rings; /* a view of each linked peer's shared memory, by its number */
+    double last_collective;
     size_t recorded;
     Record history[HISTORY];
 } EndpointObject;

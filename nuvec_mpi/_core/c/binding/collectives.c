@@ -1,6 +1,8 @@
 /* A context's collectives: binding their arguments to a schedule, and starting it. */
 #include "binding.h"
 
+#include "../sleep.h"
+
 enum {
     UNSIZED,
     BLOCK_SIZE,
@@ -291,6 +293,14 @@ static Trail record(RequestObject *object)
     return evicted;
 }
 
+/* See ABSENCE in frames.py. */
+static bool has_been_absent(EndpointObject *endpoint)
+{
+    double last = endpoint->last_collective;
+    endpoint->last_collective = roughly_now();
+    return endpoint->last_collective - last > 0.1;
+}
+
 /* Called with the mutex. It is given up if this fails. */
 static int admit(RequestObject *object)
 {
@@ -299,7 +309,8 @@ static int admit(RequestObject *object)
     if (endpoint->closed) {
         request_abandon(&object->request);
         request_fail(&object->request, CLOSED);
-    } else if (context->context.troubled) {
+    } else if (has_been_absent(context->endpoint) || context->context.troubled ||
+               has_events(endpoint)) {
         endpoint_unlock(endpoint);
         if (discard_result(PyObject_CallMethod(owner_of(context), "admit", "(O)", object)) < 0) {
             give_up_on(&object, 1);

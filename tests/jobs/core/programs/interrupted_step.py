@@ -10,12 +10,17 @@ def fold(*_):
         raise KeyboardInterrupt
 
 
+def step_until_done():
+    while not request.Test():
+        comm._state.engine.progress.advance()
+
+
 request = comm.Allreduce_init(MPI.IN_PLACE, bytearray(1 << 20), MPI.Op.Create(fold))
 if rank == 0:
     with comm._state.engine.lock:  # keeps the step in this thread
         request.Start()
         reach("started")
-        attempt("first", lambda: any(iter(request.Test, True)))
+        attempt("first", step_until_done)
 else:
     until("started")
     request.Start()
