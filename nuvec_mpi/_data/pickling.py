@@ -36,9 +36,11 @@ _CLOSE_CALL = b"tR."  # TUPLE, REDUCE, STOP
 class Codec:
     """A pair of functions that serialize objects, and the protocol to ask of them."""
 
-    __slots__ = ("dumps", "loads", "protocol", "standard")
+    __slots__ = ("dumps", "loads", "observer", "protocol", "standard")
 
     def __init__(self) -> None:
+        #: Called with each payload that `dump` makes and True, or that `load` takes and False.
+        self.observer: Callable[[Payload | memoryview, bool], None] | None = None
         self.configure(None, None, None)
 
     def configure(
@@ -77,21 +79,29 @@ class _Apart(list[memoryview]):
 def dump(obj: Any) -> Payload:
     """Return the payload for `obj`. If it is a list, its parts alias the object's memory."""
     if not CODEC.standard:
-        return bytes(CODEC.encode(obj))
+        return _observed(bytes(CODEC.encode(obj)))
     apart = _Apart()
     data = dumps(obj, 5, buffer_callback=apart)
     if not apart:
-        return data
+        return data if CODEC.observer is None else _observed(data)
     if any(raw.readonly for raw in apart):
         apart.clear()
         stream = io.BytesIO()
         _ThawingPickler(stream, 5, buffer_callback=apart).dump(obj)
         data = stream.getvalue()
-    return _glue(data, apart)
+    return _observed(_glue(data, apart))
+
+
+def _observed(payload: Payload) -> Payload:
+    if CODEC.observer is not None:
+        CODEC.observer(payload, True)
+    return payload
 
 
 def load(payload: bytes | memoryview | list[memoryview]) -> Any:
     """Return the object in a payload. It may keep the parts of a list as its own memory."""
+    if CODEC.observer is not None:
+        CODEC.observer(payload, False)
     if type(payload) is bytes and payload and CODEC.standard:
         return loads(payload)
     if isinstance(payload, list):

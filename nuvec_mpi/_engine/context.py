@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar
 
 from .._base.arguments import integer
 from .._base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
@@ -29,6 +29,9 @@ TAG_UB = 2**31 - 1
 
 class Context(ContextState):
     """A communicator, a window or a file, on one engine."""
+
+    #: Called with each request that Python concludes, which the core's observer may not hear of.
+    observer: ClassVar[Callable[[Request], None] | None] = None
 
     def __init__(
         self, engine: Engine, context_id: int, members: tuple[Peer, ...], split: int = 0
@@ -174,6 +177,8 @@ class Context(ContextState):
 
     def conclude(self, request: Request, status: Any) -> None:
         """Do what is left for a request that is done and has not failed."""
+        if Context.observer is not None:
+            Context.observer(request)
         completion.deliver(self.engine, request)
         if status is not None:
             request.describe(status)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from operator import attrgetter
 
 from .peers import Peer
 
 _is_done = attrgetter("done")
+_finishes = count(1)
 
 
 class Operation:
@@ -18,10 +20,13 @@ class Operation:
     #: It needs every member of a context, and so has the deadline of a collective.
     collective = False
     error: BaseException | None = None
+    #: Higher for each operation whose `finish` is called later.
+    finish_order = 0
     _listener: Callable[[], object] | None = None
 
     def finish(self) -> None:
         """Mark this as done, and tell whoever listens."""
+        self.finish_order = next(_finishes)
         self.done = True
         listener, self._listener = self._listener, None
         if listener is not None:

@@ -7,7 +7,7 @@ from _thread import get_ident
 from collections.abc import Callable
 from math import inf
 from time import thread_time
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from .._base.deadline import NAP, block_timeout
 from .._base.errors import Fault
@@ -46,6 +46,9 @@ class Referee(Protocol):
 class Waiter:
     """Waits and polls for one engine. The caller does not hold the lock."""
 
+    #: Called with each operation that a call begins to wait for, and with it and True after.
+    observer: ClassVar[Callable[[Operation, bool], None] | None] = None
+
     def __init__(
         self, surveys: Surveys, mismatches: Mismatches, launcher: Launcher, connections: Connections
     ) -> None:
@@ -56,8 +59,6 @@ class Waiter:
         self.connections = connections
         self.timeouts = Timeouts(surveys, launcher)
         self.referee: Referee | None = None
-        #: Called with each operation that a call begins to wait for, and with it and True after.
-        self.observer: Callable[[Operation, bool], None] | None = None
 
     def set_referee(self, referee: Referee | None) -> None:
         """Ask this about every wait that lasts, and every poll that finds nothing."""
@@ -73,14 +74,14 @@ class Waiter:
         Raises on a timeout or deadlock. If the wait is `final`, the operation is abandoned then.
         `also` is called again and again meanwhile.
         """
-        if self.observer is not None:
-            self.observer(operation, False)
+        if (observer := Waiter.observer) is not None:
+            observer(operation, False)
         try:
             if not self.rank.progress.wait_briefly(operation):
                 Wait(self, operation, final).run(also)
         finally:
-            if self.observer is not None:
-                self.observer(operation, True)
+            if observer is not None:
+                observer(operation, True)
 
     def test(self, operation: Operation) -> bool:
         """Make progress without waiting. Return whether `operation` is done."""

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ..context_state import ContextState
 from ..operations import Operation
@@ -108,6 +108,8 @@ class Agreement(Operation):
 
     collective = True
     decision: Decision
+    #: Called with each agreement that this process begins.
+    observer: ClassVar[Callable[[Agreement], None] | None] = None
 
     def __init__(self, agreements: Agreements, context: ContextState, flag: int) -> None:
         self._agreements = agreements
@@ -128,6 +130,8 @@ class Agreement(Operation):
         self._proposal: Decision | None = None
         self._proposer = -1
         self._receipts = {rank.me}
+        if Agreement.observer is not None:
+            Agreement.observer(self)
         self._tick()
 
     def _indices(self, peers: set[Peer] | frozenset[Peer]) -> frozenset[int]:
