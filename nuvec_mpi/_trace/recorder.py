@@ -19,7 +19,7 @@ from .._data.specs import single
 from .._engine import sites
 from .._runtime.placement import discover
 from .call_notes import CallNotes, TracedThread
-from .engine_hooks import context_of, watch_lower_layers
+from .engine_hooks import context_of, open_requests, watch_lower_layers
 from .pipe_setup import clock_offset, open_pipe
 from .records import BEGIN, END, END_TAKING_PART, END_WAITING, RECORD, SITE, TEXT
 
@@ -71,6 +71,7 @@ class _Recorder:
         buffers = [(parameters.index(each), each) for each in _BUFFERS if each in parameters]
         if name == "Recv" or name.islower():
             buffers = []  # what counts is what arrives
+        waits = name.lower().startswith("wait")
 
         # Error reports take a call's name from its frames, and skip those named like this.
         @wraps(function)
@@ -84,6 +85,8 @@ class _Recorder:
             before = (state.id, state.next_seq) if state else (0, 0)
             write(pack(BEGIN, thread.number, site, -1, monotonic_ns() + offset, size, 0, 0, 0))
             notes = thread.notes = CallNotes()
+            if waits and args:
+                notes.open = open_requests(_awaited_handles(args, kwargs))
             try:
                 return function(*args, **kwargs)
             finally:
@@ -102,6 +105,13 @@ class _Recorder:
                 write(pack(kind, thread.number, site, awaited, now, size, context, seq, members))
 
         return _traced
+
+
+def _awaited_handles(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Return the request of a `Wait`, or the requests of a class method such as `Waitall`."""
+    if not isinstance(args[0], type):
+        return args[0]
+    return args[1] if len(args) > 1 else kwargs.get("requests")
 
 
 def _outside_mpi4py(frame: FrameType) -> FrameType:
