@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from nuvec_mpi import MPI
-from nuvec_mpi._collectives import driver
+from nuvec_mpi._collectives import internal, plans
+from nuvec_mpi._core.staging import Staging
 
 pytestmark = [pytest.mark.mpi(min_size=2), pytest.mark.star]
 
@@ -43,31 +44,64 @@ def test_revoke_ends_pending_calls_on_every_rank(world, call):
     fresh.Free()
 
 
-@pytest.mark.parametrize("name", ["recv", "wildcard", "probe", "ssend", "large send", "barrier"])
-def test_news_of_a_revoke_that_comes_as_a_call_begins(name):
-    comm = MPI.COMM_SELF.Dup()
-    engine = comm._state.engine
-
-    class Lock:
-        def __enter__(self):
-            engine.lock = lock
-            comm.Revoke()  # as the thread that reads messages may, until the lock is taken
-            lock.acquire()
-
-        def __exit__(self, *_):
-            lock.release()
-
-    lock, engine.lock = engine.lock, Lock()
+def assert_revoked(call):
     with pytest.raises(MPI.Exception) as caught:
-        BLOCKING[name](comm)
+        call()
     assert caught.value.error_class == MPI.ERR_REVOKED
 
 
+def revoking_first(comm, function):
+    """Return `function`, with a revoke before it, as the thread that reads messages may make."""
+    return lambda *args: (comm.Revoke(), function(*args))[1]
+
+
+TAGGED = {
+    "recv": lambda comm, tag: comm.recv(source=0, tag=tag),
+    "wildcard": lambda comm, tag: comm.irecv(tag=tag).wait(),
+    "probe": lambda comm, tag: comm.Probe(0, tag),
+    "ssend": lambda comm, tag: comm.ssend(1, 0, tag),
+    "large send": lambda comm, tag: comm.Send(np.zeros(1 << 17), 0, tag),
+    "exchange": lambda comm, tag: comm.Sendrecv(np.zeros(1), 0, tag, np.zeros(1), 0, 1),
+}
+
+
+@pytest.mark.parametrize("call", TAGGED.values(), ids=TAGGED)
+def test_news_of_a_revoke_that_comes_as_a_tag_is_read(call):
+    comm = MPI.COMM_SELF.Dup()
+
+    class Tag:
+        __index__ = revoking_first(comm, lambda self: 0)
+
+    assert_revoked(lambda: call(comm, Tag()))
+
+
+@pytest.mark.parametrize("name", ["Barrier", "Ibarrier"])
+def test_news_of_a_revoke_that_comes_as_a_collective_is_planned(monkeypatch, name):
+    comm = MPI.COMM_SELF.Dup()
+    monkeypatch.setattr(plans, "barrier", revoking_first(comm, plans.barrier))
+    assert_revoked(comm.Barrier if name == "Barrier" else lambda: comm.Ibarrier().Wait())
+
+
+STAGED = {
+    "send": lambda comm, spec: comm.Ssend(spec, 0),
+    "persistent": lambda comm, spec: ((made := comm.Ssend_init(spec, 0)).Start(), made.Wait()),
+    "collective": lambda comm, spec: comm.Allgather(spec, np.zeros(2)),
+}
+
+
+@pytest.mark.parametrize("call", STAGED.values(), ids=STAGED)
+def test_news_of_a_revoke_that_comes_as_a_buffer_is_packed(monkeypatch, call):
+    comm, gapped = MPI.COMM_SELF.Dup(), MPI.DOUBLE.Create_vector(2, 1, 2).Commit()
+    monkeypatch.setattr(Staging, "load", revoking_first(comm, Staging.load))
+    assert_revoked(lambda: call(comm, [np.zeros(3), 1, gapped]))
+    gapped.Free()
+
+
 def test_revoke_reaches_a_matched_message_and_a_persistent_collective_in_the_making(monkeypatch):
-    comm, claim_id = MPI.COMM_SELF.Dup(), driver.claim_id
+    comm, claim_id = MPI.COMM_SELF.Dup(), internal.claim_id
     comm.send("matched", 0)
     message = comm.mprobe()
-    monkeypatch.setattr(driver, "claim_id", lambda state: (claim_id(state), comm.Revoke())[0])
+    monkeypatch.setattr(internal, "claim_id", lambda state: (claim_id(state), comm.Revoke())[0])
     request = comm.Barrier_init()
     for call in (message.recv, lambda: (request.Start(), request.Wait())):
         with pytest.raises(MPI.Exception, match="revoked"):

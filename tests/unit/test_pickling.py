@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nuvec_mpi._api.pickle import pickle as serializer
+from nuvec_mpi._core.frames import EAGER_LIMIT
 from nuvec_mpi._data import pickling
 
 
@@ -30,6 +31,26 @@ def test_large_buffers_are_not_copied_until_a_snapshot():
     received = pickling.load(frozen)["data"]
     assert not received.any()
     assert np.shares_memory(received, np.asarray(frozen[1]))
+
+
+def test_a_payload_that_can_be_sent_eagerly_is_one_piece():
+    glue = len(pickling.dump(np.ones(pickling.OUT_OF_BAND, "u1"))) - pickling.OUT_OF_BAND
+    fitting, longer = (np.ones(EAGER_LIMIT - glue + extra, "u1") for extra in (0, 1))
+    whole, parts = pickling.dump(fitting), pickling.dump(longer)
+    assert (type(whole), len(whole)) == (bytes, 64 * 1024)
+    assert (type(parts), sum(map(len, parts))) == (list, 64 * 1024 + 1)
+    assert np.shares_memory(longer, np.asarray(parts[1]))
+    for payload, sent in ((whole, fitting), (parts, longer)):
+        received = pickling.load(payload)
+        assert np.array_equal(received, sent) and received.flags.writeable
+
+
+def test_only_a_large_buffer_is_a_part_of_its_own():
+    def dump(length):
+        return pickling.dump([bytes(EAGER_LIMIT), np.ones(length, "u1")])
+
+    assert type(dump(pickling.OUT_OF_BAND - 1)) is bytes
+    assert type(dump(pickling.OUT_OF_BAND)) is list
 
 
 @pytest.mark.parametrize("length", [0, 3, 50_000])

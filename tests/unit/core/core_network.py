@@ -223,6 +223,15 @@ class Network:
             else:
                 chosen.move(_amount(self.rng))
 
+    def advance(self):
+        """Do one random piece of work that has an effect. Return False if there is none."""
+        parts = [*self.nodes, *self._relays]
+        self.rng.shuffle(parts)
+        return any(
+            part.progress() if isinstance(part, Node) else part.move(_amount(self.rng))
+            for part in parts
+        )
+
     def settle(self):
         """Do all that can be done without a wait, and so without a loan."""
         while any(

@@ -1,25 +1,36 @@
-"""The deadlock proof, on random programs over an in-memory network with random delivery.
+"""The deadlock proof, on random programs over links with random delivery.
 
 Ranks answer the prover at different moments while everything else goes on, as real ones do.
 """
 
 import random
+from contextlib import closing
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
-from memory_network import Network
-from nuvec_mpi._protocol.frames import EAGER_LIMIT
+from core_network import Network
 
-from nuvec_mpi._engine.diagnosis.waitgraph import SAMPLE, Stuck, counts_of, prove, ways_out
-from nuvec_mpi._engine.operations import AllOf, AnyOf, Receive
+from nuvec_mpi._base.constants import ANY_SOURCE
+from nuvec_mpi._core.frames import EAGER_LIMIT
+from nuvec_mpi._engine.diagnosis.waitgraph import SAMPLE, Stuck, prove, ways_out
+from nuvec_mpi._engine.operations import AllOf, AnyOf, Operation
+from nuvec_mpi._engine.peers import Card, Peer
+from nuvec_mpi._engine.transfers import Receive, Send
+
+BATCHES = [
+    pytest.param(range(low, high), id=f"from {low}", marks=[pytest.mark.slow] if low else [])
+    for low, high in pairwise([0, 24, 100, 200, 300, 400])
+]
 
 
 def sound_program(rng, size):
     """Return each rank's steps. They can finish: all ranks keep to one order of the messages."""
     steps = [[] for _ in range(size)]
-    for tag in range(rng.randint(4, 16)):
+    for tag in range(rng.randint(6, 20)):
         source, target = rng.sample(range(size), 2)
         steps[source].append(("send", target, tag, rng.choice(["small", "large", "synchronous"])))
-        steps[target].append(("receive", rng.choice([source, source, None]), tag, None))
+        steps[target].append(("receive", rng.choice([source, source, ANY_SOURCE]), tag, None))
         for rank in (source, target):
             steps[rank] += rng.choice([[("all",)], [("all",)], [("any",)], []])
     return [[*each, ("all",)] for each in steps]
@@ -42,6 +53,12 @@ class Rank:
     def __init__(self, node, steps):
         self.node, self.steps = node, steps
         self.position, self.pending, self.awaited = 0, [], None
+        self.peers = [
+            Peer(Card("job", rank, "", "", 0, True, ()), number)
+            for rank, number in enumerate(node.peers)
+        ]
+        known = SimpleNamespace(by_number={peer.number: peer for peer in self.peers})
+        self.context = SimpleNamespace(peers=self.peers, table=SimpleNamespace(peers=known))
 
     @property
     def blocked(self):
@@ -58,13 +75,10 @@ class Rank:
         if what == "send":
             rank, tag, how = details
             data = bytes(EAGER_LIMIT + 1 if how == "large" else 10)
-            send = node.send(node.peers[rank], 2, tag, data, synchronous=how == "synchronous")
-            self.pending += [send] if send else []
+            send = node.send(data, rank, tag, synchronous=how == "synchronous")
+            self.pending.append(Send(send, self.context))
         elif what == "receive":
-            receive = Receive(2, None if details[0] is None else node.peers[details[0]], details[1])
-            receive.senders = node.peers
-            node.post(receive)
-            self.pending.append(receive)
+            self.pending.append(Receive(node.receive(*details[:2]), self.context))
         elif self.pending:
             self.awaited = (AllOf if what == "all" else AnyOf)(self.pending[:])
 
@@ -73,22 +87,27 @@ class Rank:
         if self.can_step:
             return None
         ways = list(ways_out([self.awaited], lambda peer: True)) if self.blocked else []
-        return Stuck((self.position,), ways, counts_of(self.node.peers))
+        others = [peer for peer in self.peers if peer.number]
+        counts = {peer.id: self.node.state(peer.card.rank)[:2] for peer in others}
+        return Stuck((self.position,), ways, counts)
 
 
 class Simulation:
-    def __init__(self, make_program, seed):
+    def __init__(self, core, make_program, seed):
         size = 2 + seed % 4
-        self.network = Network(size, seed)
+        self.network = Network([core], size, seed, "relay")
         self.rng = random.Random(seed)
         self.ranks = list(map(Rank, self.network.nodes, make_program(self.rng, size)))
         #: Each rank that was accused, and how far its program had got.
         self.accused = set()
         self.proofs = 0
 
+    def close(self):
+        self.network.close()
+
     def step(self):
         ready = [rank for rank in self.ranks if rank.can_step]
-        if (not ready or self.rng.random() < 0.9) and self.network.step():
+        if (not ready or self.rng.random() < 0.9) and self.network.advance():
             return True
         if ready:
             self.rng.choice(ready).step()
@@ -118,45 +137,50 @@ class Simulation:
 
     def run(self):
         while self.step():
-            if self.blocked() and self.rng.random() < 0.5:
+            if self.blocked() and self.rng.random() < 0.8:
                 self.prove(self.rng.choice(self.blocked()))
         return self
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_a_program_that_can_finish_is_never_accused(batch):
+@pytest.mark.parametrize("seeds", BATCHES)
+def test_a_program_that_can_finish_is_never_accused(core, seeds):
     proofs = 0
-    for seed in range(100 * batch, 100 * batch + 100):
-        simulation = Simulation(sound_program, seed).run()
-        assert not simulation.accused, seed
-        assert not simulation.blocked(), seed
+    for seed in seeds:
+        with closing(Simulation(core, sound_program, seed)) as simulation:
+            simulation.run()
+            assert not simulation.accused, seed
+            assert not simulation.blocked(), seed
         proofs += simulation.proofs
-    assert proofs > 1000
+    assert proofs > 10 * len(seeds)
 
 
-@pytest.mark.parametrize("batch", range(4))
-def test_exactly_the_ranks_that_never_go_on_are_accused(batch):
+@pytest.mark.parametrize("seeds", BATCHES)
+def test_exactly_the_ranks_that_never_go_on_are_accused(core, seeds):
     deadlocks = 0
-    for seed in range(100 * batch, 100 * batch + 100):
-        simulation = Simulation(broken_program, seed).run()
-        for number, position in simulation.accused:
-            rank = simulation.ranks[number]
-            assert (rank.position, rank.can_step) == (position, False), seed
-        for number in simulation.blocked():
-            assert simulation.prove(number), seed
-        deadlocks += bool(simulation.blocked())
-    assert 10 < deadlocks < 90
+    for seed in seeds:
+        with closing(Simulation(core, broken_program, seed)) as simulation:
+            simulation.run()
+            for number, position in simulation.accused:
+                rank = simulation.ranks[number]
+                assert (rank.position, rank.can_step) == (position, False), seed
+            for number in simulation.blocked():
+                assert simulation.prove(number), seed
+            deadlocks += bool(simulation.blocked())
+    assert 0.1 < deadlocks / len(seeds) < 0.9
 
 
 def test_a_long_waitall_is_described_by_a_sample_of_its_open_operations():
     asked = []
 
-    class Noted(Receive):
+    class Noted(Operation):
+        def __init__(self, tag):
+            self.tag = tag
+
         def needs(self):
             asked.append(self.tag)
             return [()]
 
-    receives = [Noted(0, None, tag) for tag in range(3 * SAMPLE)]
+    receives = [Noted(tag) for tag in range(3 * SAMPLE)]
     receives[0].finish()
     assert list(ways_out([AllOf(receives)], bool)) == [[[]]]
     assert asked == list(range(1, SAMPLE + 1))
