@@ -6,9 +6,9 @@ from typing import Any
 
 from .._base.constants import PROC_NULL
 from .._core import active
-from .._core.active import core
+from .._core.active import core, dump, load
 from .._core.codes import NONBLOCKING
-from .._data.pickling import Payload, dump, load, snapshot
+from .._data.pickling import Payload, snapshot
 from .._data.specs import single
 from .._engine.operations import DONE, AllOf, Operation
 from .._engine.transfers import Receive, Send

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._base.arguments import integer
-from .._core.active import Schedule
+from .._core.active import Schedule, dump, load
 from .._core.plan import NOTHING
-from .._data.pickling import Payload, dump, load, snapshot
+from .._data.pickling import Payload, snapshot
 from .._data.reduce import USER_DEFINED
 from .._engine import signature as kinds
 from .._engine.context import Context
@@ -84,7 +84,7 @@ def allgather(context: Context, obj: Any) -> list[Any]:
         _gather_rest(context, kinds.OBJECT_ALLGATHER, payload, parts)
     if context.split:
         parts = parts[context.remote.start : context.remote.stop]
-    return load_each(parts)
+    return [*map(load, parts)]
 
 
 def bcast(context: Context, obj: Any, root: int) -> Any:
@@ -103,7 +103,7 @@ def gather(
     """Return every rank's object on the root, and None elsewhere."""
     schedule, call, gives = _prepared(context, kind, root, op)
     parts = context.core.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), None)
-    return load_each(parts) if parts else None
+    return [*map(load, parts)] if parts else None
 
 
 def dump_each(objects: Iterable[Any] | None, count: int) -> list[Payload]:
@@ -111,12 +111,7 @@ def dump_each(objects: Iterable[Any] | None, count: int) -> list[Payload]:
     items = [None] * count if objects is None else list(objects)
     if len(items) != count:
         raise ValueError(f"expecting {count} items, got {len(items)}")
-    return [dump(item) for item in items]
-
-
-def load_each(payloads: Sequence[Payload]) -> list[Any]:
-    """Return the object in each payload."""
-    return [load(payload) for payload in payloads]
+    return [*map(dump, items)]
 
 
 def scatter(context: Context, objects: Iterable[Any] | None, root: int) -> Any:
@@ -129,7 +124,9 @@ def scatter(context: Context, objects: Iterable[Any] | None, root: int) -> Any:
 def alltoall(context: Context, objects: Iterable[Any] | None) -> list[Any]:
     """Return the item that each rank has for this one."""
     schedule, call, count = _prepared(context, kinds.OBJECT_ALLTOALL)
-    return load_each(context.core.run_payloads(schedule, call, 0, dump_each(objects, count), None))
+    return [
+        *map(load, context.core.run_payloads(schedule, call, 0, dump_each(objects, count), None))
+    ]
 
 
 def neighbors(
@@ -138,7 +135,7 @@ def neighbors(
     """Return an object from each source, and None for a source that is PROC_NULL."""
     args = neighborhood, kind == kinds.OBJECT_NEIGHBOR_ALLGATHER
     built = build(context, kind, moving.neighbors, args, len(payloads), len(neighborhood.sources))
-    return load_each(context.core.run_payloads(built.schedule, kind, 0, payloads, None))
+    return [*map(load, context.core.run_payloads(built.schedule, kind, 0, payloads, None))]
 
 
 def _fold(objects: list[Any], function: Function) -> Any:
@@ -168,11 +165,11 @@ def allreduce(context: Context, obj: Any, function: Function, op: int) -> Any:
         _gather_rest(context, kinds.encode(kinds.OBJECT_ALLREDUCE, op), payload, parts)
     if context.split:
         parts = parts[context.remote.start : context.remote.stop]
-    return _fold(load_each(parts), function)
+    return _fold([*map(load, parts)], function)
 
 
 def _combiner(function: Function) -> Callable[[list[Payload]], Payload]:
-    return lambda payloads: dump(_fold(load_each(payloads), function))
+    return lambda payloads: dump(_fold([*map(load, payloads)], function))
 
 
 def _fold_at_hub(context: Context, payload: Payload, function: Function, op: int, step: int) -> Any:

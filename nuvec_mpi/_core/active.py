@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .choice import choose
 from .guard import SIGNALS
 
-__all__ = ["CHOICE", "Context", "Endpoint", "Request", "Schedule", "core"]
+__all__ = ["CHOICE", "Context", "Endpoint", "Request", "Schedule", "core", "dump", "load"]
 
 CHOICE = choose()
 
@@ -21,4 +21,5 @@ else:
     core = import_module("._compiled" if CHOICE.name == "c" else ".python", __package__)
     Context, Endpoint, Request, Schedule = core.Context, core.Endpoint, core.Request, core.Schedule
 
+dump, load = core.dump, core.load
 SIGNALS.set_handler = core.set_handler

@@ -519,6 +519,12 @@ class Module(Protocol):
             `finish` has ended it well.
         """
 
+    def dump(self, obj: Any, /) -> Payload:
+        """Return what `pickling.dump` does."""
+
+    def load(self, payload: Payload | memoryview, /) -> Any:
+        """Return what `pickling.load` does."""
+
     def finish(self, handle: Any, status: Any, blocking: bool, /) -> Payload | bool | None:
         """Poll, or wait briefly, for a handle's request, and retire it if it is regular.
 

@@ -8,16 +8,20 @@ from typing import Any
 
 from .._data import arrays
 from .._data.buffers import FORMATS
+from .._data.pickling import CODEC, dump, load
 from .._data.predefined import CODES, TypeHandle
 from .._data.sentinels import IN_PLACE
 from .staging import place
 
 __all__ = [
+    "CODEC",
     "CODES",
     "FORMAT_TRAITS",
     "IN_PLACE",
     "TypeHandle",
+    "dump",
     "is_ours",
+    "load",
     "place",
     "traits_of_dtype",
 ]

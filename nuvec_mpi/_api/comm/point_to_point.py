@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..._base.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
+from ..._core.active import dump, load
 from ..._core.codes import BLOCKING, NONBLOCKING, PERSISTENT
-from ..._data.pickling import dump, load
 from ..._data.specs import single
 from ..info import INFO_NULL, Info
 from ..message import Message

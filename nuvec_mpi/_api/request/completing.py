@@ -7,8 +7,7 @@ from typing import Any
 
 from ..._base.constants import ANY_SOURCE, ANY_TAG, ERR_IN_STATUS, SUCCESS, UNDEFINED
 from ..._base.errors import Fault, MPIError
-from ..._core.active import core
-from ..._data.pickling import load
+from ..._core.active import core, load
 from ..._engine.engine import Engine
 from ..._engine.operations import AllOf, AnyOf, Operation
 from ..handle import Handle, expect

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..._base.constants import ANY_SOURCE, ANY_TAG
 from ..._core import active
+from ..._core.active import load
 from ..._core.codes import RECEIVE
-from ..._data.pickling import load
 from ..._engine.context import Context
 from ..._engine.operations import Operation
 from ..._engine.transfers import operation_of

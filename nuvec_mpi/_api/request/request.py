@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..._base.constants import ERR_REQUEST
-from ..._core.active import core
-from ..._data.pickling import load
+from ..._core.active import core, load
 from ..handle import Handle, predefine
 from ..status import Status
 from .completing import Batch, one

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ..._data.pickling import dump, load
 from .context import Context
 from .endpoint import Endpoint
 from .handles import find_done, finish, finish_all, start_all
@@ -22,9 +23,11 @@ __all__ = [
     "Endpoint",
     "Request",
     "Schedule",
+    "dump",
     "find_done",
     "finish",
     "finish_all",
+    "load",
     "register",
     "set_handler",
     "start_all",

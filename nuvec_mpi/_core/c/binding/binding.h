@@ -20,10 +20,12 @@
 
 /* The GIL guards the caches, where there is one. Nothing is called under this lock. */
 #ifdef Py_GIL_DISABLED
+#define HAS_GIL false
 extern pthread_mutex_t cache_mutex;
 #define LOCK_CACHES() pthread_mutex_lock(&cache_mutex)
 #define UNLOCK_CACHES() pthread_mutex_unlock(&cache_mutex)
 #else
+#define HAS_GIL true
 #define LOCK_CACHES()
 #define UNLOCK_CACHES()
 #endif
@@ -160,6 +162,9 @@ typedef struct {
     PyObject *datatype_class;
     PyObject *in_place;
     PyObject *is_ours;
+    PyObject *codec;
+    PyObject *dump;
+    PyObject *load;
     /* Interned names. */
     PyObject *name_state;
     PyObject *name_fields;
@@ -167,6 +172,8 @@ typedef struct {
     PyObject *name_f_back;
     PyObject *name_f_lasti;
     PyObject *name_complete;
+    PyObject *name_standard;
+    PyObject *name_observer;
 } Shared;
 
 extern Shared shared;

@@ -1,5 +1,5 @@
 /* The module, and what it is told of the layers around it. */
-#include "binding.h"
+#include "pickles.h"
 
 #include <signal.h>
 
@@ -71,6 +71,9 @@ int load_support(void)
         {"TypeHandle", &shared.datatype_class},
         {"IN_PLACE", &shared.in_place},
         {"is_ours", &shared.is_ours},
+        {"CODEC", &shared.codec},
+        {"dump", &shared.dump},
+        {"load", &shared.load},
         {"place", &shared.place},
     };
     if (shared.place != NULL) {
@@ -179,9 +182,40 @@ static PyObject *module_set_handler(PyObject *Py_UNUSED(module), PyObject *args)
     return previous;
 }
 
+/* Return 1 if objects are pickled in the usual way, with nobody watching; else 0, or -1. */
+static int has_usual_codec(void)
+{
+    PyObject *standard =
+        load_support() < 0 ? NULL : PyObject_GetAttr(shared.codec, shared.name_standard);
+    PyObject *observer = standard ? PyObject_GetAttr(shared.codec, shared.name_observer) : NULL;
+    int outcome = observer == NULL ? -1 : standard == Py_True && observer == Py_None;
+    Py_XDECREF(standard);
+    Py_XDECREF(observer);
+    return outcome;
+}
+
+static PyObject *module_dump(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    PyObject *payload = has_usual_codec() > 0 ? dump_plain(object) : NULL;
+    return payload || PyErr_Occurred() ? payload
+                                       : PyObject_CallFunctionObjArgs(shared.dump, object, NULL);
+}
+
+static PyObject *module_load(PyObject *Py_UNUSED(module), PyObject *payload)
+{
+    PyObject *object = NULL;
+    if (has_usual_codec() > 0 && PyBytes_CheckExact(payload)) {
+        object = load_plain(PyBytes_AsString(payload), (size_t)Py_SIZE(payload));
+    }
+    return object || PyErr_Occurred() ? object
+                                      : PyObject_CallFunctionObjArgs(shared.load, payload, NULL);
+}
+
 static PyMethodDef functions[] = {
     METHOD("register", module_register, METH_VARARGS),
     METHOD("set_handler", module_set_handler, METH_VARARGS),
+    METHOD("dump", module_dump, METH_O),
+    METHOD("load", module_load, METH_O),
     METHOD("finish", module_finish, METH_FASTCALL),
     METHOD("finish_all", module_finish_all, METH_FASTCALL),
     METHOD("find_done", module_find_done, METH_FASTCALL),
@@ -207,9 +241,10 @@ static int fill_module(PyObject *module)
         const char *text;
         PyObject **place;
     } names[] = {
-        {"_state", &shared.name_state},    {"_fields", &shared.name_fields},
-        {"traits", &shared.name_traits},   {"f_back", &shared.name_f_back},
-        {"f_lasti", &shared.name_f_lasti}, {"complete", &shared.name_complete},
+        {"_state", &shared.name_state},      {"_fields", &shared.name_fields},
+        {"traits", &shared.name_traits},     {"f_back", &shared.name_f_back},
+        {"f_lasti", &shared.name_f_lasti},   {"complete", &shared.name_complete},
+        {"standard", &shared.name_standard}, {"observer", &shared.name_observer},
     };
     for (size_t at = 0; at < sizeof names / sizeof *names; at++) {
         if ((*names[at].place = PyUnicode_InternFromString(names[at].text)) == NULL) {
