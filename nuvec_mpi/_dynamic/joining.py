@@ -112,6 +112,7 @@ def bridge(
 def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer) -> Offer:
     """Trade offers with another leader, in a space of messages that the program can't touch."""
     engine = context.engine
+    context.check_usable()
     sealed, number = _sealed(engine, peer, offer), derive_id(space, tag) >> 1
     with engine.lock:
         lines = _lines.setdefault(engine, {})
