@@ -97,11 +97,12 @@ def in_main_thread() -> bool:
     except KeyError:
         pass
     # Python refuses other threads before the kernel can refuse this signal.
+    is_main = True
     try:
         _signal.signal(_signal.SIGKILL, _signal.SIG_DFL)
     except (ValueError, OSError) as refusal:
-        _is_main[get_ident()] = isinstance(refusal, OSError)
-    return _is_main[get_ident()]
+        is_main = isinstance(refusal, OSError)
+    return _is_main.setdefault(get_ident(), is_main)
 
 
 class SignalsHeld:

@@ -212,7 +212,9 @@ typedef struct {
 
 /* How the waits of this endpoint have gone lately. */
 typedef struct {
-    bool crowded;         /* another process ran when we last gave way */
+    bool crowded; /* other processes have run when we gave way */
+    unsigned yields;
+    long switches;
     unsigned yield_rest;  /* waits that are to sleep without yielding first */
     double yield_penalty; /* the next such number */
     unsigned empty_polls;

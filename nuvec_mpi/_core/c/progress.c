@@ -3,6 +3,7 @@
 #include <math.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "collective.h"
 #include "credit.h"
@@ -19,13 +20,13 @@ enum {
     SPINS = 100,
     SWEEPS_PER_FULL = 8,
     SWEEPS_PER_THOROUGH = 64,
+    YIELDS_PER_COUNT = 32,
     POLLS_PER_YIELD = 256,
 };
 
 /* In seconds: how long a waiter yields before it sleeps. */
 static const double YIELD_TIME = 1e-3;
-/* A yield that takes this long has run another process; and this long, one that doesn't yield. */
-static const double SWITCHED = 2e-6;
+/* A yield that takes this long has run a process that doesn't yield. */
 static const double LOST_TIME_SLICE = 1.5e-3;
 /* Polls that come this often, plus as much for each system call, have no work between them. */
 static const double IDLE_POLL = 1.5e-6;
@@ -234,6 +235,17 @@ bool progress_read(Peer *peer)
     return serve(peer, NULL, THOROUGH, true);
 }
 
+#ifndef RUSAGE_THREAD
+#define RUSAGE_THREAD RUSAGE_SELF
+#endif
+
+/* How often another process has been run although this thread was ready. */
+static long count_switches(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
+}
+
 /* Give way to whoever shares the core, and learn from how long that takes. */
 static void yield(Endpoint *endpoint, double began)
 {
@@ -242,13 +254,17 @@ static void yield(Endpoint *endpoint, double began)
     double time = now();
     endpoint_lock(endpoint);
     Pace *pace = &endpoint->pace;
-    pace->crowded = time - began > SWITCHED;
+    if (++pace->yields % YIELDS_PER_COUNT == 0) {
+        long switches = count_switches();
+        pace->crowded = switches - pace->switches >= YIELDS_PER_COUNT / 4;
+        pace->switches = switches;
+    }
     if (time - began > LOST_TIME_SLICE) {
         /* A busy process keeps the core after a yield, but must give it up for a wake-up. */
         pace->yield_rest = (unsigned)pace->yield_penalty;
         pace->yield_penalty = pace->yield_penalty < 256 ? 4 * pace->yield_penalty + 1 : 1024;
-    } else if (pace->crowded) {
-        pace->yield_penalty *= 0.75;
+    } else {
+        pace->yield_penalty *= 0.875;
     }
 }
 
