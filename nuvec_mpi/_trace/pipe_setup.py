@@ -18,7 +18,9 @@ _ANSWER_TIMEOUT = 30.0
 _PIPE_BYTES = 1 << 20
 
 
-def _ask(connection: supervisor.Supervisor, question: supervisor.Message) -> supervisor.Message:
+def _ask(
+    connection: supervisor.Supervisor, question: supervisor.LauncherMessage
+) -> supervisor.LauncherMessage:
     connection.send(question)
     poller, deadline = select.poll(), Deadline(_ANSWER_TIMEOUT)
     poller.register(connection, select.POLLIN)
