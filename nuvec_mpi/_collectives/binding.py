@@ -11,12 +11,12 @@ from .._core.plan import Block, Plan, Rule
 from .._core.staging import Staging
 from .._data import specs
 from .._data.reduce import Combine, Reduction
-from .._data.region import Region, allocate, may_overlap
+from .._data.region import Mapped, Region, allocate, may_overlap
 from .._engine.context import Context
 from .._engine.diagnosis.disagreement import warn_of_order
 from .._engine.signature import encode
 from .algorithms import moving
-from .builder import build, source, target
+from .builder import build, has_type_maps, source, target
 
 LARGEST = 2**62
 
@@ -53,7 +53,7 @@ def vector(spec: Any, writable: bool, count: int) -> Side:
 
 def vector_w(spec: Any, writable: bool, count: int) -> Side:
     """Read a BufSpecW."""
-    return Side(specs.vector_w(spec, writable, count), None)
+    return Side(specs.vector_w(spec, writable, count), codes.TYPED)
 
 
 #: Reads a spec of several blocks: one of the three above.
@@ -154,7 +154,9 @@ class Draft:
         return plan
 
     def _block(self, region: Region, copied: bool, read: bool, written: bool) -> Block:
-        view = region.view
+        view: memoryview | Mapped | None = region.view
+        if view is None and self._op is None and has_type_maps():
+            view = region.mapped()
         if view is None or copied:
             view = self.staging.add(region, read, written)
         return view, region.element, region.order

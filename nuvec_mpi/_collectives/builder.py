@@ -15,6 +15,11 @@ from .._engine.signature import SYNCHRONIZING, kind_of
 _KEPT_SCHEDULES = 1024
 
 
+def has_type_maps() -> bool:
+    """Return whether the core that runs the schedules takes blocks with gaps."""
+    return core.HAS_TYPE_MAPS
+
+
 def source(first: int = 0, count: int = 1) -> Blocks:
     """Return some of the blocks that the caller gives."""
     return codes.SOURCE, first, count, 0, 1

@@ -10,6 +10,7 @@ Context: type[interface.Context]
 Schedule: type[interface.Schedule]
 Request: type[interface.Request]
 HAS_RINGS: bool
+HAS_TYPE_MAPS: bool
 
 def register(role: str, value: Any, /) -> None: ...
 def dump(obj: Any, /) -> Payload: ...

@@ -58,6 +58,7 @@ IGNORED: Final = 0  # it is not looked at
 EQUAL: Final = 1  # a BufSpec or BufSpecB
 VECTOR: Final = 2  # a BufSpecV
 COUNTED: Final = 3  # a BufSpec, cut by the counts that stand in place of the root
+TYPED: Final = 4  # a BufSpecW
 
 # What the size in a collective's signature is.
 UNSIZED: Final = 0

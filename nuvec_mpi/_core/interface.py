@@ -493,6 +493,8 @@ class Module(Protocol):
 
     #: Whether `attach` takes rings.
     HAS_RINGS: bool
+    #: Whether it copies items with gaps by itself. If not, they always have a staging.
+    HAS_TYPE_MAPS: bool
 
     @property
     def Endpoint(self) -> type[Endpoint]:

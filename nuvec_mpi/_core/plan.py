@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .._data.pickling import Payload
+    from .._data.region import Mapped
     from .staging import Staging
 
 #: The program's frames at a call, innermost first, as code and offset: cheap to take.
@@ -46,8 +47,8 @@ Step = tuple[int, int, int, Blocks, Blocks, Blocks]
 #: - the least and the greatest total for which the planner would choose this schedule.
 Rule = tuple[int, bool, int, int, int, int, int, int, int, int, int]
 
-#: A block's bytes, element type and memory order.
-Block = tuple[memoryview, int, int]
+#: A block's bytes, element type and memory order. Only a core that `HAS_TYPE_MAPS` takes `Mapped`.
+Block = tuple["memoryview | Mapped", int, int]
 
 
 class Plan:

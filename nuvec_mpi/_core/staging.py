@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from .._data.memory import allocate
-from .._data.region import Region
+from .._data.region import Mapped, Region
 from .._data.specs import single
 
 
 class Staging:
-    """The regions of one call that have gaps, are byte-swapped, or overlap another."""
+    """The regions of one call that the core can't walk, are byte-swapped, or overlap another."""
 
     __slots__ = ("_inputs", "_outputs", "_stored")
 
@@ -51,7 +51,18 @@ class Staging:
 
 def place(spec: Any, writable: bool) -> tuple[memoryview, int, int, Staging | None]:
     """Return the bytes for any BufSpec, their element type and order, and their staging."""
+    return _place(single(spec, writable), writable)
+
+
+def place_or_map(spec: Any, writable: bool) -> tuple[memoryview | Mapped, int, int, Staging | None]:
+    """Do the same for a core that has type maps."""
     region = single(spec, writable)
+    if mapped := region.mapped():
+        return mapped, region.element, region.order, None
+    return _place(region, writable)
+
+
+def _place(region: Region, writable: bool) -> tuple[memoryview, int, int, Staging | None]:
     if region.view is not None:
         return region.view, region.element, region.order, None
     staging = Staging()

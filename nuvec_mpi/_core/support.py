@@ -9,9 +9,10 @@ from typing import Any
 from .._data import arrays
 from .._data.buffers import FORMATS
 from .._data.pickling import CODEC, dump, load
-from .._data.predefined import CODES, TypeHandle
+from .._data.predefined import CODES, TypeHandle, padded_traits
 from .._data.sentinels import IN_PLACE
-from .staging import place
+from .._data.type_maps import type_map_of
+from .staging import place_or_map
 
 __all__ = [
     "CODEC",
@@ -22,8 +23,9 @@ __all__ = [
     "dump",
     "is_ours",
     "load",
-    "place",
+    "place_or_map",
     "traits_of_dtype",
+    "type_map_of",
 ]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -33,12 +35,14 @@ FORMAT_TRAITS = [FORMATS[code].traits if code in FORMATS else 0 for code in map(
 
 
 def traits_of_dtype(dtype: Any) -> int:
-    """Return the traits of an array's items, or 0 unless they can be sent as they lie."""
+    """Return the traits of an array's items, or 0 unless the core can use their bytes."""
     # A record's fields can be renamed in place, but they keep their types and offsets.
     if dtype.hasobject or arrays.is_swapped(dtype):
         return 0
     datatype = arrays.datatype_of(dtype)
-    return datatype.traits if datatype.flat_size == dtype.itemsize else 0
+    if datatype.flat_size == dtype.itemsize:
+        return datatype.traits
+    return padded_traits(dtype.itemsize)
 
 
 def is_ours(code: CodeType) -> bool:

@@ -11,6 +11,7 @@ from .layout import Layout, struct
 _LARGEST_UNIT = 1 << 24
 _SCALAR_NAMES = "i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16 b1 V1"  # in the order of `c/reduce.c`
 _SCALARS = {name: code for code, name in enumerate(_SCALAR_NAMES.split(), 1)}
+_PADDED = 31  # in place of such a code
 
 
 class TypeState:
@@ -29,6 +30,7 @@ class TypeState:
         "parameters",
         "references",
         "traits",
+        "type_map",
     )
 
     def __init__(
@@ -47,6 +49,7 @@ class TypeState:
         self.committed = False
         self.flat_size = 0  # the size, once committed, if items need no packing
         self.traits = 0  # for such a type: its size, `scalar` code and element type, as one number
+        self.type_map: bytes | None = None  # see `type_maps.py`, which makes it on first use
         self.references = 1  # handles that the program has yet to free
         self.attributes: Any = None
 
@@ -63,6 +66,11 @@ class TypeState:
         """The code of the numbers that it is made of, if the compiled core can reduce them."""
         atom = self.layout.atom
         return _SCALARS.get(f"{atom.kind}{atom.size}", 0) if atom else 0
+
+
+def padded_traits(size: int) -> int:
+    """Return the traits of an array's records that have gaps, and so need a datatype."""
+    return size << 37 | _PADDED << 32 if 0 < size < _LARGEST_UNIT else 0
 
 
 class TypeHandle:

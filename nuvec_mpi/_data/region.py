@@ -10,11 +10,15 @@ from .atoms import element_name
 from .layout import Layout
 from .memory import allocate
 from .predefined import BYTE, TypeState
+from .type_maps import type_map_of
 
 if TYPE_CHECKING:
     from .arrays import Staged
 
-__all__ = ["EMPTY", "Region", "allocate", "element_name", "may_overlap", "over"]
+__all__ = ["EMPTY", "Mapped", "Region", "allocate", "element_name", "may_overlap", "over"]
+
+#: Items with gaps, for the compiled core: memory, the first one's offset, count, and type map.
+Mapped = tuple[memoryview, int, int, bytes]
 
 
 class Region:
@@ -60,6 +64,10 @@ class Region:
     def holder(self) -> Any:
         """Return the whole buffer that the region lies in."""
         return self.view.obj  # type: ignore[union-attr]
+
+    def mapped(self) -> Mapped | None:
+        """Describe a region that has no `view`, if a type map can."""
+        return None
 
 
 class _Scattered(Region):
@@ -120,6 +128,11 @@ class _Scattered(Region):
 
     def holder(self) -> Any:
         return self._memory.obj
+
+    def mapped(self) -> Mapped | None:
+        if isinstance(self._memory, memoryview) and (type_map := type_map_of(self.datatype)):
+            return self._memory, self._offset, self.count, type_map
+        return None
 
 
 def over(

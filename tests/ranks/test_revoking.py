@@ -91,10 +91,9 @@ STAGED = {
 
 @pytest.mark.parametrize("call", STAGED.values(), ids=STAGED)
 def test_news_of_a_revoke_that_comes_as_a_buffer_is_packed(monkeypatch, call):
-    comm, gapped = MPI.COMM_SELF.Dup(), MPI.DOUBLE.Create_vector(2, 1, 2).Commit()
+    comm = MPI.COMM_SELF.Dup()
     monkeypatch.setattr(Staging, "load", revoking_first(comm, Staging.load))
-    assert_revoked(lambda: call(comm, [np.zeros(3), 1, gapped]))
-    gapped.Free()
+    assert_revoked(lambda: call(comm, np.zeros(3)[::2]))
 
 
 def test_revoke_reaches_a_matched_message_and_a_persistent_collective_in_the_making(monkeypatch):

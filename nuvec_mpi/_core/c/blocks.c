@@ -25,7 +25,7 @@ Block view_of(const Collective *collective, const Blocks *blocks, size_t index)
         size_t low = each * blocks->part + extra * blocks->part / blocks->parts;
         size_t high = each * (blocks->part + 1) + extra * (blocks->part + 1) / blocks->parts;
         size_t unit = collective->unit;
-        view.data = data_at(view.data.base + low * unit, (high - low) * unit);
+        view.data = data_slice(&view.data, low * unit, (high - low) * unit);
     }
     return view;
 }

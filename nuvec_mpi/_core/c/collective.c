@@ -248,7 +248,7 @@ static void take_copy(Collective *collective, const Step *step)
 static bool is_operand(const Collective *collective, const Blocks *blocks, const Block *out)
 {
     Block view = view_of(collective, blocks, 0);
-    return blocks->count == 1 && !view.open && view.data.parts == NULL &&
+    return blocks->count == 1 && !view.open && is_contiguous(&view.data) &&
            view.data.size == out->data.size;
 }
 

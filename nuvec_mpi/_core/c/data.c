@@ -5,7 +5,10 @@
 #include <sys/mman.h>
 
 enum {
-    HUGE_PAGE = 2 * 1024 * 1024
+    HUGE_PAGE = 2 * 1024 * 1024,
+    SHORT_RUN = 1024,
+    /* Between two type maps, so many bytes are packed at a time. */
+    PACKED_AT_ONCE = 8192,
 };
 
 char *allocate(size_t size)
@@ -80,8 +83,69 @@ void data_clear(Data *data)
     *data = (Data){0};
 }
 
+bool data_map(Data *data, const Data *memory, int64_t offset, const TypeMap *map, size_t count)
+{
+    int64_t low;
+    int64_t high;
+    int64_t size;
+    if (count == 0) {
+        *data = (Data){0};
+        return true;
+    }
+    if (__builtin_mul_overflow(count, map->size, &size) ||
+        !type_map_span(map, count, &low, &high) || __builtin_add_overflow(low, offset, &low) ||
+        __builtin_add_overflow(high, offset, &high) || low < 0 || (size_t)high > memory->size) {
+        return false;
+    }
+    bool is_one_run = map->dense && (count == 1 || map->extent == (int64_t)map->size);
+    *data = data_at(memory->base + (offset + map->low), (size_t)size);
+    data->map = is_one_run ? NULL : map;
+    return true;
+}
+
+Data data_slice(const Data *data, size_t offset, size_t size)
+{
+    if (data->map == NULL) {
+        return data_at(data->base + offset, size);
+    }
+    return (Data){data->base, size, .map = data->map, .skipped = data->skipped + offset};
+}
+
+static Part bounds_of(const Data *data)
+{
+    const TypeMap *map = data->map;
+    int64_t low;
+    int64_t high;
+    if (map == NULL ||
+        !type_map_span(map, (data->skipped + data->size - 1) / map->size + 1, &low, &high)) {
+        return (Part){data->base, data->size, 0};
+    }
+    return (Part){data->base + (low - map->low), (size_t)(high - low), 0};
+}
+
+bool data_overlap(const Data *one, const Data *other)
+{
+    if (one->size == 0 || other->size == 0) {
+        return false;
+    }
+    Part first = bounds_of(one);
+    Part second = bounds_of(other);
+    uintptr_t distance = (uintptr_t)first.base - (uintptr_t)second.base;
+    return distance < second.size || -distance < first.size;
+}
+
+bool has_short_runs(const Data *data)
+{
+    return data->map != NULL && type_map_mean_run(data->map) < SHORT_RUN;
+}
+
 Part data_run(const Data *data, size_t offset)
 {
+    if (data->map != NULL) {
+        char *place;
+        size_t size = type_map_locate(data->map, data->base, data->skipped + offset, &place);
+        return (Part){place, smaller(size, data->size - offset), offset};
+    }
     if (data->parts == NULL) {
         return (Part){data->base + offset, data->size - offset, offset};
     }
@@ -101,8 +165,38 @@ Part data_run(const Data *data, size_t offset)
     return (Part){part->base + skipped, part->size - skipped, offset};
 }
 
+size_t data_list(const Data *data, size_t offset, size_t *size, struct iovec *runs, size_t most)
+{
+    size_t count = 0;
+    size_t end = smaller(data->size, offset + *size);
+    for (*size = 0; offset + *size < end && count < most; *size += runs[count++].iov_len) {
+        Part run = data_run(data, offset + *size);
+        runs[count] = (struct iovec){run.base, smaller(run.size, end - run.start)};
+    }
+    return count;
+}
+
+void data_read(const Data *data, size_t offset, char *bytes, size_t size)
+{
+    if (data->map != NULL) {
+        type_map_pack(data->map, data->base, data->skipped + offset, bytes, size);
+        return;
+    }
+    for (size_t done = 0; done < size;) {
+        Part run = data_run(data, offset + done);
+        size_t count = smaller(run.size, size - done);
+        memmove(bytes + done, run.base, count);
+        done += count;
+    }
+}
+
 void data_write(const Data *data, size_t offset, const char *bytes, size_t size)
 {
+    if (data->map != NULL && offset < data->size) {
+        size = smaller(size, data->size - offset);
+        type_map_unpack(data->map, data->base, data->skipped + offset, bytes, size);
+        return;
+    }
     while (size > 0 && offset < data->size) {
         Part run = data_run(data, offset);
         size_t count = smaller(run.size, size);
@@ -113,9 +207,28 @@ void data_write(const Data *data, size_t offset, const char *bytes, size_t size)
     }
 }
 
+static void copy_by_packing(const Data *target, const Data *source, size_t size)
+{
+    char packed[PACKED_AT_ONCE];
+    for (size_t offset = 0; offset < size; offset += sizeof packed) {
+        size_t count = smaller(sizeof packed, size - offset);
+        data_read(source, offset, packed, count);
+        data_write(target, offset, packed, count);
+    }
+}
+
 void data_copy(const Data *target, const Data *source)
 {
-    for (size_t offset = 0; offset < smaller(source->size, target->size);) {
+    size_t size = smaller(source->size, target->size);
+    if (source->map != NULL && is_contiguous(target)) {
+        data_read(source, 0, target->base, size);
+        return;
+    }
+    if (has_short_runs(source)) {
+        copy_by_packing(target, source, size);
+        return;
+    }
+    for (size_t offset = 0; offset < size;) {
         Part run = data_run(source, offset);
         data_write(target, offset, run.base, run.size);
         offset += run.size;

@@ -90,6 +90,7 @@ void endpoint_destroy(Endpoint *endpoint)
     free(endpoint->linked);
     free(endpoint->watches);
     free(endpoint->polled);
+    free(endpoint->packed);
     free(endpoint->closed_ids);
     pthread_mutex_destroy(&endpoint->mutex);
 }

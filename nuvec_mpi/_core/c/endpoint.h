@@ -256,6 +256,7 @@ struct Endpoint {
     size_t watch_count;
     struct pollfd *polled; /* room for every link and watch */
     double alarm;
+    char *packed; /* short runs on their way to or from a socket */
 
     Table contexts;
     uint64_t *closed_ids; /* each in the place that its hash gives, until another needs that */

@@ -19,7 +19,9 @@ enum {
     LONG_BODY = 4096,
     /* Up to here, a frame is joined first: `send` is quicker than `sendmsg`. */
     SHORT_FRAME = 1024,
-    PIECES_PER_WRITE = 32,
+    PIECES_PER_CALL = 256,
+    /* Short runs are packed for a socket, and unpacked from it, so many bytes at a time. */
+    PACKED_SIZE = 128 * 1024,
     /* The mutex is given up after so many bytes. */
     BYTES_PER_CALL = 4 * 1024 * 1024,
     /* Below this, copying through the ring is cheaper than a system call. */
@@ -136,13 +138,72 @@ static size_t write_socket(Link *link, struct iovec *pieces, size_t count, size_
     return (size_t)written;
 }
 
+/* Copy some of a frame's bytes, from `offset` on. */
+static void pack_frame(const FrameHeader *header, const Data *body, size_t offset, char *place,
+                       size_t size)
+{
+    size_t count = offset < sizeof *header ? smaller(size, sizeof *header - offset) : 0;
+    if (count > 0) {
+        memcpy(place, (const char *)header + offset, count);
+    }
+    if (count < size) {
+        data_read(body, offset + count - sizeof *header, place + count, size - count);
+    }
+}
+
+static size_t pack_into_ring(Link *link, const FrameHeader *header, const Data *body,
+                             size_t skipped)
+{
+    size_t size = smaller(sizeof *header + body->size - skipped, BYTES_PER_CALL);
+    size_t written = 0;
+    size_t length;
+    char *place;
+    while (written < size && (length = ring_reserve(&link->ring, size - written, &place)) > 0) {
+        pack_frame(header, body, skipped + written, place, length);
+        ring_publish(&link->ring, length);
+        wake_peer(link, RING_WANTS_DATA);
+        written += length;
+    }
+    return written;
+}
+
+/* Return NULL if memory runs out. The runs are then listed, which is only slower. */
+static char *room_for_packing(Endpoint *endpoint)
+{
+    if (endpoint->packed == NULL) {
+        endpoint->packed = malloc(PACKED_SIZE);
+    }
+    return endpoint->packed;
+}
+
+static size_t pack_into_socket(Peer *peer, const FrameHeader *header, const Data *body,
+                               size_t skipped)
+{
+    size_t size = smaller(sizeof *header + body->size - skipped, BYTES_PER_CALL);
+    size_t written = 0;
+    for (bool has_room = true; has_room && written < size;) {
+        struct iovec piece = {peer->endpoint->packed, smaller(size - written, PACKED_SIZE)};
+        pack_frame(header, body, skipped + written, piece.iov_base, piece.iov_len);
+        size_t count = write_socket(&peer->link, &piece, 1, piece.iov_len);
+        has_room = count == piece.iov_len;
+        written += count;
+    }
+    return written;
+}
+
 size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_t skipped)
 {
     Link *link = &peer->link;
     if (link->unwritable || peer->endpoint->forked) {
         return 0;
     }
-    struct iovec pieces[PIECES_PER_WRITE];
+    if (body->map != NULL && link->has_ring) {
+        return pack_into_ring(link, header, body, skipped);
+    }
+    if (has_short_runs(body) && room_for_packing(peer->endpoint) != NULL) {
+        return pack_into_socket(peer, header, body, skipped);
+    }
+    struct iovec pieces[PIECES_PER_CALL];
     size_t count = 0;
     size_t size = 0;
     if (skipped < sizeof *header) {
@@ -150,13 +211,9 @@ size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_
         pieces[count++] = (struct iovec){(char *)header + skipped, size};
     }
     size_t offset = skipped + size - sizeof *header;
-    while (offset < body->size && count < PIECES_PER_WRITE && size < BYTES_PER_CALL) {
-        Part run = data_run(body, offset);
-        run.size = smaller(run.size, BYTES_PER_CALL);
-        pieces[count++] = (struct iovec){run.base, run.size};
-        offset += run.size;
-        size += run.size;
-    }
+    size_t listed = BYTES_PER_CALL;
+    count += data_list(body, offset, &listed, pieces + count, PIECES_PER_CALL - count);
+    size += listed;
     if (size == 0) {
         return 0;
     }
@@ -170,13 +227,33 @@ size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_
     return written;
 }
 
-static size_t receive_bytes(Link *link, char *target, size_t size)
+static size_t note_received(Link *link, ssize_t count)
 {
-    ssize_t count = recv(link->descriptor, target, size, 0);
     if (count == 0 || (count < 0 && note_error(link))) {
         link->hung_up = true;
     }
     return count < 0 ? 0 : (size_t)count;
+}
+
+static size_t receive_bytes(Link *link, char *target, size_t size)
+{
+    return note_received(link, recv(link->descriptor, target, size, 0));
+}
+
+/* Receive some of a body straight to where it belongs. Set `*size` to how much was asked for. */
+static size_t receive_body(Peer *peer, const Data *body, size_t *size)
+{
+    size_t offset = peer->incoming.body_size;
+    if (has_short_runs(body) && room_for_packing(peer->endpoint) != NULL) {
+        *size = smaller(*size, PACKED_SIZE);
+        size_t count = receive_bytes(&peer->link, peer->endpoint->packed, *size);
+        data_write(body, offset, peer->endpoint->packed, count);
+        return count;
+    }
+    struct iovec pieces[PIECES_PER_CALL];
+    struct msghdr message = {.msg_iov = pieces};
+    message.msg_iovlen = data_list(body, offset, size, pieces, PIECES_PER_CALL);
+    return note_received(&peer->link, recvmsg(peer->link.descriptor, &message, 0));
 }
 
 void link_drain_wakeups(Peer *peer)
@@ -210,10 +287,12 @@ static size_t read_socket(Peer *peer, bool *may_receive)
         if (!*may_receive) {
             return 0;
         }
-        Part place = parse_destination(peer);
-        bool direct = place.size >= LONG_BODY;
-        size_t wanted = direct ? smaller(place.size, BYTES_PER_CALL) : INPUT_SIZE;
-        size_t count = receive_bytes(link, direct ? place.base : link->input, wanted);
+        const Data *body = NULL;
+        size_t room = parse_destination(peer, &body);
+        bool direct = room >= LONG_BODY;
+        size_t wanted = direct ? smaller(room, BYTES_PER_CALL) : INPUT_SIZE;
+        size_t count =
+            direct ? receive_body(peer, body, &wanted) : receive_bytes(link, link->input, wanted);
         *may_receive = count == wanted;
         if (count == 0) {
             if (link->hung_up) {
@@ -265,18 +344,17 @@ bool link_can_pull(const Peer *peer, uint64_t generation)
     return generation == atomic_load(&peer->link.ring.theirs->generation) + 1;
 }
 
-bool link_pull(Peer *peer, char *target, uint64_t address, size_t size)
+bool link_pull(Peer *peer, const struct iovec *runs, size_t count, uint64_t address, size_t size)
 {
 #ifdef __linux__
-    struct iovec local = {target, size};
     struct iovec remote = {(void *)(uintptr_t)address, size};
-    ssize_t count = process_vm_readv(peer->link.pid, &local, 1, &remote, 1, 0);
-    if (count < 0 && errno != EFAULT) {
+    ssize_t copied = process_vm_readv(peer->link.pid, runs, count, &remote, 1, 0);
+    if (copied < 0 && errno != EFAULT) {
         peer->link.can_pull = false;
     }
-    return count == (ssize_t)size;
+    return copied == (ssize_t)size;
 #else
-    (void)peer, (void)target, (void)address, (void)size;
+    (void)peer, (void)runs, (void)count, (void)address, (void)size;
     return false;
 #endif
 }

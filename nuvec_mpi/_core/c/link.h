@@ -31,6 +31,6 @@ uint64_t link_expose(const Peer *peer, size_t size);
 void link_withdraw(Peer *peer);
 bool link_can_pull(const Peer *peer, uint64_t generation);
 /* Copy from the peer's memory. Return false if the kernel refuses. */
-bool link_pull(Peer *peer, char *target, uint64_t address, size_t size);
+bool link_pull(Peer *peer, const struct iovec *runs, size_t count, uint64_t address, size_t size);
 
 #endif

@@ -146,16 +146,15 @@ size_t parse(Peer *peer, const char *bytes, size_t size)
     return used + count;
 }
 
-Part parse_destination(const Peer *peer)
+size_t parse_destination(const Peer *peer, const Data **body)
 {
     const Incoming *incoming = &peer->incoming;
     if (incoming->header_size < sizeof(FrameHeader) ||
         incoming->body_size >= body_of(incoming)->size) {
-        return (Part){0};
+        return 0;
     }
-    Part run = data_run(body_of(incoming), incoming->body_size);
-    run.size = smaller(run.size, incoming->header.length - incoming->body_size);
-    return run;
+    *body = body_of(incoming);
+    return smaller((*body)->size, incoming->header.length) - incoming->body_size;
 }
 
 void parse_stored(Peer *peer, size_t count)

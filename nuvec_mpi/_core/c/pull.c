@@ -6,7 +6,8 @@
 
 /* The mutex is given up after so many bytes of a pull. */
 enum {
-    PULL_STEP = 4 * 1024 * 1024
+    PULL_STEP = 4 * 1024 * 1024,
+    RUNS_PER_PULL = 256
 };
 
 /* Return false if the sender's memory can't be read, or no longer holds the payload. */
@@ -21,12 +22,13 @@ static bool pull_some(Envelope *envelope, size_t wanted)
             envelope->span_index++;
             continue;
         }
-        Part run = data_run(&envelope->data, envelope->pulled);
-        size_t count = smaller(smaller(run.size, span->size - skipped), end - envelope->pulled);
-        if (!link_pull(envelope->peer, run.base, span->address + skipped, count)) {
+        struct iovec runs[RUNS_PER_PULL];
+        size_t size = smaller(span->size - skipped, end - envelope->pulled);
+        size_t count = data_list(&envelope->data, envelope->pulled, &size, runs, RUNS_PER_PULL);
+        if (!link_pull(envelope->peer, runs, count, span->address + skipped, size)) {
             return false;
         }
-        envelope->pulled += count;
+        envelope->pulled += size;
     }
     return link_can_pull(envelope->peer, envelope->rts.generation);
 }

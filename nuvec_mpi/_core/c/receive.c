@@ -136,7 +136,7 @@ static void ask_for_payload(Envelope *envelope)
         return; /* the receive stays open, until it is failed for its sender's end */
     }
     begin_arriving(envelope);
-    if (link_can_pull(peer, envelope->rts.generation)) {
+    if (link_can_pull(peer, envelope->rts.generation) && !has_short_runs(&envelope->data)) {
         list_append(&peer->endpoint->pulls, &envelope->node);
         peer->endpoint->stirred = true;
     } else {

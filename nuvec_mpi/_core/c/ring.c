@@ -91,8 +91,23 @@ static struct iovec *gather(char *target, struct iovec *pieces, size_t size)
     return pieces;
 }
 
-static void publish(Ring *ring, size_t offset, size_t length)
+size_t ring_reserve(Ring *ring, size_t size, char **place)
 {
+    size_t offset = ring->written & (ring->size - 1);
+    size_t room = smaller(footprint(size), smaller(ring->size - offset, LONGEST_RECORD));
+    if (ring->written + room > ring->limit) {
+        if (!ring_has_room(ring)) {
+            return 0;
+        }
+        room = smaller(room, ring->limit - ring->written);
+    }
+    *place = ring->outgoing + offset + WORD;
+    return smaller(size, room - WORD);
+}
+
+void ring_publish(Ring *ring, size_t length)
+{
+    size_t offset = ring->written & (ring->size - 1);
     size_t used = footprint(length);
     size_t next = (offset + used) & (ring->size - 1);
     ring->holds_payload[offset / SLOT] = false;
@@ -110,18 +125,11 @@ static void publish(Ring *ring, size_t offset, size_t length)
 size_t ring_write(Ring *ring, struct iovec *pieces, size_t size)
 {
     size_t left = size;
-    while (left > 0) {
-        size_t offset = ring->written & (ring->size - 1);
-        size_t room = smaller(footprint(left), smaller(ring->size - offset, LONGEST_RECORD));
-        if (ring->written + room > ring->limit) {
-            if (!ring_has_room(ring)) {
-                break;
-            }
-            room = smaller(room, ring->limit - ring->written);
-        }
-        size_t length = smaller(left, room - WORD);
-        pieces = gather(ring->outgoing + offset + WORD, pieces, length);
-        publish(ring, offset, length);
+    size_t length;
+    char *place;
+    while (left > 0 && (length = ring_reserve(ring, left, &place)) > 0) {
+        pieces = gather(place, pieces, length);
+        ring_publish(ring, length);
         left -= length;
     }
     return size - left;

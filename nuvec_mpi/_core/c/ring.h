@@ -51,6 +51,9 @@ void ring_close(Ring *ring);
 
 /* Write what fits, and return how much that was. The pieces are used up. */
 size_t ring_write(Ring *ring, struct iovec *pieces, size_t size);
+/* Point to room for up to `size` bytes, and return for how many. Fill it, and then publish it. */
+size_t ring_reserve(Ring *ring, size_t size, char **place);
+void ring_publish(Ring *ring, size_t length);
 bool ring_has_room(Ring *ring);
 /* Point to some of the bytes that have arrived, and return how many. */
 size_t ring_peek(Ring *ring, const char **bytes);

@@ -193,7 +193,7 @@ static bool emit_rts(Peer *peer, FrameHeader header, const Data *data, uint64_t 
         !data_allocate(&body, sizeof(RtsHead) + count * sizeof(Span))) {
         return false;
     }
-    RtsHead head = {number, link_expose(peer, data->size)};
+    RtsHead head = {number, data->map ? 0 : link_expose(peer, data->size)};
     memcpy(body.base, &head, sizeof head);
     for (size_t at = 0; at < count; at++) {
         Span span = {head.generation ? (uintptr_t)parts[at].base : 0, parts[at].size};

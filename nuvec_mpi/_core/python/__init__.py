@@ -19,6 +19,7 @@ from .schedule import Schedule
 
 __all__ = [
     "HAS_RINGS",
+    "HAS_TYPE_MAPS",
     "Context",
     "Endpoint",
     "Request",
@@ -34,6 +35,7 @@ __all__ = [
 ]
 
 HAS_RINGS: bool = False
+HAS_TYPE_MAPS: bool = False
 
 if TYPE_CHECKING:
     from .. import interface, python

@@ -46,6 +46,12 @@ class _Piece(NamedTuple):
         return self.block.payload if self.view is None else self.view
 
 
+def _bound(view: object, element: int, order: int) -> _Block:
+    if not isinstance(view, bytes | memoryview):
+        raise TypeError("expected bytes or a memoryview")
+    return _Block(flat(view), element, order)
+
+
 class Collective(Operation):
     """One start of a plan. Apart from the constructor, it runs in the endpoint's section."""
 
@@ -67,8 +73,8 @@ class Collective(Operation):
         if not isinstance(schedule, Schedule):
             raise TypeError(f"expected a schedule of this core, got {type(schedule).__name__}")
         if payloads is None:
-            sources = [_Block(flat(view), *traits) for view, *traits in plan.sources]
-            targets = [_Block(flat(view), *traits) for view, *traits in plan.targets]
+            sources = [_bound(*block) for block in plan.sources]
+            targets = [_bound(*block) for block in plan.targets]
         else:
             sources = [_Block(None) for _ in payloads]
             targets = [_Block(None) for _ in range(schedule.targets)]

@@ -215,7 +215,7 @@ def test_an_exchange_may_use_one_buffer(connect, size):
     assert buffers == [b"\2" * size, b"\1" * size] and status.summary == (0, 0, size, False)
 
 
-def test_a_buffer_with_gaps_is_staged(pair):
+def test_a_byte_swapped_buffer_is_staged(pair):
     sender, receiver = pair.nodes
     data, room = np.arange(8.0).astype(">f8"), np.zeros(8, ">f8")
     sender.send(data, 1)

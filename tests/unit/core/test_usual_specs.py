@@ -21,6 +21,7 @@ from nuvec_mpi._data.reduce import NAMES
 
 SIZE, CASES = 3, 42
 ONE, WHOLE, EQUAL, VECTOR = "BufSpec", "BufSpec for all ranks", "BufSpecB", "BufSpecV"
+TYPED = "BufSpecW"
 #: The forms of each planner's `sendbuf` and `recvbuf`.
 FORMS = {
     "bcast": (ONE, ONE),
@@ -32,12 +33,14 @@ FORMS = {
     "allgatherv": (ONE, VECTOR),
     "alltoall": (EQUAL, EQUAL),
     "alltoallv": (VECTOR, VECTOR),
+    "alltoallw": (TYPED, TYPED),
     "reduce": (ONE, ONE),
     "allreduce": (ONE, ONE),
     "scan": (ONE, ONE),
     "reduce_scatter_block": (EQUAL, ONE),
     "reduce_scatter": (WHOLE, ONE),
 }
+REDUCTIONS = ("reduce", "scan", "reduce_scatter", "reduce_scatter_block")
 TYPES = {"i": MPI.INT, "d": MPI.DOUBLE, "B": MPI.UNSIGNED_CHAR, "h": MPI.SHORT, "q": MPI.LONG_LONG}
 
 
@@ -63,6 +66,8 @@ def odd_types():
         MPI.INT.Create_contiguous(2).Commit(),
         MPI.BYTE.Create_vector(2, 1, 2).Commit(),
         MPI.SHORT.Create_resized(0, 4).Commit(),
+        MPI.BYTE.Create_hindexed([1, 1], [2, -1]).Commit(),
+        MPI.BYTE.Create_resized(0, -1).Commit(),
         MPI.INT.Create_contiguous(0).Commit(),
         MPI.INT.Create_contiguous(1),
     ]
@@ -74,10 +79,15 @@ def odd_types():
 class Arguments:
     """Makes specs. Each piece is an odd one, and perhaps wrong, with a given chance."""
 
-    def __init__(self, seed, chance, odd_types):
+    def __init__(self, seed, chance, odd_types, derived=False):
         self.rng, self.chance, self.odd_types = random.Random(seed), chance, odd_types
         self.code, self.count = self.rng.choice(list(TYPES)), self.rng.choice([0, 1, 2, 2, 4, 4])
         self.memories = []
+        self.kind = TYPES[self.code]
+        if derived and self.rng.random() < 0.7:  # an item has a gap, or lies beyond its extent
+            size, shift = self.kind.size, self.rng.choice([0] * 7 + [1])
+            item = MPI.BYTE.Create_hindexed([1, size // 4], [shift + size - 1, shift])
+            self.kind = item.Create_resized(0, size).Commit()
 
     def pick(self, usual, odd):
         return self.rng.choice(odd if self.rng.random() < self.chance else usual)
@@ -109,6 +119,15 @@ class Arguments:
 
     def spec(self, form):
         count, gap = self.count * (SIZE if form == WHOLE else 1), self.rng.choice([0, 0, 1])
+        if form == TYPED:
+            step = (count + gap) * self.kind.extent
+            counts = self.numbers([count] * SIZE)
+            where = self.numbers([step * at for at in self.rng.sample(range(SIZE), SIZE)])
+            obj = self.buffer((count + gap) * SIZE)
+            kinds = [self.pick([self.kind], self.odd_types) for _ in range(SIZE)]
+            kinds = self.pick([kinds, tuple(kinds)], [kinds[1:], self.kind, None])
+            usual = [[obj, counts, where, kinds], (obj, [counts, where], kinds)]
+            return self.pick(usual, [obj, [obj, counts, kinds], [obj, None, where, kinds]])
         if form == VECTOR:
             counts = self.numbers([count] * SIZE)
             where = self.numbers([(count + gap) * at for at in self.rng.sample(range(SIZE), SIZE)])
@@ -116,11 +135,14 @@ class Arguments:
         else:
             counts, where = self.number(count), self.number(gap)
             obj = self.buffer(count * (SIZE if form == EQUAL else 1) + gap)
-        kind = self.pick([TYPES[self.code]] * 4 + [self.code], self.odd_types)
+        derived = not self.kind.is_predefined
+        kind = self.pick([self.kind] * 4 + [self.code] * (not derived), self.odd_types)
         usual = [[obj, counts, where, kind], [obj, (counts, where), kind], [obj, (counts, where)]]
         short = [obj, obj, [obj, kind], [obj, counts], [obj, counts, kind], [obj, None, kind]]
         odd = [*short, [], [obj], [obj, [counts, where], kind], [obj, counts, where, kind, 0]]
-        spec = self.pick(usual if gap else usual + short, odd)
+        usual = usual if gap else usual + short
+        typed = [spec for spec in usual if spec is not obj and spec[-1] is kind]
+        spec = self.pick(typed if derived else usual, odd)
         return tuple(spec) if type(spec) is list and self.rng.random() < 0.3 else spec
 
     def for_collective(self, name):
@@ -209,8 +231,11 @@ def jobs(load, closing):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_kept_schedule_binds_arguments_as_its_planner_does(jobs, odd_types, monkeypatch, name):
     def call(job, seed, chance):
+        derived = seed != name and not name.endswith(REDUCTIONS)
         monkeypatch.setattr(builder, "core", job.core)
-        return job.collective(name, [Arguments(seed, chance, odd_types) for _ in range(SIZE)])
+        return job.collective(
+            name, [Arguments(seed, chance, odd_types, derived) for _ in range(SIZE)]
+        )
 
     assert call(jobs[0], name, 0)[1]
     completed = 0
@@ -225,7 +250,9 @@ def test_a_kept_schedule_binds_arguments_as_its_planner_does(jobs, odd_types, mo
 def test_a_message_has_the_same_buffer_in_both_cores(jobs, odd_types):
     completed = 0
     for case in range(5 * CASES):
-        in_c, in_python = (job.message(Arguments(case, case % 3 * 0.1, odd_types)) for job in jobs)
+        in_c, in_python = (
+            job.message(Arguments(case, case % 3 * 0.1, odd_types, case % 2)) for job in jobs
+        )
         assert in_c == in_python, case
         completed += bool(in_c[1])
     assert 2 * CASES < completed < 5 * CASES

@@ -63,9 +63,11 @@ typedef struct {
     Trail trail;
 } Record;
 
-/* What keeps some memory alive: a reference, an export if `view.obj` is set, or nothing. */
+/* What keeps some memory alive: a reference, an export if `view.obj` is set, or nothing. It also
+ * owns the type map by which the memory is used, or a list of them. */
 typedef struct {
     PyObject *object;
+    PyObject *maps;
     Py_buffer view;
 } Hold;
 
@@ -74,6 +76,7 @@ typedef struct {
     Data data;
     uint32_t element;
     uint8_t order;
+    bool may_have_gaps; /* set by a caller that takes data with a type map */
     PyObject *staging;
     Part *parts;
     Hold hold;
@@ -157,6 +160,7 @@ typedef struct {
     /* From `support.py`. */
     PyObject *place;
     PyObject *traits_of_dtype;
+    PyObject *type_map_of;
     PyObject *format_traits;
     PyObject *type_codes;
     PyObject *datatype_class;
@@ -169,6 +173,7 @@ typedef struct {
     PyObject *name_state;
     PyObject *name_fields;
     PyObject *name_traits;
+    PyObject *name_type_map;
     PyObject *name_f_back;
     PyObject *name_f_lasti;
     PyObject *name_complete;
@@ -204,6 +209,8 @@ enum {
 /* exporters.c. A buffer that is filled in must be initialized, and be released in any case. */
 int read_view(PyObject *view, bool writable, Buffer *buffer);
 bool is_array(PyObject *object);
+/* Find the memory of the array that a buffer's array is a slice of, if that is usual too. */
+int read_enclosing(const Buffer *buffer, bool writable, Data *memory);
 /* These four return USUAL, UNUSUAL or -1. */
 int read_object(PyObject *object, bool writable, Buffer *buffer, uint64_t *traits);
 /* Read item `at` of an array, which must have `count` of them. */
@@ -213,16 +220,30 @@ int take_traits(PyObject *number, uint64_t *traits);
 /* An argument that is merely wrong is left to Python. Any other exception is passed on. */
 int unusual_unless_interrupted(void);
 
+/* datatypes.c. The items of a spec have either traits or a map. */
+typedef struct {
+    uint64_t traits;
+    const TypeMap *map;
+} ItemType;
+
+bool is_datatype(PyObject *object);
+/* Return USUAL, UNUSUAL or -1. The buffer comes to hold the map. */
+int read_datatype(PyObject *datatype, Buffer *buffer, ItemType *type);
+/* Point to the items of a `Mapped` of region.py, which the caller keeps alive. */
+int read_mapped(PyObject *mapped, bool writable, Data *data);
+
 /* buffers.c */
 static inline void hold_init(Hold *hold)
 {
     hold->object = NULL;
+    hold->maps = NULL;
     hold->view.obj = NULL;
 }
 
 static inline void hold_move(Hold *target, Hold *source)
 {
     target->object = source->object;
+    target->maps = source->maps;
     if (source->view.obj != NULL) {
         target->view = source->view;
     }

@@ -1,4 +1,4 @@
-/* The usual buffer specs: contiguous memory of a type that needs no packing. Python reads all
+/* The usual buffer specs: contiguous memory, with items of any committed type. Python reads all
  * others, and reports every mistake, so whatever is odd here is only called unusual. */
 #include "binding.h"
 
@@ -6,14 +6,21 @@ enum {
     IGNORED,
     EQUAL,
     VECTOR,
-    COUNTED
+    COUNTED,
+    TYPED
 };
+/* The scalar code of records that have gaps. */
+enum {
+    PADDED = 31
+};
+
 void hold_release(Hold *hold)
 {
     if (hold->view.obj != NULL) {
         PyBuffer_Release(&hold->view);
     }
     Py_CLEAR(hold->object);
+    Py_CLEAR(hold->maps);
 }
 
 void buffer_init(Buffer *buffer)
@@ -21,6 +28,7 @@ void buffer_init(Buffer *buffer)
     buffer->data = (Data){0};
     buffer->element = 0;
     buffer->order = 0;
+    buffer->may_have_gaps = false;
     buffer->staging = NULL;
     buffer->parts = NULL;
     hold_init(&buffer->hold);
@@ -48,29 +56,6 @@ bool is_in_place(PyObject *spec)
     }
     PyObject *first = PyList_CheckExact(spec) ? PyList_GetItem(spec, 0) : PyTuple_GetItem(spec, 0);
     return first == shared.in_place;
-}
-
-static bool is_datatype(PyObject *object)
-{
-    return PyObject_TypeCheck(object, (PyTypeObject *)shared.datatype_class);
-}
-
-static int read_datatype(PyObject *datatype, uint64_t *traits)
-{
-    PyObject *state = NULL;
-    if (is_datatype(datatype)) {
-        if ((state = PyObject_GetAttr(datatype, shared.name_state)) == NULL) {
-            return -1;
-        }
-    } else if (PyUnicode_CheckExact(datatype)) {
-        state = Py_XNewRef(PyDict_GetItem(shared.type_codes, datatype));
-    }
-    int outcome = UNUSUAL;
-    if (state != NULL && state != Py_None) {
-        outcome = take_traits(PyObject_GetAttr(state, shared.name_traits), traits);
-    }
-    Py_XDECREF(state);
-    return outcome;
 }
 
 /* A spec's items, each a new reference. Those that are absent or None are NULL. */
@@ -110,7 +95,8 @@ static int split_spec(PyObject *spec, int form, PyObject *items[ITEMS])
     }
     if (length > 2) {
         items[DATATYPE] = item_of(spec, length - 1);
-    } else if (items[COUNT] && (is_datatype(items[COUNT]) || PyUnicode_Check(items[COUNT]))) {
+    } else if (items[COUNT] &&
+               (form == TYPED || is_datatype(items[COUNT]) || PyUnicode_Check(items[COUNT]))) {
         items[DATATYPE] = items[COUNT];
         items[COUNT] = NULL;
     }
@@ -123,7 +109,7 @@ static int split_spec(PyObject *spec, int form, PyObject *items[ITEMS])
         items[DISPLACEMENT] = item_of(pair, 1);
         Py_DECREF(pair);
     }
-    return items[OBJECT] != NULL;
+    return items[OBJECT] != NULL && (form != TYPED || length != 3 || pair != NULL);
 }
 
 /* Read an integer that is not negative. */
@@ -169,6 +155,27 @@ static int place_block(Block *block, const Data *memory, uint64_t traits, size_t
     return USUAL;
 }
 
+/* The same for any type, from an offset in bytes on. */
+static int place_at(Block *block, const Buffer *whole, const ItemType *type, int64_t offset,
+                    size_t count)
+{
+    const Data *memory = &whole->data;
+    int64_t extent = type->map ? type->map->extent : (int64_t)unit_of(type->traits);
+    int outcome = UNUSUAL;
+    if (type->map != NULL) {
+        *block = (Block){.element = count ? (uint32_t)type->map->element : 0};
+        outcome = data_map(&block->data, memory, offset, type->map, count);
+    } else if ((size_t)offset < memory->size) {
+        Data rest = data_slice(memory, (size_t)offset, memory->size - (size_t)offset);
+        outcome = place_block(block, &rest, type->traits, 0, count);
+    }
+    size_t covered;
+    bool is_whole = offset == 0 && count > 0 && !__builtin_mul_overflow(count, extent, &covered) &&
+                    covered == memory->size;
+    block->order = is_whole ? whole->order : 0;
+    return outcome;
+}
+
 /* Narrow a buffer to the items of a BufSpecB of `count` blocks, and return their number. */
 static int narrow(Buffer *buffer, PyObject *items[ITEMS], uint64_t traits, size_t count,
                   size_t *each)
@@ -209,9 +216,66 @@ static int cut_equally(Buffer *whole, PyObject *items[ITEMS], uint64_t traits, B
     return outcome;
 }
 
+/* Read the offset and the count of a BufSpecB of `count` blocks, for a type that has a map. */
+static int read_range(size_t size, PyObject *items[ITEMS], int64_t extent, size_t count,
+                      size_t *offset, size_t *each)
+{
+    size_t first = 0;
+    int outcome = items[DISPLACEMENT] ? read_size(items[DISPLACEMENT], &first) : USUAL;
+    if (outcome != USUAL || (extent <= 0 && (first > 0 || items[COUNT] == NULL)) ||
+        __builtin_mul_overflow(first, extent, offset) || *offset > size) {
+        return outcome < 0 ? -1 : UNUSUAL;
+    }
+    if (items[COUNT] != NULL) {
+        return read_size(items[COUNT], each);
+    }
+    *each = (size - *offset) / (size_t)extent / count;
+    return *each * count * (size_t)extent == size - *offset;
+}
+
+/* As in C, a slice may only mark where a type with gaps starts in a larger array. */
+static int widen(Buffer *whole, bool writable, const TypeMap *map, size_t *offset)
+{
+    Data outer;
+    bool has_gaps = !map->dense || map->low != 0 || map->extent != (int64_t)map->size;
+    int outcome = has_gaps ? read_enclosing(whole, writable, &outer) : UNUSUAL;
+    if (outcome == USUAL) {
+        *offset += (uintptr_t)whole->data.base - (uintptr_t)outer.base;
+        whole->data = outer;
+        whole->order = 0;
+    }
+    return outcome;
+}
+
+static int cut_equally_by_map(Buffer *whole, bool writable, PyObject *items[ITEMS],
+                              const ItemType *type, Block *blocks, size_t count)
+{
+    size_t offset = 0;
+    size_t each = 0;
+    size_t total = 0;
+    int outcome = read_range(whole->data.size, items, type->map->extent, count, &offset, &each);
+    if (outcome != USUAL || __builtin_mul_overflow(each, count, &total)) {
+        return outcome < 0 ? -1 : UNUSUAL;
+    }
+    Block all;
+    outcome = place_at(&all, whole, type, (int64_t)offset, total);
+    if (outcome == UNUSUAL && (outcome = widen(whole, writable, type->map, &offset)) == USUAL) {
+        outcome = place_at(&all, whole, type, (int64_t)offset, total);
+    }
+    for (size_t at = 0; at < count && outcome == USUAL; at++) {
+        int64_t start = (int64_t)offset + (int64_t)(at * each) * type->map->extent;
+        outcome = place_at(&blocks[at], whole, type, start, each);
+        blocks[at].order = all.order;
+    }
+    whole->data = all.data;
+    whole->element = all.element;
+    whole->order = all.order;
+    return outcome;
+}
+
 /* Without displacements, the blocks follow each other. Return their end in `next`. */
 static int cut_by_counts(const Buffer *whole, PyObject *counts, PyObject *displacements,
-                         uint64_t traits, Block *blocks, size_t count, size_t *next)
+                         const ItemType *type, Block *blocks, size_t count, size_t *next)
 {
     int outcome = USUAL;
     for (size_t at = 0; at < count && outcome == USUAL; at++) {
@@ -220,33 +284,70 @@ static int cut_by_counts(const Buffer *whole, PyObject *counts, PyObject *displa
         if (outcome == USUAL && displacements != NULL) {
             outcome = read_size_in(displacements, at, count, next);
         }
-        if (outcome == USUAL) {
-            outcome = place_block(&blocks[at], &whole->data, traits, *next, size);
-            *next += size;
+        int64_t offset;
+        if (outcome == USUAL && type->map == NULL) {
+            outcome = place_block(&blocks[at], &whole->data, type->traits, *next, size);
+        } else if (outcome == USUAL) {
+            outcome = !__builtin_mul_overflow(*next, type->map->extent, &offset) &&
+                      place_at(&blocks[at], whole, type, offset, size);
         }
+        *next += size;
     }
     return outcome;
 }
 
-static int cut(Buffer *whole, PyObject *items[ITEMS], int form, PyObject *counts, uint64_t traits,
-               Block *blocks, size_t count)
+static int cut(Buffer *whole, bool writable, PyObject *items[ITEMS], int form, PyObject *counts,
+               const ItemType *type, Block *blocks, size_t count)
 {
     size_t end = 0;
     if (form == EQUAL || (form == VECTOR && items[COUNT] == NULL && items[DISPLACEMENT] == NULL)) {
         whole->order = form == EQUAL ? whole->order : 0;
-        return cut_equally(whole, items, traits, blocks, count);
+        return type->map ? cut_equally_by_map(whole, writable, items, type, blocks, count)
+                         : cut_equally(whole, items, type->traits, blocks, count);
     }
     if (form == VECTOR) {
         return items[COUNT] == NULL ? UNUSUAL
-                                    : cut_by_counts(whole, items[COUNT], items[DISPLACEMENT],
-                                                    traits, blocks, count, &end);
+                                    : cut_by_counts(whole, items[COUNT], items[DISPLACEMENT], type,
+                                                    blocks, count, &end);
     }
     size_t total = 0;
-    int outcome = narrow(whole, items, traits, 1, &total);
+    int outcome = type->map ? UNUSUAL : narrow(whole, items, type->traits, 1, &total);
     if (outcome == USUAL) {
-        outcome = cut_by_counts(whole, counts, NULL, traits, blocks, count, &end);
+        outcome = cut_by_counts(whole, counts, NULL, type, blocks, count, &end);
     }
     return outcome == USUAL ? end == total : outcome;
+}
+
+/* Read block `at` of a BufSpecW. Without counts, it has one item and no displacement. */
+static int place_typed(Buffer *whole, PyObject *items[ITEMS], size_t at, size_t count, Block *block)
+{
+    size_t size = 1;
+    size_t offset = 0;
+    int outcome = items[COUNT] ? read_size_in(items[COUNT], at, count, &size) : USUAL;
+    if (outcome == USUAL && items[COUNT] != NULL) {
+        outcome = read_size_in(items[DISPLACEMENT], at, count, &offset);
+    }
+    PyObject *datatype = outcome == USUAL && (size_t)Py_SIZE(items[DATATYPE]) == count
+                             ? item_of(items[DATATYPE], (Py_ssize_t)at)
+                             : NULL;
+    ItemType type;
+    if (datatype == NULL || !is_datatype(datatype)) {
+        outcome = outcome < 0 ? -1 : UNUSUAL;
+    } else if (size > 0 && (outcome = read_datatype(datatype, whole, &type)) == USUAL) {
+        outcome = place_at(block, whole, &type, (int64_t)offset, size);
+    }
+    Py_XDECREF(datatype);
+    return outcome;
+}
+
+static int cut_by_types(Buffer *whole, PyObject *items[ITEMS], Block *blocks, size_t count)
+{
+    int outcome = items[DATATYPE] != NULL && is_spec_list(items[DATATYPE]) &&
+                  (items[COUNT] == NULL) == (items[DISPLACEMENT] == NULL);
+    for (size_t at = 0; at < count && outcome == USUAL; at++) {
+        outcome = place_typed(whole, items, at, count, &blocks[at]);
+    }
+    return outcome;
 }
 
 int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Block *blocks,
@@ -263,11 +364,16 @@ int usual_blocks(PyObject *spec, bool writable, int form, PyObject *counts, Bloc
     if (outcome == USUAL) {
         outcome = read_object(items[OBJECT] ? items[OBJECT] : spec, writable, whole, traits);
     }
-    if (outcome == USUAL && items[DATATYPE] != NULL) {
-        outcome = read_datatype(items[DATATYPE], traits);
-    }
-    if (outcome == USUAL) {
-        outcome = cut(whole, items, form, counts, *traits, blocks, count);
+    if (outcome == USUAL && form == TYPED) {
+        outcome = cut_by_types(whole, items, blocks, count);
+    } else if (outcome == USUAL) {
+        ItemType type = {*traits, NULL};
+        outcome = items[DATATYPE] ? read_datatype(items[DATATYPE], whole, &type)
+                                  : scalar_of(type.traits) != PADDED;
+        *traits = type.traits;
+        if (outcome == USUAL) {
+            outcome = cut(whole, writable, items, form, counts, &type, blocks, count);
+        }
     }
     for (int at = 0; at < ITEMS; at++) {
         Py_XDECREF(items[at]);
@@ -279,6 +385,7 @@ int read_spec(PyObject *spec, bool writable, Buffer *buffer)
 {
     Block block;
     uint64_t traits;
+    buffer->may_have_gaps = true;
     int outcome = usual_blocks(spec, writable, EQUAL, NULL, &block, 1, &traits, buffer);
     if (outcome != UNUSUAL) {
         return outcome < 0 ? -1 : 0;
@@ -291,7 +398,11 @@ int read_spec(PyObject *spec, bool writable, Buffer *buffer)
     bool failed =
         placed == NULL ||
         !PyArg_ParseTuple(placed, "OIbO", &view, &buffer->element, &buffer->order, &staging) ||
-        read_view(view, writable, buffer) < 0;
+        (PyTuple_Check(view) ? read_mapped(view, writable, &buffer->data)
+                             : read_view(view, writable, buffer)) < 0;
+    if (!failed && PyTuple_Check(view)) {
+        buffer->hold.object = Py_NewRef(view);
+    }
     if (!failed && staging != Py_None) {
         buffer->staging = Py_NewRef(staging);
     }

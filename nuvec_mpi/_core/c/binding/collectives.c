@@ -129,11 +129,14 @@ static unsigned code_of(PyObject *op)
 static bool apply_rule(Request *request, const Rule *rule, const uint64_t traits[2], unsigned op)
 {
     Collective *collective = request->collective;
-    if (rule->twins[SOURCE] >= 0 &&
-        (traits[SOURCE] != traits[TARGET] ||
-         collective->blocks[SOURCE][rule->twins[SOURCE]].data.size !=
-             collective->blocks[TARGET][rule->twins[TARGET]].data.size)) {
-        return false;
+    if (rule->twins[SOURCE] >= 0) {
+        const Block *mine = &collective->blocks[SOURCE][rule->twins[SOURCE]];
+        const Block *slot = &collective->blocks[TARGET][rule->twins[TARGET]];
+        if (mine->data.size != slot->data.size ||
+            (rule->has_op ? traits[SOURCE] != traits[TARGET]
+                          : clash(request->context->endpoint, mine->element, slot->element))) {
+            return false;
+        }
     }
     request->call = rule->call | (uint64_t)op << OP_SHIFT;
     if (rule->like_area < 0) {
@@ -149,9 +152,21 @@ static bool apply_rule(Request *request, const Rule *rule, const uint64_t traits
     for (size_t at = 0; at < count; at++) {
         request->total += blocks[at].data.size;
     }
-    collective->unit = unit_of(traits[rule->like_area]);
+    collective->unit = rule->has_op ? unit_of(traits[rule->like_area]) : 1;
     collective->kernel = rule->has_op ? kernel_for(op, scalar_of(traits[rule->like_area])) : NULL;
     return !rule->has_op || collective->kernel != NULL;
+}
+
+/* Have everything read before anything can arrive. Return false if memory runs out. */
+static bool copy_sources(Collective *collective)
+{
+    bool copied = true;
+    for (size_t at = 0; copied && at < collective->schedule->block_counts[SOURCE]; at++) {
+        Data *data = &collective->blocks[SOURCE][at].data;
+        Data original = *data;
+        copied = data_duplicate(data, &original);
+    }
+    return copied;
 }
 
 /* Bind `sendbuf`, `recvbuf`, `op` and `root` by a schedule's rule. Return 1, 0 or -1. */
@@ -165,6 +180,7 @@ static int bind_by_rule(RequestObject *request, PyObject *const *args)
     for (int area = SOURCE; area <= TARGET; area++) {
         Buffer whole;
         buffer_init(&whole);
+        whole.may_have_gaps = !rule->has_op;
         int outcome = usual_blocks(args[area], area == TARGET, rule->forms[area], args[3],
                                    request->request.collective->blocks[area],
                                    schedule->schedule.block_counts[area], &traits[area], &whole);
@@ -174,8 +190,9 @@ static int bind_by_rule(RequestObject *request, PyObject *const *args)
             return outcome;
         }
     }
-    return !data_overlap(&wholes[SOURCE], &wholes[TARGET]) &&
-           apply_rule(&request->request, rule, traits, op);
+    return apply_rule(&request->request, rule, traits, op) &&
+           (!data_overlap(&wholes[SOURCE], &wholes[TARGET]) ||
+            copy_sources(request->request.collective));
 }
 
 /* Set `*bound` if a kept schedule serves these arguments. */
@@ -237,7 +254,8 @@ static int read_blocks(RequestObject *request, PyObject *plan, const char *name,
         PyObject *view;
         if (!PyArg_ParseTuple(PyTuple_GetItem(blocks, at), "OIb", &view, &block->element,
                               &block->order) ||
-            read_bytes(view, area == TARGET, &block->data) < 0) {
+            (PyTuple_Check(view) ? read_mapped : read_bytes)(view, area == TARGET, &block->data) <
+                0) {
             return -1;
         }
         block->order &= FLAG_ORDER;

@@ -172,6 +172,22 @@ int read_object(PyObject *object, bool writable, Buffer *buffer, uint64_t *trait
                             : read_exporter(object, writable, buffer, traits);
 }
 
+int read_enclosing(const Buffer *buffer, bool writable, Data *memory)
+{
+    PyObject *slice = buffer->hold.object;
+    PyObject *base = slice != NULL && is_array(slice) ? ((const Array *)slice)->base : NULL;
+    if (base == NULL || !is_array(base)) {
+        return UNUSUAL;
+    }
+    Buffer outer;
+    uint64_t traits;
+    buffer_init(&outer);
+    int outcome = read_array(base, writable, &outer, &traits);
+    *memory = outer.data;
+    buffer_release(&outer);
+    return outcome;
+}
+
 int read_size_in_array(PyObject *numbers, size_t at, size_t count, size_t *size)
 {
     const Array *array = (const Array *)numbers;

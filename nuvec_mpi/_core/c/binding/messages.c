@@ -243,9 +243,13 @@ static int keep_apart(RequestObject *receive, RequestObject *send)
     if (!data_overlap(&receive->request.data, read)) {
         return 0;
     }
-    PyObject *copy = PyBytes_FromStringAndSize(read->base, (Py_ssize_t)read->size);
+    PyObject *copy = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)read->size);
+    if (copy == NULL) {
+        return -1;
+    }
+    data_read(read, 0, PyBytes_AsString(copy), read->size);
     send->holds[1].object = copy;
-    return copy == NULL ? -1 : read_bytes(copy, false, read);
+    return read_bytes(copy, false, read);
 }
 
 static PyObject *start_both(RequestObject *both[2], int mode, PyObject *status)

@@ -74,7 +74,8 @@ int load_support(void)
         {"CODEC", &shared.codec},
         {"dump", &shared.dump},
         {"load", &shared.load},
-        {"place", &shared.place},
+        {"type_map_of", &shared.type_map_of},
+        {"place_or_map", &shared.place},
     };
     if (shared.place != NULL) {
         return 0;
@@ -245,6 +246,7 @@ static int fill_module(PyObject *module)
         {"traits", &shared.name_traits},     {"f_back", &shared.name_f_back},
         {"f_lasti", &shared.name_f_lasti},   {"complete", &shared.name_complete},
         {"standard", &shared.name_standard}, {"observer", &shared.name_observer},
+        {"type_map", &shared.name_type_map},
     };
     for (size_t at = 0; at < sizeof names / sizeof *names; at++) {
         if ((*names[at].place = PyUnicode_InternFromString(names[at].text)) == NULL) {
@@ -258,7 +260,8 @@ static int fill_module(PyObject *module)
         add_type(module, &context_spec, &shared.context_type) < 0 ||
         add_type(module, &request_spec, &shared.request_type) < 0 ||
         add_type(module, &schedule_spec, &shared.schedule_type) < 0 ||
-        add_type(module, &memory_spec, &shared.memory_type) < 0) {
+        add_type(module, &memory_spec, &shared.memory_type) < 0 ||
+        PyModule_AddObjectRef(module, "HAS_TYPE_MAPS", Py_True) < 0) {
         return -1;
     }
     return PyModule_AddObjectRef(module, "HAS_RINGS", Py_True);
