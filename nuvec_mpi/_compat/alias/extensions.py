@@ -77,13 +77,6 @@ class _GuardedModule(ModuleType):
     Status = _HandleClass()
     Comm = _HandleClass()
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name != "__pyx_capi__":
-            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        if _extension_loaded_by(sys._getframe(1)) is not None:
-            _refuse("this extension")
-        raise AttributeError(_refusal("an extension"))  # which `hasattr` takes for a no
-
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle and dill know modules by their exact type.
         return import_module, (self.__name__,)
@@ -91,4 +84,15 @@ class _GuardedModule(ModuleType):
 
 def refuse_extensions(module: ModuleType) -> None:
     """Make `module` raise for an extension that wants its C interface."""
+
+    def missing(name: str) -> NoReturn:
+        """Raise for a name that the module lacks."""
+        if name != "__pyx_capi__":
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        if _extension_loaded_by(sys._getframe(1)) is not None:
+            _refuse("this extension")
+        raise AttributeError(_refusal("an extension"))  # which `hasattr` takes for a no
+
+    # As a method of the class, this would make every `MPI.SUM` several times slower.
+    vars(module)["__getattr__"] = missing
     module.__class__ = _GuardedModule
