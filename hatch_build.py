@@ -33,7 +33,7 @@ ABI3 = (
 )
 MODULE = "_compiled" + (".abi3.so" if ABI3 else sysconfig.get_config_var("EXT_SUFFIX"))
 
-FLAGS = ["-std=c11", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-D_GNU_SOURCE"]
+FLAGS = ["-std=c11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-D_GNU_SOURCE"]
 # A call outside the limited API must fail here, and not when the module is loaded.
 FLAGS += ["-Werror=implicit-function-declaration"]
 if sys.platform == "darwin":
@@ -41,8 +41,7 @@ if sys.platform == "darwin":
     LINK_FLAGS = ["-bundle", "-undefined", "dynamic_lookup"]
 else:
     LINK_FLAGS = ["-shared"]
-#: The reductions' loops are vectorized only at -O3.
-FILE_FLAGS = {"reduce.c": ["-O3"]}
+OPTIMIZE: tuple[list[str], ...] = (["-flto=auto", "-fno-plt"], ["-flto"], [])
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
 SANITIZE = ["-g", "-fno-omit-frame-pointer", "-fsanitize=address,undefined"]
 SANITIZE += ["-fno-sanitize-recover=all"]
@@ -119,8 +118,7 @@ class Compiler:
         def compile_one(source: Path, target: Path) -> str:
             # Only the binding finds Python.h, so that the rest also runs alone under a fuzzer.
             flags = self._python_flags if source.parent.name == "binding" else []
-            flags = [*optimize, *flags, *FILE_FLAGS.get(source.name, ())]
-            return self._run(flags, "-c", source, "-o", target)
+            return self._run([*optimize, *flags], "-c", source, "-o", target)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             errors = "".join(pool.map(compile_one, sources, objects))
@@ -131,10 +129,10 @@ class Compiler:
         return folder / MODULE
 
     def _probe(self, folder: Path) -> list[str]:
-        """Check the compiler and the headers. Return ["-flto"] if that works, or else []."""
+        """Check the compiler and the headers. Return the best of OPTIMIZE that works."""
         source, target = folder / "probe.c", folder / "probe.out"
         source.write_text("#include <stdlib.h>\nvoid probe(void);\nvoid probe(void) { abort(); }\n")
-        for optimize in (["-flto"], []):
+        for optimize in OPTIMIZE:
             if not (errors := self._run(optimize, source, *self._link_flags, "-o", target)):
                 break
         else:
