@@ -4,6 +4,7 @@
 
 #include "blocks.h"
 #include "match.h"
+#include "progress.h"
 #include "receive.h"
 #include "send.h"
 
@@ -225,8 +226,46 @@ static void take_send(Collective *collective, const Step *step)
     send_start(send);
 }
 
+/* Whether no step that another rank waits for comes between this one and the next wait. */
+static bool ends_round(const Collective *collective, const Step *step)
+{
+    const Step *end = collective->schedule->steps + collective->schedule->step_count;
+    step += step + 1 < end && step[1].kind == STEP_COPY;
+    return step + 1 == end || step[1].kind == STEP_WAIT;
+}
+
+/* A block that is in its link already needs no request. Return whether this one was. */
+static bool receive_at_once(Collective *collective, const Step *step)
+{
+    const Request *call = collective->request;
+    Peer *peer = call->context->members[step->member];
+    if (step->operands[0].count > 1) {
+        return false;
+    }
+    if (call->blocking && ends_round(collective, step)) {
+        progress_spin_for(peer);
+    }
+    Arrival arrival;
+    const char *body = receive_in_link(peer, call->context_id, call->tag, &arrival.header);
+    if (body == NULL) {
+        return false;
+    }
+    arrival.sender = peer->number;
+    arrival.origin = number_of_member(collective, step->origin, peer->number);
+    check_signature(collective, peer, &arrival.header);
+    if (!collective->halted) {
+        Data data = data_at((char *)body, arrival.header.length);
+        store_block(collective, &step->operands[0], 0, &arrival, &data);
+    }
+    receive_in_link_done(peer, &arrival.header);
+    return true;
+}
+
 static void take_receive(Collective *collective, const Step *step)
 {
+    if (receive_at_once(collective, step)) {
+        return;
+    }
     Request *receive = transfer_create(collective, RECEIVE, step);
     if (receive != NULL) {
         Block view = view_of(collective, &step->operands[0], 0);
@@ -245,21 +284,21 @@ static void take_copy(Collective *collective, const Step *step)
     store_block(collective, &step->operands[0], 0, &arrival, &from.data);
 }
 
-static bool is_operand(const Collective *collective, const Blocks *blocks, const Block *out)
+static bool is_operand(const Blocks *blocks, const Block *view, const Block *out)
 {
-    Block view = view_of(collective, blocks, 0);
-    return blocks->count == 1 && !view.open && is_contiguous(&view.data) &&
-           view.data.size == out->data.size;
+    return blocks->count == 1 && !view->open && is_contiguous(&view->data) &&
+           view->data.size == out->data.size;
 }
 
 static void take_combine(Collective *collective, const Step *step)
 {
     const Blocks *operands = step->operands;
     Block out = view_of(collective, &operands[0], 0);
-    if (collective->kernel != NULL && is_operand(collective, &operands[0], &out) &&
-        is_operand(collective, &operands[1], &out) && is_operand(collective, &operands[2], &out)) {
-        collective->kernel(out.data.base, view_of(collective, &operands[1], 0).data.base,
-                           view_of(collective, &operands[2], 0).data.base, out.data.size);
+    Block left = view_of(collective, &operands[1], 0);
+    Block right = view_of(collective, &operands[2], 0);
+    if (collective->kernel != NULL && is_operand(&operands[0], &out, &out) &&
+        is_operand(&operands[1], &left, &out) && is_operand(&operands[2], &right, &out)) {
+        collective->kernel(out.data.base, left.data.base, right.data.base, out.data.size);
         return;
     }
     collective->paused = true;

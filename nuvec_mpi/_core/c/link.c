@@ -191,11 +191,31 @@ static size_t pack_into_socket(Peer *peer, const FrameHeader *header, const Data
     return written;
 }
 
+/* Write a frame as one record, if it fits one. */
+static bool write_record(Link *link, const FrameHeader *header, const Data *body)
+{
+    size_t size = sizeof *header + body->size;
+    char *place;
+    if (!is_contiguous(body) || ring_reserve(&link->ring, size, &place) < size) {
+        return false;
+    }
+    if (body->size > 0) {
+        memcpy(place + sizeof *header, body->base, body->size);
+    }
+    memcpy(place, header, sizeof *header); /* the reader polls this line, so it comes last */
+    ring_publish(&link->ring, size);
+    wake_peer(link, RING_WANTS_DATA);
+    return true;
+}
+
 size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_t skipped)
 {
     Link *link = &peer->link;
     if (link->unwritable || peer->endpoint->forked) {
         return 0;
+    }
+    if (link->has_ring && skipped == 0 && write_record(link, header, body)) {
+        return sizeof *header + body->size;
     }
     if (body->map != NULL && link->has_ring) {
         return pack_into_ring(link, header, body, skipped);
@@ -318,6 +338,35 @@ size_t link_read(Peer *peer, bool *may_receive)
         return 0;
     }
     return peer->link.has_ring ? read_ring(peer) : read_socket(peer, may_receive);
+}
+
+const char *link_peek(Peer *peer, FrameHeader *header)
+{
+    Link *link = &peer->link;
+    if (!is_readable(peer) || peer->incoming.header_size > 0 || peer->endpoint->forked) {
+        return NULL;
+    }
+    const char *bytes = link->has_ring ? NULL : link->input + link->input_start;
+    size_t size =
+        link->has_ring ? ring_peek(&link->ring, &bytes) : link->input_end - link->input_start;
+    if (size < sizeof *header) {
+        return NULL;
+    }
+    memcpy(header, bytes, sizeof *header);
+    bool is_whole = header->length <= smaller(size - sizeof *header, EAGER_LIMIT);
+    return header->kind == FRAME_EAGER && is_whole ? bytes + sizeof *header : NULL;
+}
+
+void link_skip(Peer *peer, const FrameHeader *header)
+{
+    Link *link = &peer->link;
+    peer->received++;
+    if (link->has_ring) {
+        ring_consume(&link->ring, sizeof *header + header->length);
+        wake_peer(link, RING_WANTS_ROOM);
+    } else {
+        link->input_start += sizeof *header + header->length;
+    }
 }
 
 uint64_t link_expose(const Peer *peer, size_t size)

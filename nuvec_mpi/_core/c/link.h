@@ -17,6 +17,10 @@ size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_
 /* Parse one frame or one piece of it. Return how many bytes that was. A socket is only asked for
  * more if `may_receive`, which is cleared when it has run dry. */
 size_t link_read(Peer *peer, bool *may_receive);
+/* If an eager frame comes next and all of it is here, copy its header and return its body, which
+ * stays until `link_skip`. Else return NULL. */
+const char *link_peek(Peer *peer, FrameHeader *header);
+void link_skip(Peer *peer, const FrameHeader *header);
 /* Empty the socket of a ring, and note if it has ended. */
 void link_drain_wakeups(Peer *peer);
 

@@ -18,6 +18,7 @@ enum {
     /* Up to so many sockets, reading each is quicker than asking which to read. */
     FEW_SOCKETS = 2,
     SPINS = 100,
+    SPINS_FOR_ONE = 30,
     SWEEPS_PER_FULL = 8,
     SWEEPS_PER_THOROUGH = 64,
     YIELDS_PER_COUNT = 32,
@@ -209,6 +210,17 @@ bool progress_spin(Endpoint *endpoint, Goal *goal)
         }
     }
     return true;
+}
+
+void progress_spin_for(Peer *peer)
+{
+    const char *bytes;
+    if (!peer->link.has_ring || peer->endpoint->pace.crowded || peer->endpoint->forked) {
+        return;
+    }
+    for (int turn = 0; turn < SPINS_FOR_ONE && ring_peek(&peer->link.ring, &bytes) == 0; turn++) {
+        relax();
+    }
 }
 
 void progress_finish_long_work(Endpoint *endpoint)

@@ -20,6 +20,8 @@ static inline bool has_long_work(const Endpoint *endpoint)
 bool progress_poll(Endpoint *endpoint, Goal *goal);
 /* Return whether the goal is reached, or an event is pending. */
 bool progress_spin(Endpoint *endpoint, Goal *goal);
+/* Give a peer on a ring a moment to send something. This reads nothing. */
+void progress_spin_for(Peer *peer);
 
 /* These may take long, and give up the mutex meanwhile. */
 void progress_finish_long_work(Endpoint *endpoint);

@@ -313,6 +313,20 @@ bool receive_whole(Peer *peer, const FrameHeader *header, const char *bytes)
     return true;
 }
 
+const char *receive_in_link(Peer *peer, uint64_t context_id, int64_t tag, FrameHeader *header)
+{
+    const char *body = peer->posted_count == 0 ? link_peek(peer, header) : NULL;
+    bool is_next = body != NULL && header->context == context_id && header->tag == tag &&
+                   match_find(peer->endpoint, context_id, peer, tag) == NULL;
+    return is_next ? body : NULL;
+}
+
+void receive_in_link_done(Peer *peer, const FrameHeader *header)
+{
+    link_skip(peer, header);
+    repay(peer, cost_of(header));
+}
+
 Envelope *receive_begin_eager(Peer *peer, const FrameHeader *header)
 {
     Envelope *envelope = envelope_create(peer, header);

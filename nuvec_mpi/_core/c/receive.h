@@ -16,6 +16,11 @@ void receive_from_self(Request *send, const FrameHeader *header);
 
 /* Handle an EAGER frame whose whole body is at `bytes`. Return false if no receive is posted. */
 bool receive_whole(Peer *peer, const FrameHeader *header, const char *bytes);
+/* Return the body of a peer's next frame if that is the message which a receive with this context
+ * and tag would get, and all of it is here. It stays there until `receive_in_link_done`. No
+ * receive from any source may be posted on the context. */
+const char *receive_in_link(Peer *peer, uint64_t context_id, int64_t tag, FrameHeader *header);
+void receive_in_link_done(Peer *peer, const FrameHeader *header);
 /* Return the envelope that the body of an EAGER frame is to go into. NULL means no memory. */
 Envelope *receive_begin_eager(Peer *peer, const FrameHeader *header);
 /* Return that for a DATA frame, or NULL if nobody has asked for it. */

@@ -8,6 +8,7 @@
 enum {
     SLOT = 64,
     WORD = 8,
+    PREFETCHED = 4 * SLOT,
     RINGS_AT = 4096,
     SMALLEST_RING = 16 * 1024,
     /* A long write is published in records of this size, so that both sides copy at once. */
@@ -105,6 +106,16 @@ size_t ring_reserve(Ring *ring, size_t size, char **place)
     return smaller(size, room - WORD);
 }
 
+/* The reader has had this line, and getting it back takes longer than a short send. */
+static void prefetch_for_writing(const char *line)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*line)); /* the builtin needs a flag for this instruction */
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 void ring_publish(Ring *ring, size_t length)
 {
     size_t offset = ring->written & (ring->size - 1);
@@ -120,6 +131,7 @@ void ring_publish(Ring *ring, size_t length)
     uint64_t word = (uint64_t)mark_of(ring->written) << 32 | length;
     atomic_store_explicit(word_at(ring->outgoing, offset), word, memory_order_release);
     ring->written += used;
+    prefetch_for_writing(ring->outgoing + ((next + PREFETCHED) & (ring->size - 1)));
 }
 
 size_t ring_write(Ring *ring, struct iovec *pieces, size_t size)

@@ -142,6 +142,17 @@ typedef struct {
     Rule rule;
 } ScheduleObject;
 
+/* An attribute's descriptor. Going through it saves a look-up. */
+typedef struct {
+    PyObject *descriptor;
+    descrgetfunc get;
+} Attribute;
+
+static inline PyObject *read_attribute(const Attribute *attribute, PyObject *object)
+{
+    return attribute->get(attribute->descriptor, object, NULL);
+}
+
 /* module.c. What is set here is kept for as long as the process lives. */
 typedef struct {
     PyTypeObject *endpoint_type;
@@ -169,16 +180,17 @@ typedef struct {
     PyObject *codec;
     PyObject *dump;
     PyObject *load;
+    PyObject *get_frame;
+    Attribute codec_standard;
+    Attribute codec_observer;
+    Attribute frame_back;
+    Attribute frame_offset;
     /* Interned names. */
     PyObject *name_state;
     PyObject *name_fields;
     PyObject *name_traits;
     PyObject *name_type_map;
-    PyObject *name_f_back;
-    PyObject *name_f_lasti;
     PyObject *name_complete;
-    PyObject *name_standard;
-    PyObject *name_observer;
 } Shared;
 
 extern Shared shared;
@@ -331,6 +343,8 @@ RequestsGoal any_of(RequestObject **requests, size_t count);
 
 /* requests.c */
 RequestObject *request_new(ContextObject *context, RequestKind kind, int mode);
+/* The end of its destructor. */
+void request_free(RequestObject *request);
 /* Move a buffer into a request. */
 void request_take_buffer(RequestObject *request, Buffer *buffer);
 int request_load_staging(RequestObject *request);

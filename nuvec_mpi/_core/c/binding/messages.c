@@ -42,12 +42,9 @@ static bool read_plain_address(const Context *context, PyObject *rank, PyObject 
     return true;
 }
 
-static int read_address(ContextObject *self, PyObject *rank, PyObject *tag, bool receiving,
-                        Address *address)
+static int read_unusual_address(ContextObject *self, PyObject *rank, PyObject *tag, bool receiving,
+                                Address *address)
 {
-    if (read_plain_address(&self->context, rank, tag, receiving, address)) {
-        return 0;
-    }
     PyObject *checked = PyObject_CallMethod(owner_of(self), "check_address", "OOO", rank, tag,
                                             receiving ? Py_True : Py_False);
     bool failed = checked == NULL || !PyArg_ParseTuple(checked, "OO", &rank, &tag);
@@ -57,6 +54,14 @@ static int read_address(ContextObject *self, PyObject *rank, PyObject *tag, bool
     }
     Py_XDECREF(checked);
     return failed ? -1 : 0;
+}
+
+static inline int read_address(ContextObject *self, PyObject *rank, PyObject *tag, bool receiving,
+                               Address *address)
+{
+    return read_plain_address(&self->context, rank, tag, receiving, address)
+               ? 0
+               : read_unusual_address(self, rank, tag, receiving, address);
 }
 
 /* The request takes the buffer over. Without one, a receive is open. */

@@ -65,6 +65,11 @@ int load_support(void)
         const char *name;
         PyObject **place;
     } wanted[] = {
+        {"CODEC_STANDARD", &shared.codec_standard.descriptor},
+        {"CODEC_OBSERVER", &shared.codec_observer.descriptor},
+        {"FRAME_BACK", &shared.frame_back.descriptor},
+        {"FRAME_OFFSET", &shared.frame_offset.descriptor},
+        {"get_frame", &shared.get_frame},
         {"traits_of_dtype", &shared.traits_of_dtype},
         {"FORMAT_TRAITS", &shared.format_traits},
         {"CODES", &shared.type_codes},
@@ -77,6 +82,9 @@ int load_support(void)
         {"type_map_of", &shared.type_map_of},
         {"place_or_map", &shared.place},
     };
+    /* These come first among the wanted. */
+    Attribute *attributes[] = {&shared.codec_standard, &shared.codec_observer, &shared.frame_back,
+                               &shared.frame_offset};
     if (shared.place != NULL) {
         return 0;
     }
@@ -86,6 +94,10 @@ int load_support(void)
         PyObject *value = PyObject_GetAttrString(support, wanted[at].name);
         failed = value == NULL;
         *wanted[at].place = value ? value : *wanted[at].place;
+        if (!failed && at < sizeof attributes / sizeof *attributes) {
+            void *get = PyType_GetSlot(Py_TYPE(value), Py_tp_descr_get);
+            attributes[at]->get = __extension__(descrgetfunc) get;
+        }
     }
     Py_XDECREF(support);
     return failed ? -1 : 0;
@@ -186,9 +198,10 @@ static PyObject *module_set_handler(PyObject *Py_UNUSED(module), PyObject *args)
 /* Return 1 if objects are pickled in the usual way, with nobody watching; else 0, or -1. */
 static int has_usual_codec(void)
 {
-    PyObject *standard =
-        load_support() < 0 ? NULL : PyObject_GetAttr(shared.codec, shared.name_standard);
-    PyObject *observer = standard ? PyObject_GetAttr(shared.codec, shared.name_observer) : NULL;
+    PyObject *standard = shared.place == NULL && load_support() < 0
+                             ? NULL
+                             : read_attribute(&shared.codec_standard, shared.codec);
+    PyObject *observer = standard ? read_attribute(&shared.codec_observer, shared.codec) : NULL;
     int outcome = observer == NULL ? -1 : standard == Py_True && observer == Py_None;
     Py_XDECREF(standard);
     Py_XDECREF(observer);
@@ -243,9 +256,7 @@ static int fill_module(PyObject *module)
         PyObject **place;
     } names[] = {
         {"_state", &shared.name_state},      {"_fields", &shared.name_fields},
-        {"traits", &shared.name_traits},     {"f_back", &shared.name_f_back},
-        {"f_lasti", &shared.name_f_lasti},   {"complete", &shared.name_complete},
-        {"standard", &shared.name_standard}, {"observer", &shared.name_observer},
+        {"traits", &shared.name_traits},     {"complete", &shared.name_complete},
         {"type_map", &shared.name_type_map},
     };
     for (size_t at = 0; at < sizeof names / sizeof *names; at++) {

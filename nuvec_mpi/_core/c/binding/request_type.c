@@ -62,7 +62,7 @@ static void request_dealloc(RequestObject *self)
     free(self->parts);
     Py_XDECREF(self->schedule);
     Py_DECREF((PyObject *)self->context);
-    free_object(self);
+    request_free(self);
 }
 
 /* Each of these reads a value under the mutex, and then converts it. */

@@ -10,9 +10,32 @@ enum {
     STATUS_FIELDS
 };
 
+/* A request is too large for Python's quick allocator, so the memory of some is kept. The GIL
+ * guards them. A sanitizer must see each one freed. */
+#if defined(Py_GIL_DISABLED) || defined(__SANITIZE_ADDRESS__)
+#define SPARE_REQUESTS 0
+#else
+#define SPARE_REQUESTS 256
+#endif
+static RequestObject *spares[SPARE_REQUESTS + 1];
+static int spare_count;
+
+void request_free(RequestObject *self)
+{
+    if (spare_count == SPARE_REQUESTS) {
+        free_object(self);
+        return;
+    }
+    spares[spare_count++] = self;
+    Py_DECREF((PyObject *)shared.request_type);
+}
+
 RequestObject *request_new(ContextObject *context, RequestKind kind, int mode)
 {
-    RequestObject *self = PyObject_GC_New(RequestObject, shared.request_type);
+    PyTypeObject *type = shared.request_type;
+    RequestObject *self =
+        spare_count > 0 ? (RequestObject *)PyObject_Init((PyObject *)spares[--spare_count], type)
+                        : PyObject_GC_New(RequestObject, type);
     if (self == NULL) {
         return NULL;
     }

@@ -12,6 +12,7 @@ enum {
 };
 enum {
     KNOWN_CODES = 128,
+    KNOWN_MODULES = 61,
     COUNTED_SITES = 256
 };
 
@@ -20,6 +21,9 @@ static struct {
     PyObject *code;
     bool is_ours;
 } known_codes[KNOWN_CODES];
+
+/* The globals of those of our modules that have called the core. They are kept for good. */
+static _Atomic(PyObject *) our_modules[KNOWN_MODULES];
 
 static struct {
     uint32_t hash;
@@ -75,7 +79,7 @@ static int add_frame(Trail *trail, PyObject *frame, int *depth)
         return skipped;
     }
     trail->codes[*depth] = code;
-    PyObject *offset = PyObject_GetAttr(frame, shared.name_f_lasti);
+    PyObject *offset = read_attribute(&shared.frame_offset, frame);
     if (offset == NULL) {
         return -1;
     }
@@ -84,13 +88,42 @@ static int add_frame(Trail *trail, PyObject *frame, int *depth)
     return *depth == 1 ? !is_frequent(code, trail->offsets[0]) : *depth < TRAIL_DEPTH;
 }
 
+/* Return the innermost frame that may be the program's, or NULL, perhaps with an exception set.
+ * Python makes an object of a frame only when it is asked for, so we avoid asking for our own. */
+static PyObject *first_frame(void)
+{
+    PyObject *globals = PyEval_GetGlobals();
+    _Atomic(PyObject *) *known = &our_modules[(uintptr_t)globals % KNOWN_MODULES];
+    if (globals != NULL && *known == globals) {
+        PyObject *depth = PyLong_FromLong(1);
+        PyObject *frame =
+            depth ? PyObject_CallFunctionObjArgs(shared.get_frame, depth, NULL) : NULL;
+        Py_XDECREF(depth);
+        if (frame == NULL && PyErr_ExceptionMatches(PyExc_ValueError)) {
+            PyErr_Clear(); /* a thread has been started on one of our methods */
+        }
+        return frame;
+    }
+    PyFrameObject *frame = PyEval_GetFrame();
+    if (frame != NULL && *known == NULL) {
+        PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+        int ours = is_ours(code);
+        Py_DECREF(code);
+        if (ours < 0) {
+            return NULL;
+        }
+        *known = ours ? Py_NewRef(globals) : NULL;
+    }
+    return Py_XNewRef((PyObject *)frame);
+}
+
 int trail_take(Trail *trail)
 {
-    PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
+    PyObject *frame = first_frame();
     int depth = 0;
-    int outcome = 0;
+    int outcome = frame == NULL && PyErr_Occurred() ? -1 : 0;
     while (frame != NULL && frame != Py_None && (outcome = add_frame(trail, frame, &depth)) > 0) {
-        PyObject *outer = PyObject_GetAttr(frame, shared.name_f_back);
+        PyObject *outer = read_attribute(&shared.frame_back, frame);
         outcome = outer ? 0 : -1;
         Py_DECREF(frame);
         frame = outer;
@@ -109,7 +142,7 @@ void trail_copy(Trail *copy, const Trail *trail)
 
 void trail_release(Trail *trail)
 {
-    for (int depth = 0; depth < TRAIL_DEPTH; depth++) {
+    for (int depth = 0; depth < TRAIL_DEPTH && trail->codes[depth] != NULL; depth++) {
         Py_CLEAR(trail->codes[depth]);
     }
 }
