@@ -38,6 +38,8 @@ STARVED: Final = 8
 LISTED: Final = 16
 #: The CONTROL frame counts for the deadlock proof, as all other frames do.
 COUNTED: Final = 32
+#: The sender of the RTS has nothing else to do, and a core on which to copy into a ring.
+IDLE: Final = 64
 
 #: Larger messages wait for their receive.
 EAGER_LIMIT: Final = 64 * 1024

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "scratch.h"
+
 enum {
     SCRATCH_ALIGNMENT = 64
 };
@@ -167,7 +169,7 @@ bool prepare_scratch(Collective *collective)
         total += aligned(block->data.size);
     }
     if (total > 0 && collective->scratch == NULL &&
-        (collective->scratch = allocate(total)) == NULL) {
+        (collective->scratch = scratch_allocate(total)) == NULL) {
         return false;
     }
     for (size_t at = 0, offset = 0; total > 0 && at < schedule->block_counts[SCRATCH]; at++) {

@@ -6,6 +6,7 @@
 #include "match.h"
 #include "progress.h"
 #include "receive.h"
+#include "scratch.h"
 #include "send.h"
 
 enum {
@@ -56,7 +57,7 @@ void collective_destroy(Collective *collective)
             data_clear(&collective->storage[at].data);
         }
     }
-    free(collective->scratch);
+    scratch_free(collective->scratch);
     free(collective);
 }
 
@@ -149,6 +150,7 @@ static Request *transfer_create(Collective *collective, RequestKind kind, const 
     transfer->tag = call->tag;
     transfer->call = call->call;
     transfer->total = call->total;
+    transfer->awaited = call->blocking;
     transfer->parent = collective;
     transfer->step = step;
     list_append(&collective->transfers, &transfer->sibling);

@@ -185,7 +185,7 @@ void data_read(const Data *data, size_t offset, char *bytes, size_t size)
     for (size_t done = 0; done < size;) {
         Part run = data_run(data, offset + done);
         size_t count = smaller(run.size, size - done);
-        memmove(bytes + done, run.base, count);
+        copy_bytes(bytes + done, run.base, count, size);
         done += count;
     }
 }
@@ -200,7 +200,7 @@ void data_write(const Data *data, size_t offset, const char *bytes, size_t size)
     while (size > 0 && offset < data->size) {
         Part run = data_run(data, offset);
         size_t count = smaller(run.size, size);
-        memmove(run.base, bytes, count);
+        copy_bytes(run.base, bytes, count, data->size);
         bytes += count;
         offset += count;
         size -= count;

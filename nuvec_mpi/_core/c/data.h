@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <sys/uio.h>
 
+#include "copy.h"
 #include "frame.h"
 #include "type_map.h"
 

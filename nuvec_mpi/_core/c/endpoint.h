@@ -97,6 +97,7 @@ struct Request {
     bool open;     /* a receive that keeps its message in `payload` */
     bool claims;   /* a probe that takes its message out of matching */
     bool blocking; /* a collective that its own thread combines for */
+    bool awaited;  /* a send or a receive whose thread waits until it is done */
     bool notifies; /* when it is done, it goes to the endpoint's `flagged` */
     bool held;     /* or else to `finished`, for its maker to let go of it */
     bool scrambled;
@@ -256,7 +257,7 @@ struct Endpoint {
     size_t watch_count;
     struct pollfd *polled; /* room for every link and watch */
     double alarm;
-    char *packed; /* short runs on their way to or from a socket */
+    char *packed; /* see `link_room_for_packing` */
 
     Table contexts;
     uint64_t *closed_ids; /* each in the place that its hash gives, until another needs that */
@@ -309,6 +310,12 @@ static inline bool has_events(const Endpoint *endpoint)
 static inline bool is_linked(const Peer *peer)
 {
     return peer->link.descriptor >= 0;
+}
+
+/* Whether a request's thread waits for it, and no send of ours waits for an answer. */
+static inline bool has_idle_thread(const Endpoint *endpoint, const Request *request)
+{
+    return request->awaited && endpoint->offers_out.count == 0;
 }
 
 /* Whether the type check refuses data of one element type for another. */

@@ -51,7 +51,8 @@ enum {
     FLAG_NO_CREDIT = 4,
     FLAG_STARVED = 8,
     FLAG_LISTED = 16,
-    FLAG_COUNTED = 32
+    FLAG_COUNTED = 32,
+    FLAG_IDLE = 64
 };
 
 enum {

@@ -20,8 +20,6 @@ enum {
     /* Up to here, a frame is joined first: `send` is quicker than `sendmsg`. */
     SHORT_FRAME = 1024,
     PIECES_PER_CALL = 256,
-    /* Short runs are packed for a socket, and unpacked from it, so many bytes at a time. */
-    PACKED_SIZE = 128 * 1024,
     /* The mutex is given up after so many bytes. */
     BYTES_PER_CALL = 4 * 1024 * 1024,
     /* Below this, copying through the ring is cheaper than a system call. */
@@ -167,8 +165,7 @@ static size_t pack_into_ring(Link *link, const FrameHeader *header, const Data *
     return written;
 }
 
-/* Return NULL if memory runs out. The runs are then listed, which is only slower. */
-static char *room_for_packing(Endpoint *endpoint)
+char *link_room_for_packing(Endpoint *endpoint)
 {
     if (endpoint->packed == NULL) {
         endpoint->packed = malloc(PACKED_SIZE);
@@ -200,7 +197,7 @@ static bool write_record(Link *link, const FrameHeader *header, const Data *body
         return false;
     }
     if (body->size > 0) {
-        memcpy(place + sizeof *header, body->base, body->size);
+        copy_bytes(place + sizeof *header, body->base, body->size, body->size);
     }
     memcpy(place, header, sizeof *header); /* the reader polls this line, so it comes last */
     ring_publish(&link->ring, size);
@@ -220,7 +217,7 @@ size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_
     if (body->map != NULL && link->has_ring) {
         return pack_into_ring(link, header, body, skipped);
     }
-    if (has_short_runs(body) && room_for_packing(peer->endpoint) != NULL) {
+    if (has_short_runs(body) && link_room_for_packing(peer->endpoint) != NULL) {
         return pack_into_socket(peer, header, body, skipped);
     }
     struct iovec pieces[PIECES_PER_CALL];
@@ -264,7 +261,7 @@ static size_t receive_bytes(Link *link, char *target, size_t size)
 static size_t receive_body(Peer *peer, const Data *body, size_t *size)
 {
     size_t offset = peer->incoming.body_size;
-    if (has_short_runs(body) && room_for_packing(peer->endpoint) != NULL) {
+    if (has_short_runs(body) && link_room_for_packing(peer->endpoint) != NULL) {
         *size = smaller(*size, PACKED_SIZE);
         size_t count = receive_bytes(&peer->link, peer->endpoint->packed, *size);
         data_write(body, offset, peer->endpoint->packed, count);

@@ -4,6 +4,10 @@
 
 #include "endpoint.h"
 
+enum {
+    PACKED_SIZE = 128 * 1024
+};
+
 /* `rings` may be NULL, and else must satisfy `ring_fits`. Return false if memory runs out. */
 bool link_attach(Peer *peer, int descriptor, char *rings, size_t size, int side, int pid);
 void link_detach(Peer *peer);
@@ -11,6 +15,9 @@ void link_detach(Peer *peer);
 void link_end(Peer *peer, const char *fault);
 /* Make sure that `polled` has room for one more descriptor. */
 bool reserve_polled(Endpoint *endpoint);
+
+/* Return PACKED_SIZE bytes to use while the mutex is held, or NULL if memory runs out. */
+char *link_room_for_packing(Endpoint *endpoint);
 
 /* Write some of a frame, of which `skipped` bytes have been written. Return how many more. */
 size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_t skipped);

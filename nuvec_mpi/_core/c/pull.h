@@ -4,6 +4,8 @@
 
 #include "endpoint.h"
 
+/* Whether a payload that has its room can be pulled, and wouldn't come sooner through the ring. */
+bool is_best_pulled(const Envelope *envelope);
 /* Copy some more of the payloads that are being pulled. Return whether there were any. */
 bool continue_pulls(Endpoint *endpoint);
 

@@ -7,6 +7,7 @@
 #include "credit.h"
 #include "link.h"
 #include "match.h"
+#include "pull.h"
 #include "send.h"
 
 static Envelope *envelope_create(Peer *peer, const FrameHeader *header)
@@ -136,7 +137,7 @@ static void ask_for_payload(Envelope *envelope)
         return; /* the receive stays open, until it is failed for its sender's end */
     }
     begin_arriving(envelope);
-    if (link_can_pull(peer, envelope->rts.generation) && !has_short_runs(&envelope->data)) {
+    if (is_best_pulled(envelope)) {
         list_append(&peer->endpoint->pulls, &envelope->node);
         peer->endpoint->stirred = true;
     } else {

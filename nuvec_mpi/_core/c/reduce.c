@@ -4,6 +4,12 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "copy.h"
+
+enum {
+    LONG_VECTOR = 256
+};
+
 enum {
     MAX = 1,
     MIN,
@@ -43,19 +49,40 @@ enum {
 #define INDEPENDENT_ITERATIONS
 #endif
 
-#define KERNEL(name, Type, expression)                                                             \
-    static void name(char *out, const char *left, const char *right, size_t size)                  \
-    {                                                                                              \
-        INDEPENDENT_ITERATIONS                                                                     \
-        for (size_t item = 0; item < size / sizeof(Type); item++) {                                \
-            Type a;                                                                                \
-            Type b;                                                                                \
-            memcpy(&a, left + item * sizeof(Type), sizeof(Type));                                  \
-            memcpy(&b, right + item * sizeof(Type), sizeof(Type));                                 \
-            Type result = (Type)(expression);                                                      \
-            memcpy(out + item * sizeof(Type), &result, sizeof(Type));                              \
-        }                                                                                          \
+#define LOOP(Type, expression)                                                                     \
+    INDEPENDENT_ITERATIONS                                                                         \
+    for (size_t item = 0; item < size / sizeof(Type); item++) {                                    \
+        Type a;                                                                                    \
+        Type b;                                                                                    \
+        memcpy(&a, left + item * sizeof(Type), sizeof(Type));                                      \
+        memcpy(&b, right + item * sizeof(Type), sizeof(Type));                                     \
+        Type result = (Type)(expression);                                                          \
+        memcpy(out + item * sizeof(Type), &result, sizeof(Type));                                  \
     }
+
+#define OPERANDS char *out, const char *left, const char *right, size_t size
+
+#ifdef CHOOSES_AVX2
+#define KERNEL(name, Type, expression)                                                             \
+    __attribute__((target("avx2"))) static void name##_avx2(OPERANDS)                              \
+    {                                                                                              \
+        LOOP(Type, expression)                                                                     \
+    }                                                                                              \
+    static void name(OPERANDS)                                                                     \
+    {                                                                                              \
+        if (size >= LONG_VECTOR && __builtin_cpu_supports("avx2")) {                               \
+            name##_avx2(out, left, right, size);                                                   \
+            return;                                                                                \
+        }                                                                                          \
+        LOOP(Type, expression)                                                                     \
+    }
+#else
+#define KERNEL(name, Type, expression)                                                             \
+    static void name(OPERANDS)                                                                     \
+    {                                                                                              \
+        LOOP(Type, expression)                                                                     \
+    }
+#endif
 
 #define LOGICAL_KERNELS(suffix, Type)                                                              \
     KERNEL(land_##suffix, Type, (a != 0) & (b != 0))                                               \

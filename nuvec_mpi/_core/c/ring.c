@@ -12,7 +12,7 @@ enum {
     RINGS_AT = 4096,
     SMALLEST_RING = 16 * 1024,
     /* A long write is published in records of this size, so that both sides copy at once. */
-    LONGEST_RECORD = 32 * 1024,
+    LONGEST_RECORD = 16 * 1024,
 };
 
 static _Atomic uint64_t *word_at(char *ring, size_t offset)
@@ -80,7 +80,7 @@ static struct iovec *gather(char *target, struct iovec *pieces, size_t size)
 {
     while (size > 0) {
         size_t count = smaller(pieces->iov_len, size);
-        memcpy(target, pieces->iov_base, count);
+        copy_bytes(target, pieces->iov_base, count, count);
         target += count;
         size -= count;
         pieces->iov_base = (char *)pieces->iov_base + count;

@@ -220,6 +220,9 @@ static void offer(Request *send, FrameHeader *header)
     send->starved = is_small(&send->data) && !send->synchronous;
     header->flags &= ~FLAG_NO_CREDIT; /* it is only for EAGER frames */
     header->flags |= (send->starved ? FLAG_STARVED : 0) | (send->data.parts ? FLAG_LISTED : 0);
+    if (peer->link.has_ring && has_idle_thread(endpoint, send) && !endpoint->pace.crowded) {
+        header->flags |= FLAG_IDLE;
+    }
     Outgoing *outgoing = outgoing_create(peer, &later, send);
     if (outgoing == NULL || !emit_rts(peer, *header, &send->data, number)) {
         if (outgoing != NULL) {

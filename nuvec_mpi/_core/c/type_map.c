@@ -91,7 +91,7 @@ size_t type_map_locate(const TypeMap *map, char *base, size_t position, char **p
 
 /* A copy of a constant length takes an instruction or two, instead of a call. */
 static inline void copy_strided(char *target, int64_t target_stride, const char *source,
-                                int64_t source_stride, size_t length, int64_t count)
+                                int64_t source_stride, size_t length, int64_t count, size_t total)
 {
     switch (length) {
     case 1:
@@ -111,7 +111,9 @@ static inline void copy_strided(char *target, int64_t target_stride, const char 
     case 32:
         COPY_EACH(32);
     default:
-        COPY_EACH(length);
+        for (int64_t at = 0; at < count; at++) {
+            copy_bytes(target + at * target_stride, source + at * source_stride, length, total);
+        }
     }
 }
 
@@ -126,9 +128,10 @@ static void copy_tables(const TypeMap *map, char *table, size_t position, char *
         size_t length = smaller(run[1].position, end) - position;
         char *place = table + run->offset + (position - run->position);
         if (packs) {
-            copy_strided(packed, packed_stride, place, stride, length, count);
+            copy_strided(packed, packed_stride, place, stride, length, count,
+                         length * (size_t)count);
         } else {
-            copy_strided(place, stride, packed, packed_stride, length, count);
+            copy_strided(place, stride, packed, packed_stride, length, count, map->size);
         }
         packed += length;
         position += length;

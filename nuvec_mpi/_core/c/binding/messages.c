@@ -77,6 +77,7 @@ static RequestObject *message_new(ContextObject *context, RequestKind kind, int 
     request->tag = address->tag;
     request->total = context->context.rank;
     request->open = buffer == NULL;
+    request->awaited = mode == BLOCKING;
     object->from_nobody = address->is_nobody;
     if (buffer != NULL) {
         request_take_buffer(object, buffer);

@@ -1,0 +1,73 @@
+"""Derived datatypes and large payloads. Calls are repeated, since the first takes another way."""
+
+import numpy as np
+import pytest
+
+from nuvec_mpi import MPI
+
+pytestmark = pytest.mark.mpi(min_size=2)
+
+comm = MPI.COMM_WORLD
+rank, size = comm.rank, comm.size
+
+
+def block(array, shape, start):
+    return MPI.DOUBLE.Create_subarray(array.shape, shape, start).Commit()
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (3000, 5), (40, 700)])
+def test_alltoallw_turns_rows_into_columns(shape):
+    rows, columns = shape
+    whole = np.arange(size * rows * size * columns, dtype="d").reshape(size * rows, -1)
+    mine, result = np.zeros((rows, size * columns)), np.zeros((size * rows, columns + 1))
+    sent = [block(mine, shape, (0, other * columns)) for other in range(size)]
+    received = [block(result, shape, (other * rows, 1)) for other in range(size)]
+    specs = [mine, sent], [result, ([1] * size, [0] * size), received]
+    persistent = comm.Alltoallw_init(*specs)
+    calls = [lambda: comm.Alltoallw(*specs), lambda: comm.Ialltoallw(*specs).Wait()]
+    for call in 2 * [*calls, lambda: (persistent.Start(), persistent.Wait())]:
+        whole += 1
+        mine[:] = whole[rank * rows : (rank + 1) * rows]
+        call()
+        assert np.array_equal(result[:, 1:], whole[:, rank * columns : (rank + 1) * columns])
+        assert not result[:, 0].any()
+    for handle in (persistent, *sent, *received):
+        handle.Free()
+
+
+@pytest.mark.parametrize("rows", [4, 20_000])
+def test_allgather_and_bcast_fill_columns(rows):
+    strided = MPI.DOUBLE.Create_vector(rows, 1, size)
+    column = strided.Create_resized(0, 8).Commit()
+    for turn in range(3):
+        expected = np.arange(rows * size, dtype="d").reshape(rows, size) + turn
+        table = np.zeros_like(expected)
+        comm.Allgather(expected[:, rank].copy(), [table, 1, column])
+        assert np.array_equal(table, expected)
+        table[:, 0] *= rank == 0
+        comm.Bcast([table, 1, column])
+        assert np.array_equal(table, expected)
+    strided.Free()
+    column.Free()
+
+
+def test_neighbours_swap_the_edges_of_one_array():
+    ring, grid = comm.Create_cart([size], [True]), np.zeros((5, 4))
+    left, right = ring.Shift(0, 1)
+    first, inner, outer, last = (block(grid, (5, 1), (0, at)) for at in range(4))
+    for turn in range(3):
+        grid[:] = 10 * ring.rank + turn
+        ring.Neighbor_alltoallw([grid, [inner, outer]], [grid, [first, last]])
+        assert (grid == 10 * np.array([left, ring.rank, ring.rank, right]) + turn).all()
+    for handle in (ring, first, inner, outer, last):
+        handle.Free()
+
+
+def test_a_large_blocking_send_reaches_a_blocking_receive():
+    data, status = np.arange(300_001.0), MPI.Status()
+    for _ in range(3):
+        if rank == 0:
+            comm.Send(data, 1)
+        elif rank == 1:
+            comm.Recv(room := np.zeros(len(data) + 1), 0, status=status)
+            assert np.array_equal(room, [*data, 0]) and status.count == data.nbytes
