@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from .._collectives.internal import share
-from .._engine.context import Context, derive_id
+from .._collectives.internal import exchange
+from .._engine.context import Context, child_id
 from .._engine.peers import Peer
 
 if TYPE_CHECKING:
@@ -24,27 +24,30 @@ class Communicator(Context):
         """Within this block, errors are only raised."""
         yield
 
-    def next_id(self, *more: object) -> int:
+    def next_id(self) -> int:
         """Return the id for a communicator that the next collective on this one makes."""
-        return derive_id(self.id, self.next_seq, *more)
+        return child_id(self.id, self.core.next_seq)
 
     def child(self, context_id: int, members: tuple[Peer, ...], split: int = 0) -> Self:
         """Return a communicator that is made from this one."""
         return type(self)(self.engine, context_id, members, split)
 
 
-def split(state: AnyComm, kind: int, color: object, key: int) -> AnyComm | None:
+def split(state: AnyComm, kind: int, color: int | None, key: int) -> AnyComm | None:
     """Return this rank's part of a split. A `color` of None joins none."""
-    context_id = state.next_id(color)
-    choices = share(state, kind, (color, key))
+    seq = state.core.next_seq
     if color is None:
+        exchange(state, kind, b"")
         return None
-
-    def chosen(indices: range) -> tuple[Peer, ...]:
-        ranked = sorted((choices[at][1], at) for at in indices if choices[at][0] == color)
-        return tuple(state.members[at] for _, at in ranked)
-
-    low, high = chosen(range(state.split)), chosen(range(state.split, len(state.members)))
-    if state.split and not (low and high):
+    prefix = b"%d " % color
+    choices, ranked, boundary = exchange(state, kind, b"%b%d" % (prefix, key)), [], state.split
+    for at, choice in enumerate(choices):
+        if choice.startswith(prefix):
+            ranked.append((at >= boundary, int(choice.removeprefix(prefix)), at, state.members[at]))
+    context_id = child_id(state.id, seq, ranked[0][2])
+    ranked.sort()
+    second, _, _, members = zip(*ranked)  # noqa: B905
+    low = second.count(False)
+    if boundary and low in (0, len(members)):
         return None
-    return state.child(context_id, low + high, len(low))
+    return state.child(context_id, members, low)

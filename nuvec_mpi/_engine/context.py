@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from .._base.arguments import integer
@@ -12,7 +12,7 @@ from .._core import active
 from .._core.active import Request
 from .._core.codes import COLLECTIVE, SEND
 from . import completion, interrupts
-from .context_state import ContextState, derive_id
+from .context_state import ContextState, child_id, derive_id
 from .diagnosis import lost_peers
 from .engine import Engine
 from .failure import revocation
@@ -21,7 +21,7 @@ from .operations import AllOf, Operation
 from .peers import Peer
 from .transfers import Call, Receive, open_calls, operation_of
 
-__all__ = ["TAG_UB", "Context", "derive_id"]
+__all__ = ["TAG_UB", "Context", "child_id", "derive_id"]
 
 #: The largest tag.
 TAG_UB = 2**31 - 1
@@ -32,18 +32,19 @@ class Context(ContextState):
 
     #: Called with each request that Python concludes, which the core's observer may not hear of.
     observer: ClassVar[Callable[[Request], None] | None] = None
+    #: The ranks that may yet ask something of its window or file.
+    clients: Sequence[Peer] = ()
 
     def __init__(
         self, engine: Engine, context_id: int, members: tuple[Peer, ...], split: int = 0
     ) -> None:
         self.engine = engine
-        #: The schedules of its collectives, each under what it was built from.
-        self.schedules: dict[Hashable, Any] = {}
-        #: The ranks that may yet ask something of its window or file.
-        self.clients: list[Peer] = []
-        with engine.lock:
-            super().__init__(engine.contexts, context_id, members, split)
-            engine.contexts.add(self)
+        ContextState.__init__(self, engine.contexts, context_id, members, split)
+        # In this order, news of a failure that comes meanwhile is not overwritten.
+        self.core.troubled = False
+        engine.contexts.add(self)
+        if engine.exits.known:
+            self.core.troubled = True
 
     def raising(self, error: MPIError) -> MPIError:
         """Return the error to raise. A communicator runs its error handler first."""
@@ -88,10 +89,9 @@ class Context(ContextState):
 
     def free(self) -> None:
         """Let the engine forget this context, when its requests have ended."""
-        with self.engine.lock:
-            self.freed = True
-            if self.core.free():
-                self.engine.contexts.retire(self.id)
+        self.freed = True
+        if self.core.free():
+            self.table.retire(self.id)
 
     # Checks before a call
 

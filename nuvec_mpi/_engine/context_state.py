@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from .._base.errors import Fault
 from .._core import active
@@ -18,6 +18,9 @@ from .signature import Signature, Topic
 
 #: So many failed collectives, and freed contexts, are remembered for reports.
 _REMEMBERED = 64
+#: Odd numbers with no pattern in their bits.
+_SCRAMBLE_ID, _SCRAMBLE_NUMBER = 0x9E3779B97F4A7C15, 0xD1B54A32D192ED03
+_ID_BITS = 2**64 - 2
 
 
 def derive_id(*origin: object) -> int:
@@ -27,6 +30,29 @@ def derive_id(*origin: object) -> int:
     the context's collectives.
     """
     return int.from_bytes(blake2b(repr(origin).encode(), digest_size=8).digest(), "little") & ~1
+
+
+def child_id(parent: int, seq: int, part: int = 0) -> int:
+    """Return the id of a context that a collective makes, faster than `derive_id` would.
+
+    If it makes several, each has another `part`.
+    """
+    product = (parent ^ _SCRAMBLE_ID) * ((seq << 24) + part + _SCRAMBLE_NUMBER)
+    return (product ^ product >> 64) & _ID_BITS
+
+
+class Members(NamedTuple):
+    """What follows from a context's members alone. Contexts with the same ones share it."""
+
+    place: int
+    local: range
+    remote: range
+    rank: int
+    size: int
+    peers: tuple[Peer, ...]
+    direct: bool
+    numbers: tuple[int, ...]
+    schedules: dict[Hashable, Any]
 
 
 class ContextState:
@@ -51,17 +77,12 @@ class ContextState:
         self.table = table
         self.members = members
         self.split = split
-        self.index = members.index(table.peers.me)
-        self.local = self.remote = range(len(members))
-        if split:
-            low, high = range(split), range(split, len(members))
-            self.local, self.remote = (low, high) if self.index < split else (high, low)
-        self.rank = self.index - self.local.start
-        self.size = len(self.local)
-        #: Whom the ranks in point-to-point calls stand for.
-        self.peers = members[self.remote.start : self.remote.stop]
-        #: Whether collectives may leave the star.
-        self.direct = all([peer.card.direct for peer in members])
+        #: `peers` is whom the ranks in point-to-point calls stand for, `direct` whether
+        #: collectives may leave the star, and `schedules` has each under what it was built from.
+        (
+            self.index, self.local, self.remote, self.rank, self.size, self.peers, self.direct,
+            self._numbers, self.schedules,
+        ) = table.memberships.get((members, split)) or table.membership(members, split)  # fmt: skip
         #: Further ids under which its messages travel, and its requests on still others.
         self.side_contexts: dict[int, active.Context] = {}
         self.side_requests: list[active.Request] = []
@@ -70,9 +91,11 @@ class ContextState:
 
     def make_core(self, context_id: int) -> active.Context:
         """Return a context of the core that has these members, and this as its owner."""
-        numbers = [peer.number for peer in self.members]
-        endpoint, owner = self.table.progress.core, cast(Any, self)
-        return active.core.Context(endpoint, owner, context_id, numbers, self.rank, self.remote)
+        endpoint = self.table.progress.core
+        owner: Any = self
+        return active.core.Context(
+            endpoint, owner, context_id, self._numbers, self.rank, self.remote
+        )
 
     def start_over(self, context_id: int) -> None:
         """Take an id, with no failure on record."""
@@ -112,22 +135,24 @@ class ContextState:
         self.losses = tuple(dict.fromkeys((*self.losses, *peers)))
 
 
-class Freed(NamedTuple):
-    """What is kept of a context for a while. Not the context, which may hold a window's memory."""
-
-    members: tuple[Peer, ...]
-    next_seq: int
-    failed: tuple[int, ...]
+#: What is kept of a context for a while: its members, its next sequence number, and the calls
+#: that failed. Not the context, which may hold a window's memory.
+Freed = tuple[tuple[Peer, ...], int, tuple[int, ...]]
 
 
 class Contexts:
-    """The contexts of one engine, by id. Methods need the lock."""
+    """The contexts of one engine, by id.
+
+    Taking the lock costs more than all the rest of making a context, so `add`, `remove` and
+    `retire` don't need it. They take their steps in an order that suits any reader.
+    """
 
     def __init__(self, progress: Progress, peers: Peers) -> None:
         self.progress = progress
         self.peers = peers
         self.freed: OrderedDict[int, Freed] = OrderedDict()
-        #: Each is called with the id of a context that the engine forgets.
+        self.memberships: dict[tuple[tuple[Peer, ...], int], Members] = {}
+        #: Each is called with the id of a context that the engine forgets, maybe without the lock.
         self.on_retired: list[Callable[[int], None]] = []
         self._open: dict[int, ContextState] = {}
         #: News for contexts that this rank has yet to create.
@@ -142,12 +167,46 @@ class Contexts:
         """Return an open context."""
         return self._open.get(context_id)
 
+    def membership(self, members: tuple[Peer, ...], split: int) -> Members:
+        """Work out what follows from some members, and keep it for a while."""
+        index = members.index(self.peers.me)
+        local = remote = range(len(members))
+        if split:
+            low, high = range(split), range(split, len(members))
+            local, remote = (low, high) if index < split else (high, low)
+        if len(self.memberships) >= _REMEMBERED:
+            self.memberships.clear()
+        made = self.memberships[members, split] = Members(
+            index,
+            local,
+            remote,
+            index - local.start,
+            len(local),
+            members[remote.start : remote.stop],
+            all([peer.card.direct for peer in members]),
+            tuple([peer.number for peer in members]),
+            {},
+        )
+        return made
+
+    def any_in_use(self) -> bool:
+        """Return whether a context has not been freed, or has a collective under way."""
+        for context in [*self._open.values()]:
+            if not context.freed or context.open_collectives():
+                return True
+        return False
+
     def add(self, context: ContextState) -> None:
         """Take in a new context, and apply the news that came before it."""
         self._open[context.id] = context
         self.freed.pop(context.id, None)
-        for action in self._early.pop(context.id, ()):
-            action(context)
+        if context.id in self._early:
+            self._apply_early(context)
+
+    def _apply_early(self, context: ContextState) -> None:
+        with self.progress.lock:
+            for action in self._early.pop(context.id, ()):
+                action(context)
 
     def remove(self, context_id: int) -> None:
         """Forget a context at once."""
@@ -158,20 +217,25 @@ class Contexts:
     def retire(self, context_id: int) -> None:
         """Forget a freed context whose requests have ended, unless it has an error to raise."""
         context = self._open.get(context_id)
-        if context is not None and not context.overdue:
-            self.remove(context_id)
-            context.side_contexts.clear()
-            self.freed[context_id] = Freed(context.members, context.next_seq, (*context.failed,))
-            if len(self.freed) > _REMEMBERED:
-                self.freed.popitem(last=False)
+        if context is None or context.overdue:
+            return
+        self.freed[context_id] = context.members, context.core.next_seq, (*context.failed,)
+        self.remove(context_id)
+        if context.overdue:  # another thread has just set it
+            self.add(context)
+        context.side_contexts.clear()
+        if len(self.freed) > _REMEMBERED:
+            self.freed.popitem(False)
 
     def apply(self, context_id: int, action: Callable[[ContextState], None]) -> None:
-        """Apply news to a context, now or when this rank has created it."""
+        """Apply news to a context, now or when this rank has created it. Hold the lock."""
         context = self._open.get(context_id)
         if context is not None:
             action(context)
         elif context_id not in self.freed:
             self._early.setdefault(context_id, []).append(action)
+            if context := self._open.get(context_id):  # another thread has just added it
+                self._apply_early(context)
 
     def note_failed_call(self, topic: Topic, signature: Signature, trail: Trail) -> None:
         """Remember a collective that the core keeps no record of."""

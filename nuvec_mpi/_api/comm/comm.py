@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from ..._base import constants
 from ..._base.arguments import integer
 from ..._base.constants import ERR_ARG, ERR_COMM, ERR_GROUP, UNDEFINED
 from ..._collectives import plans
-from ..._collectives.internal import share
+from ..._collectives.internal import exchange
 from ..._comm.communicator import split
 from ..._core.codes import NONBLOCKING
 from ..._engine.context import derive_id
@@ -38,15 +38,15 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
     """A communicator: a group of ranks, and a space of messages of their own."""
 
     __slots__ = ()
+    #: Comm, Intracomm or Intercomm, in a tuple for the same reason as `_family`.
+    _plain: ClassVar[tuple[type[Comm]]]
 
     def __new__(cls, comm: Comm | None = None) -> Self:
         return super().__new__(cls, comm)
 
     def _alike(self, state: CommState | None) -> Comm:
         """Return a handle of the plain class that this one derives from."""
-        from .predefined import Intercomm, Intracomm  # handle classes name each other
-
-        return next(cls for cls in (Intracomm, Intercomm, Comm) if isinstance(self, cls))._of(state)
+        return self._plain[0]._of(state)
 
     def _of_my_class(self, state: CommState) -> Self:
         """Return a handle of this one's class, for which a subclass's `__new__` runs."""
@@ -69,7 +69,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         """Return a communicator with the same ranks and topology, and copied attributes."""
         copy = self._duplicate(info)
         try:
-            share(self._live(), DUP, None)
+            exchange(self._live(), DUP, b"")
         except BaseException:
             copy.free()
             raise
@@ -117,7 +117,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
             joins = split_type != UNDEFINED
         else:
             raise state.refuse(ERR_ARG, f"{split_type} is not one of the COMM_TYPE_* constants")
-        return self._alike(split(state, SPLIT, host if joins else None, integer(key)))
+        return self._alike(split(state, SPLIT, derive_id(host) if joins else None, integer(key)))
 
     def Free(self) -> None:
         """Give up the communicator. Operations that were started on it still complete."""
@@ -127,11 +127,9 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         state.attributes.clear(self)
         state.free()
         self._nullify()
-        engine = state.engine
         # The last communicator of a `connect` takes its world with it.
-        is_last = all(each.freed and not each.open_collectives() for each in engine.contexts)
-        if is_last and (
-            error := leave(engine, PeerExit("freed its communicator", Ending.FINISHED))
+        if not state.table.any_in_use() and (
+            error := leave(state.engine, PeerExit("freed its communicator", Ending.FINISHED))
         ):
             raise error
 
@@ -140,7 +138,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
         state = self._live()
         if not self._is_predefined() and not PROCESS.finalized:
             if len({peer.card.job for peer in state.members}) == 1:
-                share(state, DISCONNECT, None)
+                exchange(state, DISCONNECT, b"")
             else:
                 from ..._dynamic import connecting  # here, to keep start-up short
 

@@ -19,6 +19,8 @@ COMM_SELF = predefine(Intracomm(), "COMM_SELF")
 COMM_WORLD = predefine(Intracomm(), "COMM_WORLD")
 PARENT = Intercomm()
 
+for _class in (Comm, Intracomm, Intercomm):
+    _class._plain = (_class,)
 Group._world = COMM_WORLD.Get_group
 
 

@@ -249,7 +249,7 @@ class Cartcomm(Topocomm):
         state, grid = self._live(), self._shape(Grid)
         remain = integers([bool(kept) for kept in remain_dims], len(grid.dims))
         coords = grid.coords(state.rank)
-        color = tuple(coord for coord, kept in zip(coords, remain, strict=True) if not kept)
+        color = grid.rank_at([0 if kept else at for at, kept in zip(coords, remain, strict=True)])
         part = split(state, kinds.TOPOLOGY, color, state.rank)
         assert part is not None
         axes = [axis for axis, kept in enumerate(remain) if kept]

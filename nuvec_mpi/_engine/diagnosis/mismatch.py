@@ -65,12 +65,12 @@ class Mismatches:
     def _reopen(self, context_id: int, seq: int) -> ContextState | None:
         """Return a stand-in for a context that has been freed since a call went well on it."""
         contexts = self._rank.contexts
-        freed = contexts.freed.get(context_id)
-        if freed is None or seq in freed.failed or not recall(self._rank, (context_id, seq))[0]:
+        members, next_seq, failed = contexts.freed.get(context_id, ((), 0, ()))
+        if not members or seq in failed or not recall(self._rank, (context_id, seq))[0]:
             return None
-        context = ContextState(contexts, context_id, freed.members)
-        context.core.renew(context_id, freed.next_seq)
-        context.failed |= dict.fromkeys(freed.failed)
+        context = ContextState(contexts, context_id, members)
+        context.core.renew(context_id, next_seq)
+        context.failed |= dict.fromkeys(failed)
         context.freed = True
         contexts.add(context)
         return context

@@ -107,14 +107,17 @@ class Agreements:
             ledger.open[number].hear(sender, kind, body)
 
     def _on_retired(self, context_id: int) -> None:
-        if context_id in self._ledgers and context_id not in self._retired:
-            self._retired.append(context_id)
-        if len(self._retired) > _KEPT_LEDGERS:
-            oldest = self._retired.popleft()
-            if self._ledgers[oldest].open:
-                self._retired.append(oldest)
-            else:
-                del self._ledgers[oldest]
+        if context_id not in self._ledgers:
+            return
+        with self.rank.lock:
+            if context_id not in self._retired:
+                self._retired.append(context_id)
+            if len(self._retired) > _KEPT_LEDGERS:
+                oldest = self._retired.popleft()
+                if self._ledgers[oldest].open:
+                    self._retired.append(oldest)
+                else:
+                    del self._ledgers[oldest]
 
 
 class Agreement(Operation):
