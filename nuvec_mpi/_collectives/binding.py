@@ -85,9 +85,14 @@ class Draft:
         self._op: tuple[Reduction, Region | None] | None = None
         self.staging = Staging()
 
-    def sign(self, area: int, block: int, sizing: int = codes.BLOCK_SIZE) -> int:
-        """Have the signature describe a block, except between groups. Return its total."""
-        if not self._context.split:
+    def sign(
+        self, area: int, block: int, sizing: int = codes.BLOCK_SIZE, across: bool = False
+    ) -> int:
+        """Have the signature describe a block, and return its total.
+
+        Between groups that is left out, unless the size must be the same `across` them.
+        """
+        if across or not self._context.split:
             self._like, self._sizing = (area, block), sizing
         return self._total()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from .._core import codes
@@ -13,6 +13,8 @@ from .._engine.signature import SYNCHRONIZING, kind_of
 
 #: A context that has made this many schedules starts again with none.
 _KEPT_SCHEDULES = 1024
+#: Up to so many members talk to each other directly. More use trees.
+HANDFUL = 4
 
 
 def has_type_maps() -> bool:
@@ -30,14 +32,29 @@ def target(first: int = 0, count: int = 1) -> Blocks:
     return codes.TARGET, first, count, 0, 1
 
 
+def some_of(blocks: Blocks, first: int, count: int) -> Blocks:
+    """Return a run of several blocks."""
+    return (blocks[0], blocks[1] + first, count, 0, 1) if blocks[2] else NOTHING
+
+
 def one_of(blocks: Blocks, index: int) -> Blocks:
     """Return one of several blocks."""
-    return (blocks[0], blocks[1] + index, 1, 0, 1) if blocks[2] else NOTHING
+    return some_of(blocks, index, 1)
+
+
+def each_of(blocks: Blocks) -> list[Blocks]:
+    """Return several blocks one by one."""
+    return [one_of(blocks, index) for index in range(blocks[2])]
 
 
 def share_of(block: Blocks, part: int, parts: int) -> Blocks:
     """Return one of so many nearly equal shares of a block."""
     return block[0], block[1], 1, part, parts
+
+
+def uses_trees(context: Context) -> bool:
+    """Return whether a context's small collectives go along trees."""
+    return context.direct and len(context.members) > HANDFUL
 
 
 class Builder:
@@ -49,11 +66,22 @@ class Builder:
         self.local, self.remote = context.local, context.remote
         #: Whether members may send to each other. If not, they go through the hub, member 0.
         self.direct = context.direct or self.count <= 2
+        self.uses_trees = uses_trees(context)
+        #: As the origin of some blocks, this stands for whoever sends them.
+        self.sender = self.count
+        self._members = context.members
         self.steps: list[Step] = []
         self.scratch_blocks: list[Blocks] = []
         #: The targets whose old contents it uses, and those that it changes.
         self.read: set[int] = set()
         self.written: set[int] = set()
+
+    def by_host(self, members: Iterable[int]) -> list[list[int]]:
+        """Return some members as one group for each host, keeping their order."""
+        hosts: dict[str, list[int]] = {}
+        for member in members:
+            hosts.setdefault(self._members[member].card.host, []).append(member)
+        return list(hosts.values())
 
     def _note(self, written: Blocks, *read: Blocks) -> None:
         for area, first, count, _, _ in read:
@@ -64,8 +92,21 @@ class Builder:
 
     def scratch(self, like: Blocks, count: int = 1) -> Blocks:
         """Return new blocks of the size and type of another; open ones, if that is NOTHING."""
-        self.scratch_blocks += [like] * count
-        return codes.SCRATCH, len(self.scratch_blocks) - count, count, 0, 1
+        return self.scratch_like([like] * count)
+
+    def scratch_like(self, likes: Sequence[Blocks]) -> Blocks:
+        """Return a new block for each of some others."""
+        self.scratch_blocks += likes
+        return codes.SCRATCH, len(self.scratch_blocks) - len(likes), len(likes), 0, 1
+
+    def in_a_row(self, blocks: Sequence[Blocks], likes: Sequence[Blocks]) -> Blocks:
+        """Return some blocks as a run, which they are copied into unless they are one."""
+        row = some_of(blocks[0], 0, len(blocks))
+        if each_of(row) != blocks:
+            row = self.scratch_like(likes)
+            for to, block in zip(each_of(row), blocks, strict=True):
+                self.copy(to, block)
+        return row
 
     def send(self, member: int, blocks: Blocks) -> None:
         """Start to send a block, or several as a bundle."""
@@ -92,6 +133,10 @@ class Builder:
     def wait(self) -> None:
         """Wait for the transfers so far. The end of a schedule does that too."""
         self.steps.append((codes.STEP_WAIT, 0, 0, NOTHING, NOTHING, NOTHING))
+
+    def release(self, block: Blocks) -> None:
+        """Wait likewise, and then free a block's memory if it is scratch that began open."""
+        self.steps.append((codes.STEP_WAIT, 0, 0, block, NOTHING, NOTHING))
 
 
 class Built(NamedTuple):

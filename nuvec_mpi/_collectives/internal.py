@@ -7,23 +7,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .._core.active import Schedule
 from .._core.codes import BLOCKING, NONBLOCKING, PERSISTENT
 from .._core.plan import Plan
-from .._engine.context import Context, derive_id
+from .._engine.context import Context, child_id
 from .._engine.failure.collectives import announce_failure, fault_for
 from .._engine.operations import Operation
 from .._engine.signature import DUP, Signature
 from .._engine.transfers import Call
 from .algorithms import moving
-from .builder import build, source, target
+from .builder import build, keep, source, target
 
 
 def exchange(context: Context, kind: int, part: bytes) -> list[bytes]:
     """Return every member's bytes, in both groups."""
-    count = len(context.members)
-    schedule = build(context, kind, moving.star, (source(), target(0, count)), 1, count).schedule
+    schedule = context.schedules.get(kind) or _prepare_exchange(context, kind)
     parts: list[Any] = context.core.run_payloads(schedule, kind, 0, (part,), None)
-    return list(map(bytes, parts))
+    for each in parts:
+        if type(each) is not bytes:  # it was large
+            return list(map(bytes, parts))
+    return parts
+
+
+def _prepare_exchange(context: Context, kind: int) -> Schedule:
+    count = len(context.members)
+    args = source(), target(0, count)
+    schedule = build(context, kind, moving.allgather_small, args, 1, count).schedule
+    keep(context, kind, schedule)
+    return schedule
 
 
 def start_exchange(
@@ -35,7 +46,7 @@ def start_exchange(
         then(list(map(bytes, parts)))
         return b""
 
-    schedule = build(context, kind, moving.star_then_call, (), 1, 0).schedule
+    schedule = build(context, kind, moving.allgather_then_call, (), 1, 0).schedule
     plan = Plan(schedule, kind, [(memoryview(part), 0, 0)], [])
     plan.combine = combine
     return Call(context.core.run_plan(plan, NONBLOCKING)._state)
@@ -54,7 +65,7 @@ def _skip(context: Context, kind: int, mode: int) -> None:
 
 def claim_id(context: Context) -> int:
     """Return a new context id, as every member does at this point."""
-    context_id = derive_id(context.id, context.next_seq)
+    context_id = child_id(context.id, context.next_seq)
     _skip(context, DUP, BLOCKING)
     return context_id
 

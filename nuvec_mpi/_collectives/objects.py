@@ -18,14 +18,15 @@ from .._data.reduce import USER_DEFINED
 from .._engine import signature as kinds
 from .._engine.context import Context
 from .algorithms import moving, reducing
-from .builder import build, keep, source, target
+from .builder import HANDFUL, build, keep, source, target
+from .internal import before
 from .plans import root_index, signed_root
 
 Function = Callable[[Any, Any], Any]
 #: A schedule, its call, and how many payloads this rank gives.
 Prepared = tuple[Schedule, int, int]
 
-#: A longer pickle doesn't go round the star: an empty part announces it for a second step.
+#: A longer pickle doesn't travel in a bundle: an empty part announces it for a second step.
 _INLINE = 8192
 #: That step's `total`, so that it can't pair with the next call of a rank that was interrupted.
 _SECOND_STEP = 1
@@ -38,14 +39,18 @@ def _prepare(context: Context, kind: int, root: int, op: int) -> Prepared:
     algorithm: Callable[..., None]
     args: tuple[Any, ...]
     if kind in (kinds.OBJECT_ALLGATHER, kinds.OBJECT_ALLREDUCE):
-        algorithm, args, blocks = moving.star, (source(), target(0, count)), (1, count)
+        algorithm, args, blocks = moving.allgather_small, (source(), target(0, count)), (1, count)
     elif kind == kinds.OBJECT_ALLTOALL:
         algorithm, args, blocks = moving.alltoall, (), (remote, remote)
     elif kind in (kinds.OBJECT_SCAN, kinds.OBJECT_EXSCAN):
         algorithm, args, blocks = reducing.prefix, (source(), target(), NOTHING), (1, 1)
     elif kind == kinds.OBJECT_BCAST:
         center = root_index(context, root)
-        algorithm, args, blocks = moving.bcast, (center,), (int(center == me), 1)
+        algorithm, args, blocks = moving.bcast, (center, 2), (int(center == me), 1)
+    elif kind == kinds.OBJECT_REDUCE and count > HANDFUL:
+        center = root_index(context, root)
+        algorithm, args = reducing.reduce_in_group, (reducing.in_pairs, center, source())
+        blocks = int(center in context.remote), int(center == me)
     else:
         center, inward = root_index(context, root), kind != kinds.OBJECT_SCATTER
         one, many = int(center in context.remote), remote if center == me else 0
@@ -97,11 +102,9 @@ def bcast(context: Context, obj: Any, root: int) -> Any:
     return None if context.split else load(payload if type(payload) is bytes else snapshot(payload))
 
 
-def gather(
-    context: Context, obj: Any, root: int, kind: int = kinds.OBJECT_GATHER, op: int = 0
-) -> list[Any] | None:
+def gather(context: Context, obj: Any, root: int) -> list[Any] | None:
     """Return every rank's object on the root, and None elsewhere."""
-    schedule, call, gives = _prepared(context, kind, root, op)
+    schedule, call, gives = _prepared(context, kinds.OBJECT_GATHER, root)
     parts = context.core.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), None)
     return [*map(load, parts)] if parts else None
 
@@ -148,42 +151,66 @@ def _fold(objects: list[Any], function: Function) -> Any:
 
 def reduce(context: Context, obj: Any, function: Function, op: int, root: int) -> Any:
     """Return the fold of every rank's object on the root, and None elsewhere."""
-    objects = gather(context, obj, root, kinds.OBJECT_REDUCE, op)
-    return None if objects is None else _fold(objects, function)
+    schedule, call, gives = _prepared(context, kinds.OBJECT_REDUCE, root, op)
+    combine = _combiner(function) if len(context.members) > HANDFUL else None
+    parts = context.core.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), combine)
+    return _fold([*map(load, parts)], function) if parts else None
 
 
 def allreduce(context: Context, obj: Any, function: Function, op: int) -> Any:
     """Return the fold of the remote group's objects."""
     payload = dump(obj)
-    if op == USER_DEFINED:
-        # It runs on one rank, as in mpi4py: `list(set(a) | set(b))` differs between processes.
-        return _fold_at_hub(context, payload, function, op, 0)
+    # Such a function runs once, as in mpi4py: `list(set(a) | set(b))` differs between processes.
+    once = op == USER_DEFINED
+    if once and context.split:
+        return _fold_in_pairs(context, payload, function, op, 0)
     parts = _gather_small(context, kinds.OBJECT_ALLREDUCE, op, payload)
     if not all(parts):
-        if len(parts) > 2 and not context.split:
-            return _fold_at_hub(context, payload, function, op, _SECOND_STEP)
+        if once or len(parts) > 2:
+            return _fold_in_pairs(context, payload, function, op, _SECOND_STEP)
         _gather_rest(context, kinds.encode(kinds.OBJECT_ALLREDUCE, op), payload, parts)
+    elif once:
+        return _fold_at_hub(context, parts, function, op)
     if context.split:
         parts = parts[context.remote.start : context.remote.stop]
     return _fold([*map(load, parts)], function)
 
 
 def _combiner(function: Function) -> Callable[[list[Payload]], Payload]:
-    return lambda payloads: dump(_fold([*map(load, payloads)], function))
+    def combine(payloads: list[Payload]) -> Payload:
+        objects = [*map(load, payloads)]
+        payloads.clear()  # they are large copies, which the caller would keep
+        return dump(function(*objects))
+
+    return combine
 
 
-def _fold_at_hub(context: Context, payload: Payload, function: Function, op: int, step: int) -> Any:
-    call = kinds.encode(kinds.OBJECT_ALLREDUCE, op)
-    schedule = build(context, call, reducing.fold_objects_at_hub, (), 1, 1).schedule
+def _fold_in_pairs(
+    context: Context, payload: Payload, function: Function, op: int, step: int
+) -> Any:
+    call, args = kinds.encode(kinds.OBJECT_ALLREDUCE, op), (reducing.in_pairs, source())
+    schedule = build(context, call, reducing.allreduce_in_groups, args, 1, 1).schedule
     return load(context.core.run_payloads(schedule, call, step, (payload,), _combiner(function))[0])
+
+
+def _fold_at_hub(context: Context, parts: list[Payload], function: Function, op: int) -> Any:
+    """Have the hub alone fold the objects that every rank has, and send out the result."""
+    call = kinds.encode(kinds.OBJECT_ALLREDUCE, op)
+    schedule = _prepared(context, kinds.OBJECT_BCAST)[0]
+    if context.index:
+        return load(context.core.run_payloads(schedule, call, _SECOND_STEP, (), None)[0])
+    with before(context, kinds.OBJECT_ALLREDUCE):
+        result = dump(_fold([*map(load, parts)], function))
+    context.core.run_payloads(schedule, call, _SECOND_STEP, (result,), None)
+    return load(snapshot(result))
 
 
 def scan(context: Context, obj: Any, function: Function, op: int, inclusive: bool) -> Any:
     """Return the fold of the lower ranks' objects, and this rank's if `inclusive`."""
     kind = kinds.OBJECT_SCAN if inclusive else kinds.OBJECT_EXSCAN
     payload, (schedule, call, _) = dump(obj), _prepared(context, kind, 0, op)
-    (before,) = context.core.run_payloads(schedule, call, 0, (payload,), _combiner(function))
+    (lower,) = context.core.run_payloads(schedule, call, 0, (payload,), _combiner(function))
     if not inclusive:
-        return load(before)
+        return load(lower)
     own = load(snapshot(payload))
-    return function(load(before), own) if context.index else own
+    return function(load(lower), own) if context.index else own

@@ -8,6 +8,8 @@ that all ranks share.
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable, Hashable
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -22,7 +24,8 @@ from .._data.region import Region, allocate
 from .._data.sentinels import is_in_place
 from .._engine import signature as kinds
 from .._engine.context import Context
-from .algorithms import moving, reducing
+from .algorithms import exchanging, moving, reducing
+from .algorithms.trees import RADIX
 from .binding import (
     LARGEST,
     UNUSED,
@@ -36,15 +39,20 @@ from .binding import (
     vector,
     vector_w,
 )
-from .builder import source, target
+from .builder import HANDFUL, source, target, uses_trees
 from .internal import exchange
 
-#: Blocks up to this size go round the star, if their sum stays below the second figure.
-_SMALL, _SMALL_SUM = 4096, 256 * 1024
+#: Blocks up to this size travel in bundles, if those of all ranks stay below the second figure.
+_SMALL, _SMALL_SUM = 4096, 1024 * 1024
+#: The same where each rank has a block for each. The sum is that of a host's ranks.
+_TINY, _TINY_SUM = 1024, 4 * 1024 * 1024
 #: A reduction is shared out when each rank's share has this many bytes.
 _SHARE = 32 * 1024
-#: A rank that combines whole vectors takes no more than this many bytes of them at a time.
-_BATCH_BYTES = 32 * 1024 * 1024
+#: A rank that combines larger vectors than this takes them one at a time.
+_AT_ONCE = 64 * 1024
+
+#: The greatest size for which an algorithm is chosen, the algorithm, and its arguments.
+Option = tuple[int, Callable[..., None], tuple[Hashable, ...]]
 
 
 def root_index(context: Context, root: int) -> int | None:
@@ -63,13 +71,38 @@ def signed_root(context: Context, root: int | None) -> int:
     return -1 if context.split or root is None else root
 
 
-def _up_to(limit: int, total: int) -> tuple[bool, tuple[int, int]]:
-    """Return whether a total is within a limit, and the totals for which the answer is the same."""
-    return (True, (0, limit)) if total <= limit else (False, (limit + 1, LARGEST))
+def _by_size(total: int, *options: Option) -> Choice:
+    """Choose the first option whose limit a size is within. A limit of -1 rules one out."""
+    least = 0
+    for limit, algorithm, args in options:
+        if total <= limit:
+            return Choice(algorithm, args, (least, limit))
+        least = max(least, limit + 1)
+    raise OverflowError(f"a collective can't move {total} bytes")
+
+
+def _small(context: Context) -> int:
+    """Return the size up to which blocks travel in bundles."""
+    return min(_SMALL, _SMALL_SUM // len(context.members))
+
+
+def _tree_limit(context: Context) -> int:
+    """Return the size up to which blocks go along a tree, or -1."""
+    return _small(context) if uses_trees(context) and not context.split else -1
+
+
+def _exchange_limit(context: Context) -> int:
+    """Return the size up to which blocks from each rank for each are passed on, or -1."""
+    if context.split or not uses_trees(context):
+        return -1
+    count, hosts = len(context.members), Counter(peer.card.host for peer in context.members)
+    held = min(count * max(hosts.values()), exchanging.MOST_BLOCKS) if len(hosts) > 1 else count
+    return min(_TINY, _TINY_SUM // held)
 
 
 def _barrier(kind: int, context: Context, *unused: Any) -> Plan:
-    return Draft(context, kind, UNUSED, UNUSED).bind(Choice(moving.star, (NOTHING, NOTHING)))
+    choice = Choice(moving.allgather_small, (NOTHING, NOTHING))
+    return Draft(context, kind, UNUSED, UNUSED).bind(choice)
 
 
 def bcast(context: Context, sendbuf: Any, recvbuf: Any, op: None, root: int) -> Plan:
@@ -79,8 +112,9 @@ def bcast(context: Context, sendbuf: Any, recvbuf: Any, op: None, root: int) -> 
     receive = UNUSED if center in (context.index, None) else single(recvbuf, True)
     draft = Draft(context, kinds.BCAST, send, receive)
     draft.root = signed_root(context, center)
-    draft.sign(SOURCE if send.regions else TARGET, 0)
-    return draft.bind(Choice(moving.bcast, (center,)))
+    total = draft.sign(SOURCE if send.regions else TARGET, 0)
+    wide = _SMALL if uses_trees(context) else -1, moving.bcast, (center, RADIX)
+    return draft.bind(_by_size(total, wide, (LARGEST, moving.bcast, (center, 2))))
 
 
 def _fan(
@@ -99,12 +133,15 @@ def _fan(
     draft.root = signed_root(context, center)
     sizing = BLOCK_SIZE if split is equal_blocks else UNSIZED
     if center == me:
-        draft.sign(TARGET if inward else SOURCE, me, sizing)
+        total = draft.sign(TARGET if inward else SOURCE, me, sizing)
     else:
-        draft.sign(SOURCE if inward else TARGET, 0, sizing)
+        total = draft.sign(SOURCE if inward else TARGET, 0, sizing)
     if one.regions and many.regions:
         draft.twins = (0, me) if inward else (me, 0)
-    return draft.bind(Choice(moving.fan, (center, inward, not one.regions)))
+    limit = _tree_limit(context) if split is equal_blocks else -1
+    by_tree, in_place = moving.gather_by_tree if inward else moving.scatter_by_tree, not one.regions
+    straight = LARGEST, moving.fan, (center, inward, in_place)
+    return draft.bind(_by_size(total, (limit, by_tree, (center, in_place)), straight))
 
 
 def _allgather(
@@ -118,12 +155,11 @@ def _allgather(
         return draft.bind(Choice(moving.allgather_across))
     draft.twins, mine = (None, target(me)) if in_place else ((0, me), source())
     if split is equal_blocks:
-        small, sizes = _up_to(min(_SMALL, _SMALL_SUM // count), draft.sign(TARGET, me))
+        limit, total = _small(context), draft.sign(TARGET, me)
     else:
-        small, sizes = _up_to(_SMALL * count, draft.sign(TARGET, me, AREA_SIZE))
-    if small:
-        return draft.bind(Choice(moving.star, (mine, target(0, count)), sizes))
-    return draft.bind(Choice(moving.allgather, (mine,), sizes))
+        limit, total = _small(context) * count, draft.sign(TARGET, me, AREA_SIZE)
+    small = limit, moving.allgather_small, (mine, target(0, count))
+    return draft.bind(_by_size(total, small, (LARGEST, moving.allgather, (mine,))))
 
 
 def _alltoall(
@@ -135,9 +171,11 @@ def _alltoall(
     draft = Draft(context, kind, UNUSED if in_place else split(sendbuf, False, count), slots)
     if not (in_place or context.split):
         draft.twins = me, me
-    if split is equal_blocks:
-        draft.sign(TARGET, me)
-    return draft.bind(Choice(moving.alltoall, (in_place,)))
+    if split is not equal_blocks:
+        return draft.bind(Choice(moving.alltoall, (in_place,)))
+    small = _exchange_limit(context), moving.alltoall_small, (in_place,)
+    straight = LARGEST, moving.alltoall, (in_place,)
+    return draft.bind(_by_size(draft.sign(TARGET, me), small, straight))
 
 
 def neighbors(
@@ -172,7 +210,7 @@ def _reduction(
         draft, mine = Draft(context, kind, send, receive), source()
         draft.twins = 0, 0
     draft.reduce_by(reduction, result)
-    return draft, mine, draft.sign(TARGET, 0)
+    return draft, mine, draft.sign(TARGET, 0, across=True)
 
 
 def reduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
@@ -188,9 +226,15 @@ def reduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> 
         draft.reduce_by(reduction, like)
         total = draft.sign(SOURCE, 0) or (like.nbytes if like else 0)
     draft.root = signed_root(context, center)
-    at_once, sizes = _up_to(_BATCH_BYTES // len(context.remote), total)
-    args = (center, mine, at_once)
-    return draft.bind(Choice(reducing.reduce, args, None if context.split else sizes))
+    if not context.direct and len(context.members) > 2:
+        return draft.bind(Choice(reducing.reduce_in_group, (reducing.in_turn, center, mine)))
+    choice = _by_size(
+        total,
+        (_tree_limit(context), reducing.reduce_small, (center, mine)),
+        (_AT_ONCE, reducing.reduce, (center, mine, True)),
+        (LARGEST, reducing.reduce, (center, mine, False)),
+    )
+    return draft.bind(choice._replace(sizes=None) if context.split else choice)
 
 
 def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
@@ -198,17 +242,35 @@ def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) 
     draft, mine, total = _reduction(context, kinds.ALLREDUCE, sendbuf, recvbuf, op)
     count = len(context.members)
     if context.split or count == 1:
-        return draft.bind(Choice(reducing.allreduce_everywhere, (mine,)))
-    whole, sizes = _up_to(count * _SHARE - 1, total)
-    at_once, batches = _up_to(_BATCH_BYTES // count, total)
+        return draft.bind(_allreduce_across(context, mine, total))
     # Programs' functions count on whole vectors: of records sent as BYTE, say, or for a top-k.
     user_defined = reduction_of(op).code == USER_DEFINED
-    if context.direct and not (whole or user_defined):
-        return draft.bind(Choice(reducing.allreduce_in_shares, (mine,), sizes))
-    both = None if user_defined else (max(sizes[0], batches[0]), min(sizes[1], batches[1]))
-    if count == 2 and whole:
-        return draft.bind(Choice(reducing.allreduce_everywhere, (mine,), both))
-    return draft.bind(Choice(reducing.allreduce_at_hub, (mine, at_once), both))
+    whole = count * _SHARE - 1
+    choice = _by_size(
+        total,
+        (_tree_limit(context), reducing.allreduce_small, (mine,)),
+        (whole if count == 2 else -1, reducing.allreduce_everywhere, (mine,)),
+        (min(whole, _AT_ONCE), reducing.allreduce_at_hub, (mine, True)),
+        (
+            whole if context.direct and not user_defined else LARGEST,
+            reducing.allreduce_at_hub,
+            (mine, False),
+        ),
+        (LARGEST, reducing.allreduce_in_shares, (mine,)),
+    )
+    return draft.bind(choice._replace(sizes=None) if user_defined else choice)
+
+
+def _allreduce_across(context: Context, mine: Blocks, total: int) -> Choice:
+    """Choose how each rank gets the fold of its remote group."""
+    count = len(context.members)
+    flat = LARGEST if count <= 2 else _AT_ONCE if count <= HANDFUL else -1
+    return _by_size(
+        total,
+        (flat, reducing.allreduce_everywhere, (mine,)),
+        (_small(context) if uses_trees(context) else -1, reducing.allreduce_small, (mine,)),
+        (LARGEST, reducing.allreduce_in_groups, (reducing.in_turn, mine)),
+    )
 
 
 def reduce_scatter_block(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
@@ -256,23 +318,41 @@ def _reduce_scatter(
         folded = Region(allocate(whole.nbytes), whole.count, whole.datatype)
         draft = Draft(context, kinds.REDUCE_SCATTER, Side([whole], None), Side([folded], None))
         draft.staging.store_from(folded.part(starts[context.rank], count).pack(), result)
-        choice = Choice(reducing.allreduce_everywhere, (source(),))
+        choice = _allreduce_across(context, source(), draft.sign(SOURCE, 0, across=True))
     else:
         pieces = Side(list(map(whole.part, starts, counts)), form)
         draft = Draft(context, kinds.REDUCE_SCATTER, pieces, Side([result], EQUAL))
         draft.twins = context.index, 0
-        draft.sign(SOURCE, context.index, AREA_SIZE)
-        choice = Choice(reducing.reduce_scatter)
+        total = draft.sign(SOURCE, context.index, AREA_SIZE)
+        choice = _scatter_shares(context, total, counts, form == EQUAL)
     draft.reduce_by(reduction_of(op), whole)
     return draft.bind(choice)
+
+
+def _scatter_shares(context: Context, total: int, counts: list[int], always_even: bool) -> Choice:
+    """Choose how a Reduce_scatter moves its shares."""
+    count = len(counts)
+    if count <= HANDFUL:
+        return Choice(reducing.reduce_scatter)
+    # A rank that takes all the shares for it at once holds `count` times its own.
+    at_once = context.direct and max(counts) * count <= HANDFUL * sum(counts)
+    small = max(_exchange_limit(context) * count, -1)
+    choice = _by_size(
+        total,
+        (small, reducing.reduce_scatter_small, ()),
+        (_AT_ONCE, reducing.reduce_scatter, ()),
+        (LARGEST, reducing.reduce_scatter if at_once else reducing.reduce_scatter_in_turn, ()),
+    )
+    return choice if always_even or total <= max(small, _AT_ONCE) else choice._replace(sizes=None)
 
 
 def _scan(
     inclusive: bool, context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int
 ) -> Plan:
     kind = kinds.SCAN if inclusive else kinds.EXSCAN
-    draft, mine, _ = _reduction(context, kind, sendbuf, recvbuf, op)
-    return draft.bind(Choice(reducing.scan, (mine, inclusive)))
+    draft, mine, total = _reduction(context, kind, sendbuf, recvbuf, op)
+    small = _tree_limit(context), reducing.scan_small, (mine, inclusive)
+    return draft.bind(_by_size(total, small, (LARGEST, reducing.scan, (mine, inclusive))))
 
 
 barrier = partial(_barrier, kinds.BARRIER)

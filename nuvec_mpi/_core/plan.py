@@ -34,7 +34,8 @@ NOTHING: Blocks = (0, 0, 0, 0, 1)
 #: for block i of a bundle, that of member `origin + i`.
 #: STEP_COPY puts the second into the first, under the same checks.
 #: STEP_COMBINE puts the second combined with the third into the first, which may be either.
-#: STEP_WAIT waits for the transfers so far, as the end of the schedule does.
+#: STEP_WAIT waits for the transfers so far, as the end of the schedule does. Then, if the first
+#: is a scratch block that is like NOTHING, it frees that block's data and makes it open again.
 Step = tuple[int, int, int, Blocks, Blocks, Blocks]
 
 #: How the core may bind a schedule's arguments by itself, the next time that the same planner is

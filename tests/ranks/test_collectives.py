@@ -145,6 +145,20 @@ def test_object_reductions_keep_rank_order(comm):
     assert comm.exscan(mine) == (ranks[: comm.rank] or None)
 
 
+def test_object_reductions_set_the_brackets_that_mpi4py_does(world):
+    def padded(left, right):
+        return (left[0], right[0]), left[1]
+
+    want = list(range(world.size))
+    while len(want) > 1:
+        want = [*zip(want[::2], want[1::2], strict=False), *want[len(want) // 2 * 2 :]]
+    for padding in (b"", bytes(10_000)):
+        mine, root = (world.rank, padding), world.size - 1
+        assert world.allreduce(mine, padded) == (want[0], padding)
+        total = world.reduce(mine, padded, root)
+        assert total == ((want[0], padding) if world.rank == root else None)
+
+
 def test_every_rank_gets_the_same_result_of_a_function(comm):
     def tagged(left, right):
         return [*left, *right, f"on {comm.rank}"]

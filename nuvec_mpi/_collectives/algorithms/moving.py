@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..._core.codes import TARGET
 from ..._core.plan import NOTHING, Blocks
-from ..builder import Builder, one_of, source, target
+from ..builder import HANDFUL, Builder, each_of, one_of, some_of, source, target
+from .exchanging import exchange
 from .routing import MESH, all_pairs, transfer, with_root
+from .trees import broadcast, collect, distribute, tree_of
 
 
 def nothing(steps: Builder) -> None:
@@ -18,11 +21,26 @@ def copy(steps: Builder, to: Blocks, block: Blocks) -> None:
     steps.copy(to, block)
 
 
-def star(steps: Builder, mine: Blocks, slots: Blocks) -> None:
-    """Give every member each one's small block; with NOTHING for both, that is a barrier.
+def allgather_small(steps: Builder, mine: Blocks, slots: Blocks) -> None:
+    """Give every member each one's small block; with NOTHING for both, that is a barrier."""
+    (_allgather_by_tree if steps.uses_trees else _star)(steps, mine, slots)
 
-    Two members swap theirs. More send theirs to the hub, which sends back a bundle.
-    """
+
+def _allgather_by_tree(steps: Builder, mine: Blocks, slots: Blocks) -> None:
+    tree = tree_of(steps, range(steps.count), 0)
+    places = [one_of(slots, member) for member in tree.members]
+    branch = some_of(slots, steps.me, len(places))
+    if slots != NOTHING and each_of(branch) != places:
+        branch = steps.scratch_like(places if slots[0] == TARGET else [NOTHING] * len(places))
+    collect(steps, tree, mine, branch)
+    if tree.parent is None:
+        for at, place in enumerate(places):
+            steps.copy(place, one_of(branch, at))
+    broadcast(steps, tree, slots)
+
+
+def _star(steps: Builder, mine: Blocks, slots: Blocks) -> None:
+    """Two members swap their blocks. More send theirs to the hub, which sends back a bundle."""
     me, count = steps.me, steps.count
     if count > 2 and me:
         steps.send(0, mine)
@@ -86,36 +104,39 @@ def allgather_across(steps: Builder) -> None:
     transfer(steps, sends, receives, all_pairs(steps))
 
 
-def _tree(steps: Builder, root: int) -> tuple[int | None, list[int]]:
-    """Return this member's parent and children in a broadcast."""
-    count, me = steps.count, steps.me
-    if not steps.direct or count <= MESH // 2:
-        fork = root if steps.direct else 0
-        if me == fork:
-            others = [member for member in range(count) if member not in (me, root)]
-            return (None if me == root else root), others
-        return (None, [fork]) if me == root else (fork, [])
-    place = (me - root) % count
-    lowest = place & -place or 1 << count.bit_length()
-    strides = [1 << bit for bit in reversed(range(lowest.bit_length() - 1))]
-    children = [(me + stride) % count for stride in strides if place + stride < count]
-    return ((me - lowest) % count if place else None), children
-
-
-def bcast(steps: Builder, root: int | None) -> None:
-    """Copy the root's source to the others' target."""
+def bcast(steps: Builder, root: int | None, radix: int) -> None:
+    """Copy the root's source to the others' target. A large one suits a `radix` of 2."""
+    me = steps.me
     if steps.local != steps.remote:
-        sends = [(member, source()) for member in steps.remote if root == steps.me]
-        receives = [(root, target())] if root is not None and root != steps.me else []
-        with_root(steps, root, False, sends, receives)
+        _bcast_across(steps, root, radix)
         return
     assert root is not None
-    parent, children = _tree(steps, root)
-    if parent is not None:
-        steps.receive(parent, target(), origin=root)
-        steps.wait()
-    for child in children:
-        steps.send(child, source() if parent is None else target())
+    block, fork = source() if me == root else target(), root if steps.direct else 0
+    if steps.uses_trees:
+        broadcast(steps, tree_of(steps, steps.local, root, radix), block)
+    elif me == root != fork:
+        steps.send(fork, block)
+    else:
+        if me != root:
+            steps.receive(root if me == fork else fork, block, origin=root)
+            steps.wait()
+        for member in steps.local if me == fork else ():
+            if member not in (me, root):
+                steps.send(member, block)
+
+
+def _bcast_across(steps: Builder, root: int | None, radix: int) -> None:
+    receivers = steps.remote if root in (steps.me, None) else steps.local
+    if not steps.direct or len(receivers) <= HANDFUL:
+        sends = [(member, source()) for member in receivers if root == steps.me]
+        receives = [(root, target())] if root is not None and root != steps.me else []
+        with_root(steps, root, False, sends, receives)
+    elif root == steps.me:
+        steps.send(receivers[0], source())
+    elif root is not None:
+        tree = tree_of(steps, receivers, receivers[0], radix)
+        tree.parent = root if tree.parent is None else tree.parent
+        broadcast(steps, tree, target(), origin=root)
 
 
 def fan(steps: Builder, root: int | None, inward: bool, in_place: bool = False) -> None:
@@ -131,6 +152,33 @@ def fan(steps: Builder, root: int | None, inward: bool, in_place: bool = False) 
     with_root(steps, root, inward, sends, receives)
     if root == me and me in steps.remote and not in_place:
         steps.copy(*((many(me), one) if inward else (one, many(me))))
+
+
+def gather_by_tree(steps: Builder, root: int, in_place: bool) -> None:
+    """Do an inward `fan` of small, equal blocks."""
+    tree, mine = tree_of(steps, steps.local, root), target(root) if in_place else source()
+    slots = target(0, steps.count)
+    if tree.members != list(steps.local):
+        slots = steps.scratch(mine, len(tree.members)) if tree.children else NOTHING
+    collect(steps, tree, mine, slots)
+    for at, member in enumerate(tree.members if steps.me == root else ()):
+        steps.copy(target(member), one_of(slots, at))
+
+
+def scatter_by_tree(steps: Builder, root: int, in_place: bool) -> None:
+    """Do an outward `fan` of small, equal blocks."""
+    tree = tree_of(steps, steps.local, root)
+    if steps.me == root:
+        blocks = [source(member) for member in tree.members]
+        slots = steps.in_a_row(blocks, blocks)
+    else:
+        slots = steps.scratch(target(), len(tree.members)) if tree.children else NOTHING
+    distribute(steps, tree, slots, one_of(slots, 0) if in_place else target())
+
+
+def alltoall_small(steps: Builder, in_place: bool) -> None:
+    """Do an `alltoall` of small, equal blocks."""
+    exchange(steps, (target if in_place else source)(0, steps.count), target(0, steps.count))
 
 
 def alltoall(steps: Builder, in_place: bool = False) -> None:
@@ -173,9 +221,9 @@ def neighbors(steps: Builder, neighborhood: Neighborhood, one_for_all: bool) -> 
     transfer(steps, sends, receives, neighborhood.edges)
 
 
-def star_then_call(steps: Builder) -> None:
-    """Gather every member's source as `star` does, and hand them all to the plan's `combine`."""
+def allgather_then_call(steps: Builder) -> None:
+    """Gather every member's small source, and hand them all to the plan's `combine`."""
     slots = steps.scratch(NOTHING, steps.count)
-    star(steps, source(), slots)
+    allgather_small(steps, source(), slots)
     steps.wait()
     steps.combine(steps.scratch(NOTHING), slots, NOTHING)

@@ -1,17 +1,20 @@
 """Algorithms that combine data.
 
-Every one folds from the left in rank order, ((a0 + a1) + a2) + ..., whatever the size,
+Buffers are folded from the left in rank order, ((a0 + a1) + a2) + ..., whatever the size,
 the lane or the rank that does it. That gives the same bits everywhere, and suits
 operations that don't commute. In each, `mine` is the target if the call is in place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from ..._core.plan import NOTHING, Blocks
-from ..builder import Builder, one_of, share_of, source, target
-from .routing import Transfers, all_pairs, transfer, with_root
+from ..builder import Builder, each_of, one_of, share_of, source, target
+from .exchanging import exchange
+from .routing import Transfers, all_pairs, hand_over, transfer, with_root
+from .trees import Tree, broadcast, collect, distribute, tree_of
 
 
 class _Fold:
@@ -63,11 +66,11 @@ def _start(steps: Builder, sends: Transfers, receives: Transfers) -> None:
 
 
 def reduce(steps: Builder, root: int | None, mine: Blocks, at_once: bool) -> None:
-    """Fold the vectors of the root's remote group, which is its own in an intracommunicator."""
+    """Have the root fold the vectors of its remote group, or in an intracommunicator its own."""
     if root != steps.me:
         with_root(steps, root, True, [] if root is None else [(root, mine)], [])
         return
-    fold = _Fold(steps, steps.remote, mine, target(), at_once or not steps.direct)
+    fold = _Fold(steps, steps.remote, mine, target(), at_once)
     with_root(steps, root, True, [], fold.receives)
     fold.finish()
 
@@ -83,12 +86,24 @@ def allreduce_everywhere(steps: Builder, mine: Blocks) -> None:
 def allreduce_at_hub(steps: Builder, mine: Blocks, at_once: bool) -> None:
     """Have the hub fold everything and send out the result."""
     if steps.me:
-        _start(steps, [(0, mine)], [(0, target())])
-        return
-    fold = _Fold(steps, range(steps.count), mine, target(), at_once)
-    _start(steps, [], fold.receives)
-    fold.finish()
-    _start(steps, [(member, target()) for member in range(1, steps.count)], [])
+        steps.send(0, mine)
+    else:
+        fold = _Fold(steps, range(steps.count), mine, target(), at_once)
+        _start(steps, [], fold.receives)
+        fold.finish()
+    _share_target(steps, range(steps.count))
+
+
+def _share_target(steps: Builder, group: range) -> None:
+    """Copy the target of a group's first member to the others'. Every member must call this."""
+    if steps.uses_trees:
+        if steps.me in group:
+            broadcast(steps, tree_of(steps, group, group[0], 2), target())
+    elif steps.me == group[0] and (steps.direct or steps.me == 0):
+        _start(steps, [(member, target()) for member in group[1:]], [])
+    else:
+        for member in group[1:]:
+            hand_over(steps, group[0], member, target(), target())
 
 
 def allreduce_in_shares(steps: Builder, mine: Blocks) -> None:
@@ -112,48 +127,16 @@ def reduce_scatter(steps: Builder) -> None:
     fold.finish()
 
 
-def fold_objects_at_hub(steps: Builder) -> None:
-    """Have the hub combine all the objects of a group in one step, for its remote group."""
-    if steps.me:
-        _start(steps, [(0, source())], [(0, target())])
-        return
-    objects = steps.scratch(NOTHING, steps.count)
-    _start(steps, [], [(member, one_of(objects, member)) for member in range(1, steps.count)])
-    steps.copy(one_of(objects, 0), source())
-    steps.wait()
-    for group, others in {steps.remote: steps.local, steps.local: steps.remote}.items():
-        result = target() if 0 in others else steps.scratch(NOTHING)
-        steps.combine(result, (objects[0], objects[1] + group.start, len(group), 0, 1), NOTHING)
-        _start(steps, [(member, result) for member in others if member], [])
-
-
 def prefix(steps: Builder, mine: Blocks, before: Blocks, like: Blocks) -> None:
     """Put the fold of the lower members' blocks into `before`, except on the first member.
 
-    The sums so far are kept in scratch blocks `like` another, or in open ones.
+    The sum so far goes along a chain, in a scratch block `like` another, or in an open one.
     """
-    me, count = steps.me, steps.count
-    if steps.direct:
-        total = mine
-        if me:
-            steps.receive(me - 1, before)
-            steps.wait()
-        if 0 < me < count - 1:
+    total = mine
+    for member in range(1, steps.count):
+        hand_over(steps, member - 1, member, total, before)
+        if steps.me == member < steps.count - 1:
             steps.combine(total := steps.scratch(like), before, mine)
-        if me < count - 1:
-            steps.send(me + 1, total)
-    elif me:
-        _start(steps, [(0, mine)], [(0, before)])
-    else:
-        total, sized = mine, steps.scratch(like, 2)
-        for member in range(1, count):
-            spare = steps.scratch(NOTHING, 2) if like == NOTHING else sized
-            _start(steps, [(member, total)], [(member, one_of(spare, 0))])
-            steps.wait()
-            if member < count - 1:
-                steps.combine(one_of(spare, 1), total, one_of(spare, 0))
-                total = one_of(spare, 1)
-    steps.wait()
 
 
 def scan(steps: Builder, mine: Blocks, inclusive: bool) -> None:
@@ -164,3 +147,155 @@ def scan(steps: Builder, mine: Blocks, inclusive: bool) -> None:
         steps.combine(target(), before, mine)
     elif steps.me or inclusive:
         steps.copy(target(), before if steps.me else mine)
+
+
+# Small vectors on many members travel unreduced, and are folded once.
+
+
+def _collect(steps: Builder, top: int, mine: Blocks) -> tuple[Tree, Blocks, list[Blocks]]:
+    """Return the tree, this member's slots, and on the top, those in the order of the ranks."""
+    tree = tree_of(steps, range(steps.count), top)
+    slots = steps.scratch(mine, len(tree.members)) if tree.children else NOTHING
+    collect(steps, tree, mine, slots)
+    return (
+        tree,
+        slots,
+        [slot for _, slot in sorted(zip(tree.members, each_of(slots), strict=False))],
+    )
+
+
+def _fold_here(steps: Builder, operands: Sequence[Blocks], out: Blocks) -> None:
+    """Fold some scratch blocks, of which the first is overwritten."""
+    total = operands[0]
+    for place, operand in enumerate(operands[1:], 2):
+        to = out if place == len(operands) else total
+        steps.combine(to, total, operand)
+        total = to
+    steps.copy(out, total)
+
+
+def reduce_small(steps: Builder, root: int, mine: Blocks) -> None:
+    """Have the root fold what a tree brings it."""
+    operands = _collect(steps, root, mine)[2]
+    if steps.me == root:
+        _fold_here(steps, operands, target())
+
+
+def allreduce_small(steps: Builder, mine: Blocks) -> None:
+    """Have the hub fold what a tree brings it, for each group, and send the results back down."""
+    tree, _, operands = _collect(steps, 0, mine)
+    groups = _groups(steps)
+    results = steps.scratch(mine, 2) if len(groups) > 1 else target()
+    for group, result in zip(groups, each_of(results), strict=True):
+        if steps.me == 0:
+            _fold_here(steps, operands[group.start : group.stop], result)
+    broadcast(steps, tree, results, origin=steps.sender)
+    steps.copy(target(), one_of(results, groups.index(steps.remote)))
+
+
+def scan_small(steps: Builder, mine: Blocks, inclusive: bool) -> None:
+    """Have the hub work out every member's result of a `scan`."""
+    tree, slots, operands = _collect(steps, 0, mine)
+    if steps.me == 0 and inclusive:
+        for before, operand in pairwise(operands):
+            steps.combine(operand, before, operand)
+    elif steps.me == 0:
+        totals = steps.scratch(mine, steps.count)
+        results = [total for _, total in sorted(zip(tree.members, each_of(totals), strict=True))]
+        steps.copy(results[1], operands[0])
+        for member in range(2, steps.count):
+            steps.combine(results[member], results[member - 1], operands[member - 1])
+        slots = totals
+    steps.wait()
+    distribute(steps, tree, slots, target() if steps.me or inclusive else one_of(slots, 0))
+
+
+def reduce_scatter_small(steps: Builder) -> None:
+    """Do a `reduce_scatter` by exchanging the shares."""
+    operands = steps.scratch(target(), steps.count)
+    exchange(steps, source(0, steps.count), operands)
+    _fold_here(steps, each_of(operands), target())
+
+
+# Large operands are taken one at a time, so that no member holds more than a few.
+
+#: Folds the blocks of a group on its first member, and returns where the result is there. That
+#: is the last argument, unless that is NOTHING or the group has one member.
+Folder = Callable[[Builder, range, Blocks, Blocks], Blocks]
+
+
+def in_turn(steps: Builder, group: range, mine: Blocks, out: Blocks) -> Blocks:
+    """Fold vectors from the left."""
+    total, spare, folds = mine, NOTHING, steps.me == group[0] and len(group) > 1
+    if folds:
+        spare, out = steps.scratch(mine), steps.scratch(mine) if out == NOTHING else out
+    for member in group[1:]:
+        hand_over(steps, member, group[0], mine, spare)
+        if folds:
+            steps.combine(out, total, spare)
+            total = out
+    return total
+
+
+def in_pairs(steps: Builder, group: range, mine: Blocks, out: Blocks) -> Blocks:
+    """Combine the objects of neighbours, then their results, and so on, as mpi4py does."""
+    total, stride = mine, 1
+    while stride < len(group):
+        for left in group[: -stride : 2 * stride]:
+            right = steps.scratch(NOTHING) if steps.me == left else NOTHING
+            hand_over(steps, left + stride, left, total, right)
+            if steps.me == left:
+                is_last = 2 * stride >= len(group) and out != NOTHING
+                steps.combine(result := out if is_last else steps.scratch(NOTHING), total, right)
+                steps.release(total)
+                steps.release(right)
+                total = result
+        stride *= 2
+    return total
+
+
+def _groups(steps: Builder) -> list[range]:
+    """Return the one or two groups, in the same order on every member."""
+    return sorted({steps.local, steps.remote}, key=min)
+
+
+def reduce_in_group(steps: Builder, fold: Folder, root: int | None, mine: Blocks) -> None:
+    """Have the group that gives fold its own blocks, and then hand the result to the root."""
+    across, with_root = steps.local != steps.remote, root in (steps.me, None)
+    givers, takers = (steps.remote, steps.local) if with_root else (steps.local, steps.remote)
+    total = fold(steps, givers, mine, target() if steps.me == root == givers[0] else NOTHING)
+    # A hub that only stands by doesn't know which of its group is the root.
+    for member in takers if across and not steps.direct else [] if root is None else [root]:
+        if member != givers[0]:
+            blocks = (total, target()) if member == root else (NOTHING, NOTHING)
+            hand_over(steps, givers[0], member, *blocks)
+        elif steps.me == root:
+            steps.copy(target(), total)
+
+
+def allreduce_in_groups(steps: Builder, fold: Folder, mine: Blocks) -> None:
+    """Have each group fold its own blocks, and share the result with its remote group."""
+    groups = _groups(steps)
+    if len(groups) == 1:
+        total = fold(steps, groups[0], mine, target())
+        if steps.me == 0:
+            steps.copy(target(), total)
+    else:
+        totals = [fold(steps, group, mine, NOTHING) for group in groups]
+        for givers, takers, total in zip(groups, reversed(groups), totals, strict=True):
+            hand_over(steps, givers[0], takers[0], total, target())
+    for group in groups:
+        _share_target(steps, group)
+
+
+def reduce_scatter_in_turn(steps: Builder) -> None:
+    """Do a `reduce_scatter` in which one member at a time hands out its shares."""
+    me, spare = steps.me, steps.scratch(target())
+    for giver in range(steps.count):
+        for taker in range(steps.count):
+            if taker != giver:
+                hand_over(steps, giver, taker, source(taker), spare if giver else target())
+        if giver:
+            steps.combine(target(), target(), source(me) if giver == me else spare)
+        elif me == 0:
+            steps.copy(target(), source())

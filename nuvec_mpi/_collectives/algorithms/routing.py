@@ -46,6 +46,25 @@ def _relay(steps: Builder, pairs: list[tuple[int, int]]) -> None:
         steps.send(receiver, block)
 
 
+def hand_over(steps: Builder, sender: int, receiver: int, given: Blocks, into: Blocks) -> None:
+    """Move one block, and wait for that. A hub that relays it keeps no copy.
+
+    Every member must call this for every such move, in the same order.
+    """
+    relayed = not steps.direct and 0 not in (sender, receiver)
+    if steps.me == sender:
+        steps.send(0 if relayed else receiver, given)
+        steps.wait()
+    elif steps.me == receiver:
+        steps.receive(0 if relayed else sender, into, origin=sender)
+        steps.wait()
+    elif relayed and steps.me == 0:
+        steps.receive(sender, carried := steps.scratch(NOTHING))
+        steps.wait()
+        steps.send(receiver, carried)
+        steps.release(carried)
+
+
 def all_pairs(steps: Builder) -> Pattern:
     """Return the pattern in which each member sends to each of its remote group."""
     if steps.local == steps.remote:

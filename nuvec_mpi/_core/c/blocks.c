@@ -79,6 +79,15 @@ void store_block(Collective *collective, const Blocks *blocks, size_t index, con
     }
 }
 
+void release_block(Collective *collective, const Blocks *blocks)
+{
+    if (blocks->area == SCRATCH && collective->schedule->scratch[blocks->first].count == 0) {
+        Block *block = block_at(collective, blocks, 0);
+        data_clear(&block->data);
+        *block = (Block){.open = true};
+    }
+}
+
 Arrival own_arrival(const Collective *collective, const Block *from)
 {
     const Request *request = collective->request;

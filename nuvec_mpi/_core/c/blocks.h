@@ -21,6 +21,8 @@ Block view_of(const Collective *collective, const Blocks *blocks, size_t index);
 /* Put data into a block, or halt. If it is NULL, it is there already. Owned data may be moved. */
 void store_block(Collective *collective, const Blocks *blocks, size_t index, const Arrival *arrival,
                  Data *data);
+/* Make a scratch block that is like nothing open again. No transfer may be using it. */
+void release_block(Collective *collective, const Blocks *blocks);
 /* Put each part of a bundle into the block that the step names for it, or halt. */
 void open_bundle(Collective *collective, const Step *step, Arrival arrival, const Data *bundle);
 

@@ -356,6 +356,8 @@ static void advance(Collective *collective)
             take_copy(collective, step);
         } else if (step->kind == STEP_COMBINE) {
             take_combine(collective, step);
+        } else if (step->operands[0].count == 1) {
+            release_block(collective, &step->operands[0]);
         }
     }
     collective->running = false;

@@ -200,6 +200,9 @@ class Collective(Operation):
             self.paused, self._operands_taken = True, False
             if self.on_stop is not None:
                 self.on_stop(codes.ON_PAUSED)
+        elif first[0] == codes.SCRATCH and first[2] == 1 and not self.schedule.scratch[first[1]][2]:
+            self._section.drop(self._areas[codes.SCRATCH][first[1]])
+            self._areas[codes.SCRATCH][first[1]] = _Block(None)
 
     def _make_send(self, peer: int, pieces: list[_Piece]) -> Send:
         if len(pieces) == 1:

@@ -122,7 +122,7 @@ def test_rings_and_trees_on_many_ranks(lanes):
     tests = Path(__file__).parents[2] / "ranks"
     command = [sys.executable, "-m", "pytest", "-q", "--with-mpi", "-p", "no:cacheprovider"]
     files = [f"{tests}/test_random_programs.py", f"{tests}/test_collectives.py"]
-    chosen = "program and (0 or 1) or unequal and reversed"
+    chosen = "program and (0 or 1) or unequal and reversed or brackets or other_group"
     result = run_job(
         [*command, *files, "-k", chosen], 9, env={"NUVEC_MPI_LANES": lanes}, timeout=110
     )

@@ -5,6 +5,7 @@ import operator
 import os
 import random
 import socket
+from collections import Counter
 from contextlib import suppress
 from itertools import combinations
 
@@ -245,6 +246,43 @@ class Network:
             node.endpoint.close()
         for end in self._sockets:
             end.close()
+
+
+class SparseNetwork:
+    """Many ranks, linked on first need. Messages move in rounds, all at once."""
+
+    def __init__(self, core, size):
+        self.nodes = [Node(core, rank, size, self.settle) for rank in range(size)]
+        self._sockets, self._relays = [], {}
+
+    def _link(self, *pair):
+        ends = _socket_pair(self._sockets), _socket_pair(self._sockets)
+        for side, node in enumerate(pair):
+            other = pair[1 - side].rank
+            self._relays[node.rank, other] = _Relay(ends[side][1], ends[1 - side][1])
+            node.endpoint.attach(node.peers[other], ends[side][0].fileno(), None, side, 0)
+
+    def settle(self):
+        """Do all that can be done, and return how many rounds that took."""
+        rounds = 0
+        while True:
+            for node in self.nodes:
+                while node.progress() or node.events:
+                    events, node.events = node.events, []
+                    for kind, peer, *_ in events:
+                        assert kind != codes.ON_STRAY
+                        other = node.peers.index(peer) if kind == codes.ON_NO_LINK else None
+                        if other is not None and (node.rank, other) not in self._relays:
+                            self._link(node, self.nodes[other])
+            if not [relay for relay in self._relays.values() if relay.move(1 << 18)]:
+                return rounds
+            rounds += 1
+
+    def frames(self):
+        """Return how many frames each rank has sent to each other."""
+        return Counter({pair: self.nodes[pair[0]].state(pair[1])[0] for pair in self._relays})
+
+    close = Network.close
 
 
 def frame(kind, body=b"", tag=0, *, flags=0, element=0, context=0, call=0, total=0, length=None):

@@ -80,6 +80,14 @@ def test_a_block_passes_on_the_type_and_order_that_it_has_received(tap):
     assert tap.written() == [message(b"cd", element=4, flags=2)]
 
 
+def test_a_wait_can_release_an_open_block_for_data_of_another_size(tap):
+    release = (codes.STEP_WAIT, 0, 0, scratch(), NOTHING, NOTHING)
+    relay = [receive(1, scratch()), WAIT, send(1, scratch()), release]
+    request = start(tap, relay * 2, like=[NOTHING])
+    tap.feed(message(b"ab", element=4) + message(b"cde", element=5))
+    assert request.done and tap.written() == [message(b"ab", element=4), message(b"cde", element=5)]
+
+
 def test_a_combine_step_pauses_for_python(tap):
     tap.automatic = False
     steps = [receive(1, scratch()), WAIT, combine(target(), scratch(), source()), send(1, target())]
