@@ -61,6 +61,8 @@ class BlockedCalls:
         self.home = get_ident()
         #: The ranks that a timeout has just blamed. They are why this rank is late, in turn.
         self.held_up_by: list[Peer] = []
+        #: When a search for deadlocks last took these calls in, or was asked to.
+        self.searched_at = -inf
 
     def __bool__(self) -> bool:
         return bool(self.by_thread)

@@ -26,7 +26,7 @@ from .._core.active import core
 from .._core.codes import ON_LINK_END, ON_NO_LINK
 from . import keepalive
 from .control import encode
-from .diagnosis.surveys import Surveys
+from .diagnosis.surveys import Ping, Surveys
 from .exit_states import Ending, PeerExit
 from .keepalive import Keepalive
 from .peers import Card, Peer
@@ -311,12 +311,12 @@ class Connections:
         """Tell a rank that has finished from one behind a firewall: both refuse us."""
         rank, peer = self._rank, dial.peer
         with rank.lock:
-            asked = [peer] * (rank.control.can_relay() and peer.card.job == rank.me.card.job)
-        yield (survey := self._surveys.ask(asked, direct=False))
+            asked = [peer, rank.peers.rank0] * rank.control.can_relay(peer)
+        yield (survey := self._surveys.ask(asked, Ping(), may_dial=False))
         with rank.lock:
             if peer.link is not None or peer in rank.exits.known:
                 return
-            if not (asked and rank.control.can_relay()):
+            if not (asked and rank.control.can_relay(peer)):
                 rank.exits.lose(peer, _GONE)
             elif survey.answers:
                 self._unreachable(dial)
@@ -325,7 +325,7 @@ class Connections:
 
     def _unreachable(self, dial: _Dial) -> None:
         rank, peer, card = self._rank, dial.peer, dial.peer.card
-        watched = rank.control.can_relay() and card.job == rank.me.card.job
+        watched = rank.control.can_relay(peer)
         if watched and not (self._progress.traffic(peer).sent or peer.link):
             # Only questions are waiting. If it has ended, rank 0 will say so.
             self._progress.core.drop_output(peer.number, False)

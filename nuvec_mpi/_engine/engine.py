@@ -5,15 +5,14 @@ from __future__ import annotations
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
 from .._base.constants import ERR_OTHER
 from .._base.settings import Settings
 from .._bootstrap.supervisor import Supervisor
 from . import completion
 from .connections import Connections
-from .diagnosis.deadlock import on_deadlock
 from .diagnosis.launcher import Launcher
+from .diagnosis.leader import Leader
 from .diagnosis.mismatch import Mismatches
 from .diagnosis.surveys import Surveys
 from .exit_states import PeerExit
@@ -41,12 +40,14 @@ class Engine(Rank):
         revocation.listen(self)
         completion.listen(self)
         self.surveys = Surveys(self)
-        self.mismatches = Mismatches(self.surveys)
+        self.leader = Leader(self)
+        self.mismatches = Mismatches(self.surveys, self.leader)
         self.connections = Connections(self.surveys, key)
         self.agreements = Agreements(self, self.connections.need_link)
         self.launcher = Launcher(self, supervisor)
-        self.waiter = Waiter(self.surveys, self.mismatches, self.launcher, self.connections)
-        self.control.handlers["deadlock"] = partial(on_deadlock, self)
+        self.waiter = Waiter(
+            self.surveys, self.leader, self.mismatches, self.launcher, self.connections
+        )
         self.progress.on_breakdown = self._break_down
         with self.lock:
             if listener is not None:

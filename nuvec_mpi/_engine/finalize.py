@@ -10,6 +10,7 @@ from .._base.errors import MismatchError, RankFailedError
 from .._bootstrap.link import Link
 from .context import Context
 from .diagnosis.report import recall_all
+from .diagnosis.surveys import Ping
 from .engine import Engine
 from .exit_states import PeerExit
 from .task import TaskSteps
@@ -69,7 +70,7 @@ def say_goodbye(engine: Engine, own: PeerExit) -> None:
 def _spread(engine: Engine) -> TaskSteps:
     """Tell the unlinked ranks of our failure, if rank 0 is not there to pass it on."""
     rank0 = engine.peers.rank0
-    yield (survey := engine.surveys.ask([rank0]))
+    yield (survey := engine.surveys.ask([rank0], Ping()))
     with engine.lock:
         if rank0 not in survey.answers and not engine.exits.dead([rank0]):
             for peer in set(engine.peers.world) - {engine.me, *engine.progress.links}:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from _thread import get_ident
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
-from time import thread_time
+from time import monotonic, thread_time
 from typing import ClassVar, Protocol
 
 from .._base.deadline import NAP, block_timeout
@@ -14,22 +14,30 @@ from .._base.errors import Fault
 from .._base.settings import COLLECTIVE_TIMEOUT
 from .blocked import BlockedCall, blocked_in
 from .connections import Connections
-from .diagnosis import deadlock, lost_peers
+from .diagnosis import lost_peers
+from .diagnosis.deadlock import Deadlocks
 from .diagnosis.launcher import Launcher
+from .diagnosis.leader import Leader
 from .diagnosis.mismatch import Mismatches
-from .diagnosis.stuck import stuck_state
+from .diagnosis.stuck import is_idle
 from .diagnosis.surveys import Surveys
 from .diagnosis.timeout import Timeouts
 from .diagnosis.verdicts import condemn
 from .operations import AllOf, AnyOf, Operation
+from .peers import Peer
 from .task import Task
 from .transfers import Call
 
 #: Seconds in a collective after which a notice says who is awaited.
 NOTICE_AFTER = 60.0
-#: Seconds between looks for a deadlock: at first, and at most. The last rank to block finds
-#: it at once, so the others can slow down; but a wildcard isn't told when its senders finish.
-_FIRST_PROBE, _LONGEST_GAP, _LONGEST_WILDCARD_GAP = 0.25, 30.0, 1.5
+#: Seconds between searches for a deadlock: at first, and at most. The last rank to block has one
+#: made at once, so the others can slow down; but a wildcard isn't told when its senders finish.
+_SHORTEST_GAP, _LONGEST_GAP, _LONGEST_WILDCARD_GAP = NAP / 2, 30.0, 1.5
+#: Ranks that share a core share its time for this too. For each of them, so many seconds lie
+#: between two reviews of a wait, and between two searches that it asks for.
+_REVIEW_SHARE, _SEARCH_SHARE = 0.02, 0.04
+#: A deadline takes a much longer sleep for a suspension.
+_LONGEST_NAP = 0.6
 #: A review of a long Waitall is slow, so each is followed by this many times as long without.
 _REST = 10
 #: Seconds between turns for the requests of other engines.
@@ -50,14 +58,19 @@ class Waiter:
     observer: ClassVar[Callable[[Operation, bool], None] | None] = None
 
     def __init__(
-        self, surveys: Surveys, mismatches: Mismatches, launcher: Launcher, connections: Connections
+        self,
+        surveys: Surveys,
+        leader: Leader,
+        mismatches: Mismatches,
+        launcher: Launcher,
+        connections: Connections,
     ) -> None:
         self.rank = surveys.rank
-        self.surveys = surveys
         self.mismatches = mismatches
         self.launcher = launcher
         self.connections = connections
-        self.timeouts = Timeouts(surveys, launcher)
+        self.timeouts = Timeouts(surveys, leader, launcher)
+        self.deadlocks = Deadlocks(surveys, leader, mismatches)
         self.referee: Referee | None = None
 
     def set_referee(self, referee: Referee | None) -> None:
@@ -118,11 +131,12 @@ class Wait(BlockedCall):
         if isinstance(operation, Call):
             self.deadline = operation.deadline = operation.deadline or self.deadline
         self._next_review = self.deadline.elapsed
-        self._next_probe, self._gap = self.deadline.elapsed + _FIRST_PROBE, _FIRST_PROBE
+        #: Whom it waited for at the last review, and from when on a search finds it as it is now.
+        self._choices: list[Sequence[Peer]] = []
+        self._steady_at = inf
         self._exits_seen = 0
-        self._was_stuck = True
+        self._was_idle = True
         self._noticed = False
-        self._probe: Task | None = None
         self._expiry: Task | None = None
 
     def _is_collective(self) -> bool:
@@ -161,7 +175,7 @@ class Wait(BlockedCall):
             raise rank.progress.broken()
         if self._waiter.launcher.paused:
             deadline.hold()
-        nap = deadline.nap()
+        nap = min(deadline.remaining(), _LONGEST_NAP)
         if (
             deadline.elapsed >= self._next_review
             or self._needs_a_turn()
@@ -176,13 +190,14 @@ class Wait(BlockedCall):
     def _review(self) -> None:
         rank, waiter = self._rank, self._waiter
         operation, elapsed = self.operation, self.deadline.elapsed
-        self._next_review = elapsed + NAP
-        for task in (self._probe, self._expiry):
-            if task is not None and task.error is not None:
-                raise task.error
+        crowded_nap = min(_REVIEW_SHARE * rank.control.crowding, _LONGEST_NAP)
+        self._next_review = elapsed + (NAP if rank.exits.known else max(NAP, crowded_nap))
+        if self._expiry is not None and self._expiry.error is not None:
+            raise self._expiry.error
+        waiter.deadlocks.check()
         if rank.exits.changes != self._exits_seen:
             self._exits_seen = rank.exits.changes
-            self._next_probe, self._gap = elapsed, _FIRST_PROBE
+            self._steady_at = monotonic()
         self._check_losses(patient=elapsed < NAP)
         if waiter.referee and (objection := waiter.referee.objection(operation, elapsed)):
             condemn(rank, self, objection)
@@ -199,7 +214,9 @@ class Wait(BlockedCall):
         elif elapsed >= NOTICE_AFTER and collective and not self._noticed:
             self._noticed = True
             Task(rank.progress, waiter.timeouts.notice(self)).schedule()
-        elif choices and elapsed >= _FIRST_PROBE / 2:
+        elif choices != self._choices:
+            self._choices, self._steady_at = choices, monotonic() + _SHORTEST_GAP
+        elif choices and elapsed >= _SHORTEST_GAP:
             self._look_for_deadlock(wildcard=max(map(len, choices)) > 1)
 
     def _check_losses(self, patient: bool) -> None:
@@ -215,13 +232,17 @@ class Wait(BlockedCall):
             operation.error = next(filter(lambda error: error is not None, errors), None)
 
     def _look_for_deadlock(self, wildcard: bool) -> None:
-        waiter, elapsed = self._waiter, self.deadline.elapsed
-        stuck = stuck_state(self._rank, sys._current_frames()) is not None
-        if stuck and not self._was_stuck:
-            self._next_probe, self._gap = elapsed, _FIRST_PROBE
-        self._was_stuck = stuck
-        if elapsed >= self._next_probe and (self._probe is None or self._probe.done):
-            self._next_probe = elapsed + self._gap
-            self._gap = min(2 * self._gap, _LONGEST_WILDCARD_GAP if wildcard else _LONGEST_GAP)
-            steps = deadlock.probe(waiter.surveys, waiter.mismatches, self)
-            self._probe = Task(self._rank.progress, steps).schedule()
+        """Have a search made if none has seen this wait, and again whenever its age has doubled."""
+        rank, now = self._rank, monotonic()
+        idle = is_idle(rank)
+        if idle and not self._was_idle:
+            self._steady_at = now
+        self._was_idle = idle
+        due, searched_at = self._steady_at, rank.blocked.searched_at
+        if searched_at >= due:
+            longest = _LONGEST_WILDCARD_GAP if wildcard else _LONGEST_GAP
+            shortest = max(_SHORTEST_GAP, _SEARCH_SHARE * rank.control.crowding)
+            due = searched_at + max(min(searched_at - due, longest), shortest)
+        if now >= due and (idle or self.calls()):
+            rank.blocked.searched_at = now
+            self._waiter.deadlocks.suspect()

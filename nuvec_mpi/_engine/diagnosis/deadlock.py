@@ -1,68 +1,285 @@
-"""Looking for a deadlock around a blocked call, and ending the calls that are in one."""
+"""Looking for deadlocks, and ending the calls that are in one.
+
+A rank that has waited for a while only tells the leader so. The leader makes one inquiry at a
+time for all of them, and rests after each.
+"""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Generator, Iterable, Mapping
+from functools import partial
+from time import monotonic
+from typing import NamedTuple
+
 from ..._base.errors import DeadlockError, Fault
-from ..blocked import BlockedCall
+from ..operations import Operation
 from ..peers import Peer, PeerId
 from ..rank import Rank
-from ..task import TaskSteps
-from . import waitgraph
+from ..signature import Signature, Topic
+from ..task import Pause, Task, TaskSteps
+from ..transfers import open_calls
+from . import tree, waitgraph
+from .hints import HINTS, hints_for
+from .leader import Leader
 from .lost_peers import error_for
 from .mismatch import Mismatches
-from .report import Report
-from .surveys import Surveys
-from .tables import tabulate
+from .report import open_leaves, report_of
+from .stuck import stuck_state, ways_of
+from .surveys import Answer, Question, Surveys
+from .tables import sentences, tabulate
 from .verdicts import condemn, opening
+from .waitgraph import Stuck, Ways
+
+#: Seconds of rest for each answer that a core has given, which is some 50 times what it costs.
+_REST_PER_ANSWER = 0.02
+#: More cores than these earn no shorter rest, since the leader reads all the answers alone.
+_MOST_CORES = 32
+_SHORTEST_REST = 0.05
 
 
-def probe(surveys: Surveys, mismatches: Mismatches, wait: BlockedCall) -> TaskSteps:
-    """Ask the ranks that a wait depends on, and end it if it can never end by itself."""
-    rank, peers = surveys.rank, surveys.rank.peers.by_id
-    # Ranks in different collectives may both wait, with no frame to show it.
-    for call in wait.calls()[:1]:
-        yield (survey := surveys.ask({choice[0] for choice in call.needs()}, call.topic))
-        for peer, report in survey.answers.items():
-            theirs = report.signature
-            if theirs and theirs[:2] != call.signature[:2] and not wait.is_over():
+class _Collective(NamedTuple):
+    """A collective that a rank is blocked in."""
+
+    topic: Topic
+    signature: Signature
+    needs: tuple[PeerId, ...]
+
+
+class _Outline(NamedTuple):
+    """What a rank waits for. Ranks that wait alike have the same, so that their answers merge."""
+
+    ways: Ways | None
+    collectives: tuple[_Collective, ...]
+
+
+class _Evidence(NamedTuple):
+    """What a stuck rank adds to the proof, and to the report."""
+
+    stuck: Stuck
+    row: str
+    hints: tuple[str, ...]
+    #: A wildcard receive of this rank could have been matched by a rank that has died.
+    lost_peer: bool
+
+
+class _Awaiting(Question[_Outline]):
+    """Whom do you wait for? That is all that most inquiries ask."""
+
+    def answer(self, rank: Rank) -> _Outline:
+        rank.blocked.searched_at = monotonic()
+        collectives = [
+            _Collective(call.topic, call.signature, tuple({each[0].id for each in call.needs()}))
+            for wait in rank.blocked.all()
+            for call in wait.calls()[:1]
+        ]
+        return _Outline(ways_of(rank), tuple(collectives))
+
+
+class _Called(Question[tuple[Signature | None, ...]]):
+    """What did you call in these collectives?"""
+
+    def __init__(self, topics: list[Topic]) -> None:
+        self.topics = topics
+
+    def answer(self, rank: Rank) -> tuple[Signature | None, ...]:
+        called = {topic: made for topic, (made, _) in rank.contexts.recent_collectives().items()}
+        contexts = filter(None, map(rank.contexts.get, {topic[0] for topic in self.topics}))
+        called |= {call.topic: call.signature for each in contexts for call in open_calls(each)}
+        return tuple(map(called.get, self.topics))
+
+
+class _Stuck(Question[_Evidence | None]):
+    """Are you stuck, and what has passed between you and the others?"""
+
+    def answer(self, rank: Rank) -> _Evidence | None:
+        if (stuck := stuck_state(rank)) is None:
+            return None
+        leaves = open_leaves(rank)
+        choices = [choice for leaf in leaves for choice in leaf.needs()]
+        awaited = {peer for choice in choices for peer in choice}
+        either = all(len(choice) > 1 for choice in choices)
+        whom = "any rank" if either else rank.peers.name_all(awaited)
+        hints = [hint for leaf in leaves[:HINTS] for hint in hints_for(rank, leaf)]
+        ended = {peer: news.text for peer, news in rank.exits.known.items() if peer in awaited}
+        return _Evidence(
+            stuck,
+            f"{report_of(rank).where}, for {whom}",
+            (*hints, *sentences(rank.peers, ended)[:HINTS]),
+            bool(rank.exits.dead(awaited)),
+        )
+
+
+class Deadlocks:
+    """One rank's part in the search for deadlocks. Methods that are not steps need the lock."""
+
+    def __init__(self, surveys: Surveys, leader: Leader, mismatches: Mismatches) -> None:
+        self._surveys = surveys
+        self._leader = leader
+        self._mismatches = mismatches
+        self._rank = rank = surveys.rank
+        #: The ranks for the next inquiry to start from, and whether it may be handed on.
+        self._suspects: set[Peer] = set()
+        self._may_delegate = False
+        self._task: Task | None = None
+        self._busy = False
+        self._answers = 0
+        leader.handlers["deadlock"] = lambda subject, peers: self._take_up(peers, True)
+        rank.control.handlers["search"] = self._on_delegated
+        rank.control.handlers["disagrees"] = self._on_disagreement
+        rank.control.handlers["deadlock"] = partial(_on_deadlock, rank)
+
+    def suspect(self) -> None:
+        """Have this rank's waits looked into."""
+        self._leader.refer(("deadlock",))
+
+    def check(self) -> None:
+        """Raise, once, what has gone wrong in an inquiry."""
+        if self._task is not None and (error := self._task.error) is not None:
+            self._task = None
+            raise error
+
+    def _on_delegated(self, sender: Peer, runs: tree.Runs) -> None:
+        self._take_up(tree.unpack(self._rank.peers, runs), False)
+
+    def _take_up(self, suspects: Iterable[Peer], may_delegate: bool) -> None:
+        self._suspects.update(suspects)
+        self._may_delegate |= may_delegate
+        if not self._busy:
+            self._busy = True
+            self._task = Task(self._rank.progress, self._serve()).schedule()
+
+    def _serve(self) -> TaskSteps:
+        rank = self._rank
+        hosts = len({peer.card.host for peer in rank.peers.world})
+        cores = min(hosts * (os.cpu_count() or 1), _MOST_CORES)
+        try:
+            while True:
                 with rank.lock:
-                    mismatches.investigate(call, {peer: theirs})
-                return
-    proof, reports = waitgraph.prove(rank.me.id), {}
-    try:
-        asked = next(proof)
-        while not wait.is_over():
-            yield (survey := surveys.ask(filter(None, map(peers.get, asked))))
-            reports.update(survey.answers)
-            answers = {peer.id: report.stuck for peer, report in survey.answers.items()}
-            asked = proof.send({id_: s for id_, s in answers.items() if s and id_ in asked})
-    except StopIteration as proven:
-        if proven.value:
-            _pass_verdict(rank, {peers[id_]: reports[peers[id_]] for id_ in proven.value})
+                    suspects, self._suspects = self._suspects, set()
+                    may_delegate, self._may_delegate = self._may_delegate, False
+                    if not suspects or rank.exits.own is not None:
+                        self._busy = False
+                        return
+                self._answers = 0
+                yield from self._inquire(suspects, may_delegate)
+                rest = _REST_PER_ANSWER * self._answers / cores
+                yield Pause(rank.progress, max(rest, _SHORTEST_REST))
+        except Exception:
+            self._busy = False
+            raise
+
+    def _ask(
+        self, ids: Iterable[PeerId], question: Question[Answer]
+    ) -> Generator[Operation, None, dict[PeerId, Answer]]:
+        peers = filter(None, map(self._rank.peers.by_id.get, ids))
+        yield (survey := self._surveys.ask(peers, question, patient=False))
+        self._answers += len(survey.answers)
+        return {peer.id: answer for peer, answer in survey.answers.items()}
+
+    def _inquire(self, starts: set[Peer], may_delegate: bool) -> TaskSteps:
+        """End the waits that can never end by themselves, starting from some ranks."""
+        rank = self._rank
+        outlines: dict[PeerId, _Outline] = {}
+        search = waitgraph.search(
+            [each.id for each in starts], [each.id for each in rank.peers.world]
+        )
+        try:
+            asked = next(search)
+            while True:
+                answers = yield from self._ask(asked, _Awaiting())
+                outlines |= answers
+                asked = search.send({id_: each.ways for id_, each in answers.items() if each.ways})
+        except StopIteration as end:
+            suspects: set[PeerId] = end.value
+        with rank.lock:
+            self._follow_up(outlines, may_delegate)
+        suspects -= yield from self._compare_calls(outlines)
+        proof, evidence = waitgraph.prove(suspects), dict[PeerId, _Evidence]()
+        try:
+            asked = next(proof)
+            while True:
+                heard = yield from self._ask(asked, _Stuck())
+                evidence = {id_: each for id_, each in heard.items() if each}
+                asked = proof.send({id_: each.stuck for id_, each in evidence.items()})
+        except StopIteration as end:
+            for knot in waitgraph.knots(end.value):
+                _pass_verdict(rank, {rank.peers.by_id[id_]: evidence[id_] for id_ in knot})
+
+    def _follow_up(self, outlines: Mapping[PeerId, _Outline], may_delegate: bool) -> None:
+        """Tell waiters which of their ranks have ended. Leave strangers to one that knows them."""
+        rank, peers = self._rank, self._rank.peers.by_id
+        groups: dict[_Outline, list[Peer]] = {}
+        for id_, outline in outlines.items():
+            groups.setdefault(outline, []).append(peers[id_])
+        delegated: dict[frozenset[PeerId], list[Peer]] = {}
+        for outline, group in groups.items():
+            awaited = waitgraph.awaited_by(outline.ways or ())
+            awaited.update(*(call.needs for call in outline.collectives))
+            if ended := [peer for peer in rank.exits.known if peer.id in awaited]:
+                for peer in set(group) - {rank.me}:
+                    rank.exits.pass_on(peer, ended)
+            if may_delegate and (strangers := frozenset(awaited.difference(peers))):
+                ours = [peer for peer in group if peer.card.job == rank.me.card.job]
+                delegated.setdefault(strangers, []).extend(ours)
+        for group in filter(None, delegated.values()):
+            rank.control.urge(group[0], "search", tree.pack(group))
+
+    def _compare_calls(
+        self, outlines: Mapping[PeerId, _Outline]
+    ) -> Generator[Operation, None, set[PeerId]]:
+        """Find ranks that wait in different collectives, which no frame may show. Return them."""
+        rank = self._rank
+        waits = [(id_, call) for id_, each in outlines.items() for call in each.collectives]
+        called = {(id_, call.topic): call.signature for id_, call in waits}
+        awaited = {(peer, call.topic) for _, call in waits for peer in call.needs}
+        if unknown := awaited - called.keys():
+            topics = list({topic for _, topic in unknown})
+            answers = yield from self._ask({peer for peer, _ in unknown}, _Called(topics))
+            for id_, signatures in answers.items():
+                pairs = zip(topics, signatures, strict=True)
+                called |= {(id_, topic): theirs for topic, theirs in pairs if theirs}
+        found: set[Topic] = set()
+        for id_, call in waits:
+            for peer in call.needs:
+                theirs = called.get((peer, call.topic))
+                if theirs and theirs[:2] != call.signature[:2] and call.topic not in found:
+                    found.add(call.topic)
+                    with rank.lock:
+                        waiter = rank.peers.by_id[id_]
+                        rank.control.urge(waiter, "disagrees", call.topic, peer, theirs)
+        return {id_ for id_, call in waits if call.topic in found}
+
+    def _on_disagreement(self, sender: Peer, topic: Topic, peer: PeerId, theirs: Signature) -> None:
+        rank = self._rank
+        for wait in rank.blocked.all():
+            for call in wait.calls():
+                if call.topic == topic and not wait.is_over():
+                    self._mismatches.investigate(call, {rank.peers.by_id[peer]: theirs})
 
 
-def _pass_verdict(rank: Rank, knot: dict[Peer, Report]) -> None:
+def _pass_verdict(rank: Rank, knot: dict[Peer, _Evidence]) -> None:
     by_rank = sorted(knot.items(), key=lambda entry: entry[0].id)
-    rows = {peer: f"{report.where}, for {report.awaited}" for peer, report in knot.items()}
+    rows = {peer: each.row for peer, each in knot.items()}
     if len(knot) == 1:
         headline = f"{rank.peers.name_all(knot)} waits for something that no rank can still do"
     else:
         headline = f"{rank.peers.name_all(knot)} wait for each other"
-    hints = dict.fromkeys(hint for _, report in by_rank for hint in report.hints)
+    hints = dict.fromkeys(hint for _, each in by_rank for hint in each.hints)
     advice = "Check the order of the calls, and their sources and tags."
     error = DeadlockError(
         "\n".join([headline, tabulate(rank.peers, rows), *hints, advice]),
         [peer.card.rank for peer in knot],
     )
     # If a death is the cause, only those that the dead rank could have released fail.
-    left_behind = [peer for peer, report in knot.items() if report.lost_peer]
-    waits = {peer.id: stuck.waits for peer in left_behind or knot if (stuck := knot[peer].stuck)}
+    left_behind = [peer for peer, each in knot.items() if each.lost_peer]
+    waits = {peer.id: knot[peer].stuck.waits for peer in left_behind or knot}
     with rank.lock:
         for peer_id in waits:
-            rank.control.tell(rank.peers.by_id[peer_id], "deadlock", waits, error)
+            rank.control.urge(rank.peers.by_id[peer_id], "deadlock", waits, error)
 
 
-def on_deadlock(
+def _on_deadlock(
     rank: Rank, sender: Peer, waits: dict[PeerId, tuple[int, ...]], error: Fault
 ) -> None:
     """End the waits that were proven hopeless, if they still go on."""

@@ -14,8 +14,10 @@ from ..signature import SYNCHRONIZING, Signature, Topic, amount, kind_of
 from ..task import Pause, TaskSteps
 from ..transfers import Call, open_call
 from .disagreement import Misfit, explain, odd_ones
-from .report import Report, recall
-from .surveys import Surveys
+from .leader import Leader
+from .report import Report, Where, recall
+from .surveys import Ping, Surveys
+from .tree import is_crowd
 
 #: While no side has a majority, we wait this often and long for ranks that are on their way.
 _TIE_BREAKS, _TIE_PAUSE = 5, 0.1
@@ -24,7 +26,8 @@ _TIE_BREAKS, _TIE_PAUSE = 5, 0.1
 class Mismatches:
     """The inquiries of one rank. Every method needs the lock."""
 
-    def __init__(self, surveys: Surveys) -> None:
+    def __init__(self, surveys: Surveys, leader: Leader) -> None:
+        self._leader = leader
         self._surveys = surveys
         self._rank = rank = surveys.rank
         rank.progress.handlers[codes.ON_HALTED] = self._on_halted
@@ -111,8 +114,14 @@ class Mismatches:
     ) -> TaskSteps:
         """Ask every member what it called, then fail the collective everywhere."""
         rank, seq = self._rank, topic[1]
+        with rank.lock:
+            held = open_call(context, seq)
+        if held is not None and is_crowd(context.members):
+            yield from self._leader.await_turn(("mismatch", topic), lambda: held.request.done)
+            if held.request.done:
+                return
         for _ in range(_TIE_BREAKS):
-            yield (survey := self._surveys.ask(context.members, topic))
+            yield (survey := self._surveys.ask(context.members, Where(topic)))
             with rank.lock:
                 reports = {peer: self.testimony(context, seq, peer) for peer in context.members}
             reports.update((peer, survey.answers[peer]) for peer in survey.answers.keys() & reports)
@@ -135,7 +144,7 @@ class Mismatches:
             announce_failure(rank, context, seq, error, None)
         if overdue:
             # A rank that was still in the call says, before it answers, that it has raised.
-            yield self._surveys.ask(context.members)
+            yield self._surveys.ask(context.members, Ping(), flat=True)
             with rank.lock:
                 if seq not in context.surfaced:
                     postscript = "\nThat call had returned before this was seen."

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from types import FrameType
 from typing import NamedTuple
 
 from .. import sites
 from ..failure.collectives import trail_of
-from ..peers import PeerId
+from ..operations import Operation
+from ..peers import Peer, PeerId
 from ..rank import Rank
 from ..signature import Signature, Topic
 from ..transfers import open_call
-from .hints import HINTS, hints_for
-from .stuck import stuck_state
-from .tables import sentences
-from .waitgraph import SAMPLE, Stuck
+from .surveys import Question
+from .waitgraph import SAMPLE
 
 
 class Report(NamedTuple):
@@ -26,45 +25,41 @@ class Report(NamedTuple):
     where: str
     #: The ranks that its blocked calls need, if it has nothing else to do; or has just needed.
     blocked_on: tuple[PeerId, ...] = ()
-    #: Only if every thread is blocked in MPI: then, whom they wait for and what nearly matches.
-    stuck: Stuck | None = None
-    awaited: str = ""
-    hints: tuple[str, ...] = ()
-    #: A wildcard receive of this rank could have been matched by a rank that has died.
-    lost_peer: bool = False
     #: Whether it has reached the topic's collective; if it is known, what it called and where.
     arrived: bool = False
     signature: Signature | None = None
     site: sites.Site = ()
 
 
-def report_of(rank: Rank, topic: Topic | None = None) -> Report:
+class Where(Question[Report]):
+    """Where are you? And given a topic: what did you call there?"""
+
+    def __init__(self, topic: Topic | None = None) -> None:
+        self.topic = topic
+
+    def answer(self, rank: Rank) -> Report:
+        report = report_of(rank)
+        return report if self.topic is None else _with_topic(rank, report, self.topic)
+
+    def concerns(self, rank: Rank) -> Iterable[Peer]:
+        context = rank.contexts.get(self.topic[0]) if self.topic else None
+        return context.members if context else ()
+
+
+def open_leaves(rank: Rank) -> list[Operation]:
+    """Return what the blocked calls wait for, or a sample of it."""
+    return [leaf for wait in rank.blocked.all() for leaf in islice(wait.operation.leaves(), SAMPLE)]
+
+
+def report_of(rank: Rank) -> Report:
     """Describe this rank."""
-    stacks, blocked = sys._current_frames(), rank.blocked
-    operations = [wait.operation for wait in blocked.all()]
-    leaves = [leaf for operation in operations for leaf in islice(operation.leaves(), SAMPLE)]
-    choices = [choice for leaf in leaves for choice in leaf.needs()]
-    report = Report(_where(rank, stacks))
+    where, blocked = _where(rank, sys._current_frames()), rank.blocked
     if blocked.home in blocked.by_thread:
-        needed = {choice[0].id for choice in choices if len(choice) == 1}
-        report = report._replace(blocked_on=tuple(needed))
-    elif blocked.held_up_by:
-        report = report._replace(
-            where=f"{report.where}, after a timeout",
-            blocked_on=tuple(peer.id for peer in blocked.held_up_by),
-        )
-    if stuck := stuck_state(rank, stacks):
-        awaited = {peer for choice in choices for peer in choice}
-        either = all(len(choice) > 1 for choice in choices)
-        hints = [hint for leaf in leaves[:HINTS] for hint in hints_for(rank, leaf)]
-        ended = {peer: news.text for peer, news in rank.exits.known.items() if peer in awaited}
-        report = report._replace(
-            stuck=stuck,
-            awaited="any rank" if either else rank.peers.name_all(awaited),
-            hints=(*hints, *sentences(rank.peers, ended)[:HINTS]),
-            lost_peer=bool(rank.exits.dead(awaited)),
-        )
-    return report if topic is None else _with_topic(rank, report, topic)
+        choices = [choice for leaf in open_leaves(rank) for choice in leaf.needs()]
+        return Report(where, tuple(sorted({each[0].id for each in choices if len(each) == 1})))
+    if blocked.held_up_by:
+        return Report(f"{where}, after a timeout", tuple(peer.id for peer in blocked.held_up_by))
+    return Report(where)
 
 
 def _with_topic(rank: Rank, report: Report, topic: Topic) -> Report:

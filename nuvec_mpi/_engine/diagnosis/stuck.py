@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from types import FrameType
+import sys
 
 from .. import sites
 from ..blocked import blocked_in
@@ -11,44 +10,57 @@ from ..peers import PeerId
 from ..progress import standby_threads
 from ..rank import Rank
 from ..transfers import open_calls
-from .waitgraph import Stuck, ways_out
+from .waitgraph import Stuck, Ways, ways_out
 
 
-def stuck_state(rank: Rank, stacks: Mapping[int, FrameType]) -> Stuck | None:
+def is_idle(rank: Rank) -> bool:
+    """Return whether this rank may be stuck, as far as that is quick to tell."""
+    if rank.exits.unsettled() or _ranks_of_other_threads(rank) is None:
+        return False
+    state_of = rank.progress.core.peer_state
+    return not any(state_of(peer.number)[-1] for peer in rank.progress.links)  # nothing arrives
+
+
+def ways_of(rank: Rank) -> Ways | None:
+    """Return what could get this rank going, or None if it needs nobody. This proves nothing."""
+    waits, other_ranks = rank.blocked.all(), _ranks_of_other_threads(rank)
+    if not waits or other_ranks is None or any(wait.is_over() for wait in waits):
+        return None
+    awaited = [wait.operation for wait in waits]
+    awaited += [call for context in rank.contexts for call in open_calls(context)]
+    ways = tuple(ways_out(awaited, lambda peer: not rank.exits.is_silenced(peer)))
+    return (*ways, *(((other,),) for other in sorted(other_ranks))) if all(ways) else None
+
+
+def stuck_state(rank: Rank) -> Stuck | None:
     """Return what this rank waits for, if it can do nothing else.
 
     Other threads move bytes meanwhile. So the counts are taken first, and they stand only if
     nothing has changed by the end.
     """
-    waits, progress = rank.blocked.all(), rank.progress
-    if not waits or rank.exits.unsettled():
-        return None
-    other_ranks = _ranks_of_other_threads(rank, stacks)
-    if other_ranks is None:
-        return None
-    changes = progress.core.changes
+    waits, core = rank.blocked.all(), rank.progress.core
+    changes = core.changes
     known = [peer for peer in rank.peers.by_id.values() if peer is not rank.me]
-    traffic = {peer: progress.traffic(peer) for peer in known}
-    if any(each.arriving for each in traffic.values()) or any(wait.is_over() for wait in waits):
+    traffic = {peer: rank.progress.traffic(peer) for peer in known}
+    if rank.exits.unsettled() or any(each.arriving for each in traffic.values()):
         return None
-    awaited = [wait.operation for wait in waits]
-    awaited += [call for context in rank.contexts for call in open_calls(context)]
-    ways = list(ways_out(awaited, lambda peer: not rank.exits.is_silenced(peer)))
-    if not all(ways) or progress.core.has_events or progress.core.changes != changes:
+    ways = ways_of(rank)
+    if ways is None:
         return None
-    return Stuck(
-        tuple(sorted(wait.number for wait in waits)),
-        [*ways, *([[other]] for other in sorted(other_ranks))],
-        {peer.id: (each.sent, each.received) for peer, each in traffic.items() if any(each[:2])},
-    )
+    if core.has_events or core.changes != changes or waits != rank.blocked.all():
+        return None
+    counts = [
+        (peer.id, each.sent, each.received) for peer, each in traffic.items() if any(each[:2])
+    ]
+    return Stuck(tuple(sorted(wait.number for wait in waits)), ways, tuple(counts))
 
 
-def _ranks_of_other_threads(rank: Rank, stacks: Mapping[int, FrameType]) -> set[PeerId] | None:
+def _ranks_of_other_threads(rank: Rank) -> set[PeerId] | None:
     """Return the ranks that our process's other threads wait as, or None if a thread runs.
 
     Any thread may use any communicator, so whatever releases such a rank may release us.
     """
-    found = set()
+    found, stacks = set(), sys._current_frames()
     threads = stacks.keys() - standby_threads - set(rank.blocked.by_thread)
     chores = {thread for thread in threads if sites.does_chores(stacks[thread])}
     active = stacks.keys() - chores

@@ -17,9 +17,11 @@ from ..task import Pause, Task, TaskSteps
 from ..transfers import Call
 from .hints import hints_for
 from .launcher import Launcher
-from .report import Report
+from .leader import Leader
+from .report import Report, Where
 from .surveys import Survey, Surveys
 from .tables import tabulate
+from .tree import is_crowd
 from .verdicts import condemn, opening
 
 #: Seconds more that silent ranks get to answer, before a timeout blames them.
@@ -27,6 +29,8 @@ _LAST_CALL = 0.2
 #: Seconds for which a rank that has timed out still points others to the ranks that it blamed.
 #: The deadlines along a chain of waits pass together, and are looked into in any order.
 _EXCUSE = 2.0
+#: Seconds for which ranks that come to a collective later leave its notice to the first.
+_NOTICE_HOLD = 3600.0
 #: Seconds for a nonblocking call to take a step that is due, and between looks at it.
 _STEP_TIME, _STEP_POLL = 1.0, 0.002
 
@@ -49,7 +53,8 @@ def _is_between_steps(leaf: Operation) -> bool:
 class Timeouts:
     """The notices and timeouts of one rank."""
 
-    def __init__(self, surveys: Surveys, launcher: Launcher) -> None:
+    def __init__(self, surveys: Surveys, leader: Leader, launcher: Launcher) -> None:
+        self._leader = leader
         self._surveys = surveys
         self._launcher = launcher
         self._rank = surveys.rank
@@ -57,6 +62,13 @@ class Timeouts:
 
     def expire(self, wait: BlockedCall) -> TaskSteps:
         """End a wait whose deadline has passed, saying where every rank is."""
+        with self._rank.lock:
+            calls = wait.calls()
+        if calls and is_crowd(calls[0].context.members):
+            # Whoever explains it fails the call on every member.
+            yield from self._leader.await_turn(("timeout", calls[0].topic), wait.is_over)
+            if wait.is_over():
+                return
         delay = yield from self._explain(wait, inspect=True)
         report = (
             f"{delay.headline} within {wait.deadline.seconds:g} s\n{delay.details}\n"
@@ -75,6 +87,15 @@ class Timeouts:
         me, site = self._rank.me, wait.site
         if site in self._noticed:
             return
+        with self._rank.lock:
+            calls = wait.calls()
+        chosen = bool(calls) and is_crowd(calls[0].context.members)
+        if chosen:
+            yield (turn := self._leader.claim(("notice", calls[0].topic), _NOTICE_HOLD))
+            if not turn.granted:
+                if not wait.is_over():
+                    self._noticed.add(site)
+                return
         delay = yield from self._explain(wait, inspect=False)
         if wait.is_over():
             return
@@ -87,7 +108,7 @@ class Timeouts:
         )
         if (supervisor := self._launcher.supervisor) is not None:
             supervisor.send({"event": "notice", "key": site, "text": text})
-        elif min(delay.waiting, key=lambda peer: peer.id, default=me) is me:
+        elif chosen or min(delay.waiting, key=lambda peer: peer.id, default=me) is me:
             print(f"nuvec-mpi: {text}", file=sys.stderr, flush=True)
 
     def _let_steps_finish(self, wait: BlockedCall) -> TaskSteps:
@@ -144,7 +165,7 @@ class Timeouts:
         Return the answers, and what is known of the ranks that gave none.
         """
         rank, asked = self._rank, set[Peer]()
-        surveys: list[Survey] = []
+        surveys: list[Survey[Report]] = []
 
         def answers() -> dict[Peer, Report]:
             heard = {peer: report for each in surveys for peer, report in each.answers.items()}
@@ -156,7 +177,7 @@ class Timeouts:
 
         while peers:
             asked |= peers
-            surveys.append(self._surveys.ask(peers, topic))
+            surveys.append(self._surveys.ask(peers, Where(topic)))
             yield surveys[-1]
             peers = {peer for each in answers().values() for peer in self._holding(each)} - asked
         findings: dict[Peer, str] = {}

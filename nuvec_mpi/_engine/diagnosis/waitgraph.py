@@ -9,20 +9,23 @@ from typing import NamedTuple
 from ..operations import AnyOf, Operation
 from ..peers import Peer, PeerId
 
-#: One way for a rank to get going again: somebody from each of these lists must act.
-Way = list[list[PeerId]]
+#: One way for a rank to get going again: somebody from each of these choices must act.
+Way = tuple[tuple[PeerId, ...], ...]
+Ways = tuple[Way, ...]
 
 #: So many of a Waitall's open operations stand for it. If they can't finish, neither can it; and
 #: a rank that listed them all for whoever asks would have no time left to finish any.
 SAMPLE = 4096
+#: A chain of waits is followed for so many rounds of questions. Then one round asks everybody.
+_ROUNDS = 4
 
 
 class Stuck(NamedTuple):
     """What a rank says of itself while all its threads are blocked in MPI."""
 
     waits: tuple[int, ...]  # a serial number for each blocked call
-    ways: list[Way]
-    counts: dict[PeerId, tuple[int, int]]  # frames sent to, and received from, each peer
+    ways: Ways
+    counts: tuple[tuple[PeerId, int, int], ...]  # frames sent to, and received from, each peer
 
 
 def ways_out(awaited: Iterable[Operation], can_send: Callable[[Peer], bool]) -> Iterator[Way]:
@@ -31,78 +34,124 @@ def ways_out(awaited: Iterable[Operation], can_send: Callable[[Peer], bool]) -> 
         for operation in whole.operations if isinstance(whole, AnyOf) else [whole]:
             needs = [leaf.needs() for leaf in islice(operation.leaves(), SAMPLE)]
             choices = {tuple(choice) for leaf in needs for choice in leaf} if all(needs) else ()
-            yield sorted([peer.id for peer in filter(can_send, choice)] for choice in choices)
+            yield tuple(
+                sorted(tuple(peer.id for peer in filter(can_send, choice)) for choice in choices)
+            )
 
 
-#: Yields the ranks to ask, is sent the answers of those that are stuck, and returns the knot.
-Proof = Generator[set[PeerId], Mapping[PeerId, Stuck], dict[PeerId, Stuck]]
+def search(
+    starts: Iterable[PeerId], everybody: Iterable[PeerId]
+) -> Generator[set[PeerId], Mapping[PeerId, Ways], set[PeerId]]:
+    """Return the ranks that seem to wait for ever, among `starts` and those that they wait for.
 
-
-def prove(start: PeerId) -> Proof:
-    """Find a deadlock that `start` is in, or waits for. Return {} if there is none.
-
-    A rank that is silent counts as running. The answers are from different moments, so
-    they prove nothing until no frame is in flight and a second round finds no change.
+    It yields the ranks to ask, and is sent the ways of those that wait. A rank that is silent
+    counts as running.
     """
-    states: dict[PeerId, Stuck] = {}
+    ways: dict[PeerId, Ways] = {}
     asked: set[PeerId] = set()
-    frontier = {start}
+    frontier, rounds = set(starts), 0
     while frontier:
         asked |= frontier
-        states.update((yield frontier))
-        hopeful = _unreleased(states, unknown_can_act=False, asked=asked)
-        if start not in hopeful:
-            return {}
-        frontier = {peer for state in hopeful.values() for peer in _awaited(state)} - asked
-    blocked = _unreleased(states, unknown_can_act=True, asked=asked)
-    if start not in blocked or not _balanced(blocked):
-        return {}
-    again = yield set(blocked)
-    if any(again.get(rank) != state for rank, state in blocked.items()):
-        return {}
-    return {rank: blocked[rank] for rank in _knot(start, blocked)}
+        ways.update((yield frontier))
+        hopeful = _unreleased(ways, asked.__contains__)
+        frontier = set().union(*map(awaited_by, {ways[rank] for rank in hopeful})) - asked
+        if frontier and (rounds := rounds + 1) == _ROUNDS:
+            frontier |= set(everybody) - asked
+    return _unreleased(ways)
 
 
-def _awaited(state: Stuck) -> set[PeerId]:
-    return {peer for way in state.ways for choice in way for peer in choice}
+def prove(
+    suspects: set[PeerId],
+) -> Generator[set[PeerId], Mapping[PeerId, Stuck], dict[PeerId, set[PeerId]]]:
+    """Return those of some ranks that wait for ever, each with those of them that it waits for.
+
+    It yields the ranks to ask, and is sent the answers of those that are stuck. The answers are
+    from different moments, so they prove nothing of a rank until no frame is in flight between it
+    and the others, and a second round finds no change. Any other rank counts as running.
+    """
+    states = dict((yield suspects)) if suspects else {}
+    blocked = _unreleased({rank: state.ways for rank, state in states.items()})
+    blocked -= _unbalanced({rank: states[rank] for rank in blocked})
+    blocked = _unreleased({rank: states[rank].ways for rank in blocked})
+    again = (yield blocked) if blocked else {}
+    steady = {rank: states[rank].ways for rank in blocked if again.get(rank) == states[rank]}
+    blocked = _unreleased(steady)
+    return {rank: awaited_by(steady[rank]) & blocked for rank in blocked}
+
+
+def awaited_by(ways: Ways) -> set[PeerId]:
+    """Return every rank that has a part in some way."""
+    return {peer for way in ways for choice in way for peer in choice}
 
 
 def _unreleased(
-    states: Mapping[PeerId, Stuck], unknown_can_act: bool, asked: set[PeerId]
-) -> dict[PeerId, Stuck]:
-    """Return the ranks that remain when all that others could satisfy are released."""
-    blocked = dict(states)
+    ways: Mapping[PeerId, Ways], is_running: Callable[[PeerId], bool] = lambda rank: True
+) -> set[PeerId]:
+    """Return the ranks that remain when all that others could satisfy are released.
+
+    `is_running` says whether a rank that is not in `ways` can act.
+    """
+    groups: dict[Ways, list[PeerId]] = {}
+    for rank, each in ways.items():
+        groups.setdefault(each, []).append(rank)
+    waiting = list(groups.items())
+    waiting_for: dict[PeerId, list[int]] = {}
+    for number, (each, _) in enumerate(waiting):
+        for peer in awaited_by(each):
+            waiting_for.setdefault(peer, []).append(number)
+    blocked, due = set(ways), set(range(len(waiting)))
 
     def can_act(peer: PeerId) -> bool:
-        return peer not in blocked and (unknown_can_act or peer in asked)
+        return peer not in blocked and (peer in ways or is_running(peer))
 
-    while released := [
-        rank
-        for rank, state in blocked.items()
-        if any(all(any(map(can_act, choice)) for choice in way) for way in state.ways)
-    ]:
-        for rank in released:
-            del blocked[rank]
+    while due:
+        stirred: set[int] = set()
+        for each, ranks in map(waiting.__getitem__, due):
+            if ranks[0] in blocked and any(
+                all(any(map(can_act, choice)) for choice in way) for way in each
+            ):
+                blocked.difference_update(ranks)
+                stirred.update(*(waiting_for.get(rank, ()) for rank in ranks))
+        due = stirred
     return blocked
 
 
-def _balanced(blocked: Mapping[PeerId, Stuck]) -> bool:
-    return all(
-        blocked[peer].counts.get(rank, (0, 0)) == (received, sent)
-        for rank, state in blocked.items()
-        for peer, (sent, received) in state.counts.items()
-        if peer in blocked
-    )
+def _unbalanced(states: Mapping[PeerId, Stuck]) -> set[PeerId]:
+    """Return the ranks at both ends of a frame that has been sent, but not received."""
+    counts = {
+        (rank, peer): (sent, received)
+        for rank, state in states.items()
+        for peer, sent, received in state.counts
+        if peer in states
+    }
+    pairs = [pair for pair, each in counts.items() if counts.get(pair[::-1], (0, 0)) != each[::-1]]
+    return {rank for pair in pairs for rank in pair}
 
 
-def _knot(start: PeerId, blocked: Mapping[PeerId, Stuck]) -> set[PeerId]:
+def knots(edges: Mapping[PeerId, set[PeerId]]) -> list[set[PeerId]]:
     """Return the ranks that hold each other up, without those that merely wait for them."""
-    edges = {rank: _awaited(state) & blocked.keys() for rank, state in blocked.items()}
+    backwards: dict[PeerId, set[PeerId]] = {rank: set() for rank in edges}
+    for rank, awaited in edges.items():
+        for peer in awaited:
+            backwards[peer].add(rank)
+    found, left = [], set(edges)
+    for rank in sorted(edges):
+        start = rank
+        while start in left:
+            ahead = _reach(start, edges, left)
+            behind = set(_reach(start, backwards, left))
+            if behind.issuperset(ahead) and all(edges[peer] <= behind for peer in ahead):
+                found.append(set(ahead))
+            left -= behind
+            start = ahead[-1]  # a long chain is passed over in one step
+    return found
 
-    def reach(rank: PeerId) -> set[PeerId]:
-        found, frontier = {rank}, {rank}
-        while frontier := set().union(*(edges[peer] for peer in frontier)) - found:
-            found |= frontier
-        return found
 
-    return min(map(reach, sorted(reach(start))), key=len)
+def _reach(start: PeerId, edges: Mapping[PeerId, set[PeerId]], within: set[PeerId]) -> list[PeerId]:
+    """Return the ranks that edges lead to, the nearest first."""
+    order, found = [start], {start}
+    for rank in order:
+        new = (edges[rank] & within) - found
+        order += new
+        found |= new
+    return order

@@ -85,7 +85,7 @@ def announce_failure(
     """Fail a collective on every member. `surfaced` is the call whose error we raise."""
     # Rank 0 hears last: once it has heard, it may leave and relay no more.
     for peer in sorted(context.members, key=lambda peer: peer is rank.peers.rank0):
-        rank.control.tell(peer, "failed", context.id, seq, error.again(), surfaced)
+        rank.control.urge(peer, "failed", context.id, seq, error.again(), surfaced)
 
 
 def _on_exit(rank: Rank, peer: Peer, news: PeerExit) -> None:

@@ -6,6 +6,7 @@ Ranks answer the prover at different moments while everything else goes on, as r
 import random
 from contextlib import closing
 from itertools import pairwise
+from operator import attrgetter
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from core_network import Network
 
 from nuvec_mpi._base.constants import ANY_SOURCE
 from nuvec_mpi._core.frames import EAGER_LIMIT
-from nuvec_mpi._engine.diagnosis.waitgraph import SAMPLE, Stuck, prove, ways_out
+from nuvec_mpi._engine.diagnosis.waitgraph import SAMPLE, Stuck, knots, prove, search, ways_out
 from nuvec_mpi._engine.operations import AllOf, AnyOf, Operation
 from nuvec_mpi._engine.peers import Card, Peer
 from nuvec_mpi._engine.transfers import Receive, Send
@@ -86,9 +87,9 @@ class Rank:
         """Say how this rank is stuck. One that has finished waits for nothing, for ever."""
         if self.can_step:
             return None
-        ways = list(ways_out([self.awaited], lambda peer: True)) if self.blocked else []
+        ways = tuple(ways_out([self.awaited], lambda peer: True)) if self.blocked else ()
         others = [peer for peer in self.peers if peer.number]
-        counts = {peer.id: self.node.state(peer.card.rank)[:2] for peer in others}
+        counts = tuple((peer.id, *self.node.state(peer.card.rank)[:2]) for peer in others)
         return Stuck((self.position,), ways, counts)
 
 
@@ -100,6 +101,7 @@ class Simulation:
         self.ranks = list(map(Rank, self.network.nodes, make_program(self.rng, size)))
         #: Each rank that was accused, and how far its program had got.
         self.accused = set()
+        self.heard = {}
         self.proofs = 0
 
     def close(self):
@@ -113,24 +115,31 @@ class Simulation:
             self.rng.choice(ready).step()
         return bool(ready)
 
-    def prove(self, start):
-        self.proofs += 1
-        proof = prove(("job", start))
+    def question(self, rounds, part, pauses):
+        """Answer each round with a part of the ranks' states, and return its result."""
         try:
-            asked = next(proof)
+            asked = next(rounds)
             while True:
                 answers = {}
                 for peer in self.rng.sample(sorted(asked), len(asked)):
-                    for _ in range(self.rng.choice([0, 0, 0, 1, 4, 40])):
+                    for _ in range(self.rng.choice(pauses)):
                         self.step()
                     if stuck := self.ranks[peer[1]].answer():
-                        answers[peer] = stuck
-                asked = proof.send(answers)
+                        answers[peer] = self.heard[peer] = stuck
+                asked = rounds.send({peer: part(stuck) for peer, stuck in answers.items()})
         except StopIteration as end:
-            if end.value and self.ranks[start].blocked:
-                self.accused |= {(peer[1], stuck.waits[0]) for peer, stuck in end.value.items()}
-                self.accused.add((start, self.ranks[start].position))
             return end.value
+
+    def prove(self, *starts):
+        self.proofs += 1
+        everybody = [peer.id for peer in self.ranks[0].peers]
+        suspects = self.question(
+            search([("job", n) for n in starts], everybody), attrgetter("ways"), [0, 0, 0, 1, 4]
+        )
+        proven = self.question(prove(suspects), lambda stuck: stuck, [0, 0, 0, 1, 4, 40])
+        waiting = [peer for peer in proven if self.heard[peer].ways]
+        self.accused |= {(peer[1], self.heard[peer].waits[0]) for peer in waiting}
+        return proven
 
     def blocked(self):
         return [number for number, rank in enumerate(self.ranks) if rank.blocked]
@@ -138,7 +147,7 @@ class Simulation:
     def run(self):
         while self.step():
             if self.blocked() and self.rng.random() < 0.8:
-                self.prove(self.rng.choice(self.blocked()))
+                self.prove(*self.rng.choices(self.blocked(), k=2))
         return self
 
 
@@ -164,9 +173,32 @@ def test_exactly_the_ranks_that_never_go_on_are_accused(core, seeds):
                 rank = simulation.ranks[number]
                 assert (rank.position, rank.can_step) == (position, False), seed
             for number in simulation.blocked():
-                assert simulation.prove(number), seed
+                assert ("job", number) in simulation.prove(number), seed
             deadlocks += bool(simulation.blocked())
     assert 0.1 < deadlocks / len(seeds) < 0.9
+
+
+def test_knots_are_the_ranks_that_wait_only_for_ranks_that_wait_for_them():
+    rng = random.Random(0)
+    for _ in range(300):
+        ranks = range(rng.randint(2, 9))
+        edges = {rank: set(rng.choices(ranks, k=rng.choice([0, 1, 1, 1, 2]))) for rank in ranks}
+        reach = {rank: {rank} for rank in ranks}
+        for _ in ranks:
+            reach = {rank: reach[rank].union(*map(edges.get, reach[rank])) for rank in ranks}
+        closed = {(*sorted(reach[r]),) for r in ranks if all(r in reach[o] for o in reach[r])}
+        assert sorted((*sorted(knot),) for knot in knots(edges)) == sorted(closed), edges
+
+
+def test_a_long_chain_of_waits_takes_few_rounds():
+    size = 2000
+    rounds, asked = search([0], range(size)), []
+    with pytest.raises(StopIteration) as end:
+        asked.append(next(rounds))
+        while True:
+            asked.append(rounds.send({rank: ((((rank + 1) % size,),),) for rank in asked[-1]}))
+    assert end.value.value == set(range(size))
+    assert list(map(len, asked)) == [1, 1, 1, 1, size - 4]
 
 
 def test_a_long_waitall_is_described_by_a_sample_of_its_open_operations():
@@ -182,5 +214,5 @@ def test_a_long_waitall_is_described_by_a_sample_of_its_open_operations():
 
     receives = [Noted(tag) for tag in range(3 * SAMPLE)]
     receives[0].finish()
-    assert list(ways_out([AllOf(receives)], bool)) == [[[]]]
+    assert list(ways_out([AllOf(receives)], bool)) == [((),)]
     assert asked == list(range(1, SAMPLE + 1))
