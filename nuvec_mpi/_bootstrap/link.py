@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import socket
 from contextlib import suppress
 
@@ -13,7 +12,7 @@ class Link:
     The rank that made the memory is `side` 0.
     """
 
-    def __init__(self, sock: socket.socket, rings: mmap.mmap | None = None, side: int = 0) -> None:
+    def __init__(self, sock: socket.socket, rings: memoryview | None = None, side: int = 0) -> None:
         self.sock = sock
         self.rings = rings
         self.side = side

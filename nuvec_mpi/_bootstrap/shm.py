@@ -6,7 +6,6 @@ the job, and does not count against /dev/shm.
 
 from __future__ import annotations
 
-import mmap
 import os
 import sys
 
@@ -17,31 +16,31 @@ AVAILABLE = sys.platform == "linux"
 #: Where the peer finds the memory: pid, descriptor and name.
 Ticket = tuple[int, int, str]
 
-#: The rings follow one page of counters.
-_RINGS_AT = 4096
 
-
-def create(ranks: int) -> tuple[mmap.mmap, Ticket]:
-    """Make the memory for one link in a job of `ranks`. The caller closes the descriptor."""
-    ring_size = 512 * 1024 if ranks <= 16 else 128 * 1024
+def create(size: int) -> Ticket:
+    """Make a file of so many bytes. The caller closes the descriptor."""
     name = "nuvec-mpi-" + os.urandom(8).hex()
     descriptor = anonymous.create(name)
     try:
-        os.ftruncate(descriptor, _RINGS_AT + 2 * ring_size)
-        return mmap.mmap(descriptor, 0), (os.getpid(), descriptor, name)
+        os.ftruncate(descriptor, size)
     except OSError:
         os.close(descriptor)
         raise
+    return os.getpid(), descriptor, name
 
 
-def redeem(ticket: Ticket) -> mmap.mmap | None:
-    """Map the memory that a peer made, or return None if it is out of our reach."""
+def redeem(ticket: Ticket) -> int | None:
+    """Open the file that a peer made, or return None if it is out of our reach."""
     pid, number, name = ticket
     path = f"/proc/{pid}/fd/{number}"
     try:
         if name not in os.readlink(path):
             return None
-        with open(path, "r+b", buffering=0) as file:
-            return mmap.mmap(file.fileno(), 0)
+        descriptor = os.open(path, os.O_RDWR)
     except OSError:
         return None
+    # The peer may have closed it meanwhile, and opened something else under that number.
+    if name in os.readlink(f"/proc/self/fd/{descriptor}"):
+        return descriptor
+    os.close(descriptor)
+    return None

@@ -13,6 +13,7 @@ import marshal
 import os
 import signal
 import socket
+import sys
 from _thread import RLock
 from typing import Any
 
@@ -64,6 +65,11 @@ class Supervisor:
     def fileno(self) -> int:
         """Return the descriptor that is readable when `receive` has news."""
         return self._socket.fileno()
+
+    def agent_pid(self) -> int:
+        """On Linux, return the agent's process id as the kernel gives it; 0 if it is hidden."""
+        credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return int.from_bytes(credentials[:4], sys.byteorder)
 
     def send(self, message: LauncherMessage) -> None:
         """Tell the launcher something, if it is still there. Any thread may call this."""

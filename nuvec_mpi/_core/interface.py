@@ -11,7 +11,6 @@ between changes, so those may call the core again. A signal handler or a destruc
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from mmap import mmap
 from typing import Any, Protocol, TypeVar
 
 from .._data.pickling import Payload
@@ -411,7 +410,9 @@ class Endpoint(Protocol):
     def add_peer(self) -> int:
         """Return the number of a new peer."""
 
-    def attach(self, peer: int, descriptor: int, rings: mmap | None, side: int, pid: int) -> None:
+    def attach(
+        self, peer: int, descriptor: int, rings: memoryview | None, side: int, pid: int
+    ) -> None:
         """Start to use a non-blocking socket; with `rings`, only for wake-ups and its end."""
 
     def detach(self, peer: int) -> None:
@@ -553,3 +554,9 @@ class Module(Protocol):
 
     def set_handler(self, number: int, handler: Any, /) -> Any:
         """Do `signal.signal`; if possible, without touching the handler that the kernel calls."""
+
+    def map_file(self, memory: memoryview, descriptor: int, /) -> None:
+        """Put a file's pages in place of an anonymous `mmap`'s, and keep no descriptor open."""
+
+    def set_ptracer(self, pid: int, /) -> bool:
+        """Let a process and its descendants read our memory. Return whether Yama took note."""

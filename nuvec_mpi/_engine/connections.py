@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import marshal
-import mmap
 import os
 import socket
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from functools import partial
 from select import POLLIN, POLLOUT
 from typing import Any
 
-from .._bootstrap import addresses, shm, sockets
+from .._bootstrap import addresses, sockets
 from .._bootstrap.handshake import (
     Exchange,
     HandshakeError,
@@ -22,7 +21,6 @@ from .._bootstrap.handshake import (
     as_connector,
 )
 from .._bootstrap.link import Link
-from .._core.active import core
 from .._core.codes import ON_LINK_END, ON_NO_LINK
 from . import keepalive
 from .control import encode
@@ -30,6 +28,7 @@ from .diagnosis.surveys import Ping, Surveys
 from .exit_states import Ending, PeerExit
 from .keepalive import Keepalive
 from .peers import Card, Peer
+from .rings import Offer, Rings, link_size, ring_in
 from .task import Task, TaskSteps
 
 _MAGIC = b"nuvecLNK"
@@ -40,7 +39,8 @@ _HELLO_LIMIT = 1 << 16
 _STAGGER = 0.25
 #: A peer that hangs up in the handshake may only have been crowded; so many times, it is gone.
 _REDIALS, _REDIAL_PAUSE = 40, 0.02
-_REFUSE, _ON_SOCKET, _ON_RINGS = b"-", b"s", b"r"
+#: Any other answer to a greeting is the binary logarithm of the size of the link's rings.
+_REFUSE, _ON_SOCKET = b"-", b"s"
 _GONE = PeerExit("has exited", Ending.SEEMS_FINISHED)
 _CRASHED = PeerExit("ended without finalizing: it was killed, or it crashed", Ending.VANISHED)
 
@@ -58,7 +58,7 @@ class _Dial:
         self.proposed: socket.socket | None = None
         self.refused = False
         self.trouble = "it has no address"
-        self.memory: tuple[mmap.mmap, shm.Ticket] | None = None
+        self.offer: Offer | None = None
 
 
 class Connections:
@@ -74,6 +74,7 @@ class Connections:
         self._dials: dict[tuple[Peer, bool], _Dial] = {}
         self._callers: dict[socket.socket, None] = {}
         self._keepalive = Keepalive(rank)
+        self._rings = Rings(rank)
         rank.exits.on_lost.append(self._forget)
         self._progress.handlers[ON_NO_LINK] = self._on_no_link
         self._progress.handlers[ON_LINK_END] = self._on_link_end
@@ -159,6 +160,7 @@ class Connections:
     def _establish(self, peer: Peer, link: Link) -> None:
         rank = self._rank
         self._cancel(self._dials.get((peer, False)))
+        self._rings.hold(peer, link.rings)
         self._progress.attach(peer, link)
         if rank.exits.own is not None:
             rank.control.tell(peer, "goodbye", rank.exits.own)
@@ -239,19 +241,11 @@ class Connections:
         if dial.proposed:
             raise HandshakeError("answers at another address too")
         dial.proposed = sock
-        if not dial.watch and self._may_share(theirs):
-            try:
-                dial.memory = shm.create(len(rank.peers.world))
-            except OSError:
-                dial.memory = None  # the socket will do
-        hello = marshal.dumps((tuple(ours), dial.watch, dial.memory and dial.memory[1]), 4)
+        if not dial.watch:
+            dial.offer = dial.offer or self._rings.offer(dial.peer)
+        hello = marshal.dumps((tuple(ours), dial.watch, dial.offer and dial.offer.ticket), 4)
         yield len(hello).to_bytes(4, "little") + hello
         return (yield 1)
-
-    def _may_share(self, card: Card) -> bool:
-        rank = self._rank
-        possible = shm.AVAILABLE and core.HAS_RINGS and card.host == rank.me.card.host
-        return possible and "shm" in rank.settings.lanes
 
     def _on_answer(self, dial: _Dial, sock: socket.socket, answer: bytes) -> None:
         peer = dial.peer
@@ -262,8 +256,8 @@ class Connections:
         if dial.watch:
             self._cancel(dial)
             self._keepalive.keep(peer, sock)
-        elif answer == _ON_RINGS and dial.memory is not None:
-            self._establish(peer, Link(sock, dial.memory[0], 0))
+        elif answer != _ON_SOCKET and dial.offer is not None:
+            self._establish(peer, Link(sock, dial.offer.memory[: link_size(1 << answer[0])], 0))
         else:
             self._establish(peer, Link(sock))
             if peer.card.host != self._rank.me.card.host:
@@ -292,8 +286,9 @@ class Connections:
             del self._dials[dial.peer, dial.watch]
             while dial.sockets:
                 self._drop(dial.sockets.pop())
-            if dial.memory is not None:
-                os.close(dial.memory[1][1])
+            if dial.offer is not None:
+                os.close(dial.offer.ticket[1])
+                self._rings.hold(dial.peer, None)
 
     def _give_up(self, dial: _Dial) -> None:
         rank, peer = self._rank, dial.peer
@@ -378,11 +373,11 @@ class Connections:
         if peer.link is not None or (rival and rival.proposed and rank.me.id < peer.id):
             yield _REFUSE
             raise HandshakeError("has a link already")
-        memory = shm.redeem(ticket) if ticket and self._may_share(peer.card) else None
+        memory = self._rings.accept(peer, ticket) if ticket else None
         if memory is None:
             yield _ON_SOCKET
             return peer, Link(sock)
-        yield _ON_RINGS
+        yield bytes([ring_in(memory).bit_length() - 1])
         return peer, Link(sock, memory, 1)
 
     def _on_admitted(self, sock: socket.socket, result: tuple[Peer, Link | None]) -> None:
@@ -398,6 +393,7 @@ class Connections:
     def _forget(self, peer: Peer) -> None:
         self._cancel(self._dials.get((peer, False)))
         self._cancel(self._dials.get((peer, True)))
+        self._rings.hold(peer, None)
 
     def close(self) -> None:
         """Close everything but the links."""
@@ -412,7 +408,7 @@ class Connections:
         endpoint, goodbye = self._progress.core, encode("goodbye", self._rank.exits.own)
         for dial in self._dials.values():
             if dial.proposed and not dial.watch:
-                for rings in (None, dial.memory[0]) if dial.memory else (None,):
+                for rings in (None, dial.offer.memory) if dial.offer else (None,):
                     number = endpoint.add_peer()
                     self._rank.peers.by_number[number] = dial.peer
                     endpoint.attach(number, dial.proposed.fileno(), rings, 0, 0)

@@ -10,7 +10,7 @@ from .._base.settings import Settings
 from .._bootstrap.supervisor import attach
 from .._core.choice import choose
 from .._engine.engine import Engine
-from . import assembly, keys
+from . import assembly, keys, ptracer
 from .finalize import hook_exit
 from .fork import after_fork
 from .placement import discover
@@ -31,6 +31,7 @@ def init() -> Engine:
             f"slower Python core stands in: {core.reason}. NUVEC_MPI_CORE=python silences this."
         )
         PROCESS.tell_launcher("notice", key="core", text=text)
+    ptracer.admit_the_job(placement, PROCESS.supervisor, settings)
     channel = placement.assemble(settings)
     secret = channel._key or keys.fresh()
     PROCESS.world = engine = assembly.assemble(channel, settings, secret, True, PROCESS.supervisor)

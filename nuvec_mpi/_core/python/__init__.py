@@ -2,7 +2,7 @@
 
 Each file imports only from those after it: `handles`, `context`, `request`, `collective`,
 `schedule`, `scope`, `endpoint`, `reader`, `protocol`, `matching`, `peer`, `operations`, `events`,
-`poller`, `section`, `sites`, `registry`.
+`poller`, `section`, `sites`, `registry`, `sharing`.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from .handles import find_done, finish, finish_all, start_all
 from .registry import register, set_handler
 from .request import Request
 from .schedule import Schedule
+from .sharing import map_file, set_ptracer
 
 __all__ = [
     "HAS_RINGS",
@@ -29,8 +30,10 @@ __all__ = [
     "finish",
     "finish_all",
     "load",
+    "map_file",
     "register",
     "set_handler",
+    "set_ptracer",
     "start_all",
 ]
 

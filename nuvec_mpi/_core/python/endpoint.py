@@ -20,8 +20,6 @@ from .reader import Reader
 from .section import Section
 
 if TYPE_CHECKING:
-    from mmap import mmap
-
     from ..plan import Trail
 
 #: Seconds for which a brief wait polls.
@@ -94,7 +92,9 @@ class Endpoint:
             peers.append(Peer(len(peers)))
             return len(peers) - 1
 
-    def attach(self, peer: int, descriptor: int, rings: mmap | None, side: int, pid: int) -> None:
+    def attach(
+        self, peer: int, descriptor: int, rings: memoryview | None, side: int, pid: int
+    ) -> None:
         if rings is not None:
             raise ValueError("the core in Python has no rings")
         with self.section:

@@ -399,6 +399,10 @@ void forget_schedules(ContextObject *context);
 Peer *find_peer(EndpointObject *endpoint, long number);
 PyObject *endpoint_next_event(EndpointObject *self, PyObject *none);
 
+/* sharing.c */
+PyObject *module_map_file(PyObject *module, PyObject *args);
+PyObject *module_set_ptracer(PyObject *module, PyObject *args);
+
 /* completion.c */
 #define MODULE_CALL(name) PyObject *name(PyObject *module, PyObject *const *args, Py_ssize_t count)
 MODULE_CALL(module_finish);

@@ -228,6 +228,8 @@ static PyObject *module_load(PyObject *Py_UNUSED(module), PyObject *payload)
 static PyMethodDef functions[] = {
     METHOD("register", module_register, METH_VARARGS),
     METHOD("set_handler", module_set_handler, METH_VARARGS),
+    METHOD("map_file", module_map_file, METH_VARARGS),
+    METHOD("set_ptracer", module_set_ptracer, METH_VARARGS),
     METHOD("dump", module_dump, METH_O),
     METHOD("load", module_load, METH_O),
     METHOD("finish", module_finish, METH_FASTCALL),
