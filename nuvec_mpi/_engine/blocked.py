@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from _thread import get_ident
+from collections.abc import Sequence
 from itertools import count
 from math import inf
 from types import FrameType
@@ -30,6 +31,8 @@ class BlockedCall:
         #: Set, under the lock, to end the wait with an error.
         self.verdict: Fault | None = None
         self.deadline = Deadline(inf)
+        #: Whom it waited for when it was last reviewed.
+        self.choices: list[Sequence[Peer]] = []
         self._frame = frame
 
     @property
@@ -46,6 +49,10 @@ class BlockedCall:
     def calls(self) -> list[Call]:
         """Return the collectives that this waits for."""
         return [leaf for leaf in self.operation.leaves() if isinstance(leaf, Call)]
+
+    def needs(self) -> list[Sequence[Peer]]:
+        """Return whom it waits for now: one rank of each sequence."""
+        return [choice for leaf in self.operation.leaves() for choice in leaf.needs()]
 
     def is_over(self) -> bool:
         """Return whether the thread is about to go on."""

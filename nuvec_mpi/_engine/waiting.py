@@ -22,6 +22,7 @@ from .diagnosis.mismatch import Mismatches
 from .diagnosis.stuck import is_idle
 from .diagnosis.surveys import Surveys
 from .diagnosis.timeout import Timeouts
+from .diagnosis.tree import is_crowd
 from .diagnosis.verdicts import condemn
 from .operations import AllOf, AnyOf, Operation
 from .peers import Peer
@@ -131,8 +132,8 @@ class Wait(BlockedCall):
         if isinstance(operation, Call):
             self.deadline = operation.deadline = operation.deadline or self.deadline
         self._next_review = self.deadline.elapsed
-        #: Whom it waited for at the last review, and from when on a search finds it as it is now.
-        self._choices: list[Sequence[Peer]] = []
+        self._links_seen = 0
+        #: From when on a search for deadlocks finds this wait as it is now.
         self._steady_at = inf
         self._exits_seen = 0
         self._was_idle = True
@@ -203,7 +204,8 @@ class Wait(BlockedCall):
             condemn(rank, self, objection)
         if self.is_over():
             return
-        choices = [choice for leaf in operation.leaves() for choice in leaf.needs()]
+        choices = self.needs()
+        self._note_progress(choices)
         for peer in {choice[0] for choice in choices if len(choice) == 1} - {rank.me}:
             waiter.connections.need_link(peer)  # so that we see it end
         collective = self._is_collective()
@@ -214,10 +216,15 @@ class Wait(BlockedCall):
         elif elapsed >= NOTICE_AFTER and collective and not self._noticed:
             self._noticed = True
             Task(rank.progress, waiter.timeouts.notice(self)).schedule()
-        elif choices != self._choices:
-            self._choices, self._steady_at = choices, monotonic() + _SHORTEST_GAP
         elif choices and elapsed >= _SHORTEST_GAP:
             self._look_for_deadlock(wildcard=max(map(len, choices)) > 1)
+
+    def _note_progress(self, choices: list[Sequence[Peer]]) -> None:
+        """Put off the search for a wait that has moved on, or is still connecting to many ranks."""
+        links = len(self._rank.progress.links)
+        if choices != self.choices or (is_crowd(choices) and links != self._links_seen):
+            self._steady_at = monotonic() + _SHORTEST_GAP
+        self.choices, self._links_seen = choices, links
 
     def _check_losses(self, patient: bool) -> None:
         rank, operation = self._rank, self.operation

@@ -67,10 +67,13 @@ class _Awaiting(Question[_Outline]):
     """Whom do you wait for? That is all that most inquiries ask."""
 
     def answer(self, rank: Rank) -> _Outline:
+        waits = rank.blocked.all()
+        if any(tree.is_crowd(wait.choices) and wait.needs() != wait.choices for wait in waits):
+            return _Outline(None, ())  # it is getting on, and will speak up if that ends
         rank.blocked.searched_at = monotonic()
         collectives = [
             _Collective(call.topic, call.signature, tuple({each[0].id for each in call.needs()}))
-            for wait in rank.blocked.all()
+            for wait in waits
             for call in wait.calls()[:1]
         ]
         return _Outline(ways_of(rank), tuple(collectives))
