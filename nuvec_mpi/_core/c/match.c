@@ -43,7 +43,7 @@ void match_unpost(Request *receive)
     }
 }
 
-Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag)
+Request *match_find_receive(const Peer *peer, uint64_t context_id, int64_t tag)
 {
     Endpoint *endpoint = peer->endpoint;
     Request *oldest = NULL;
@@ -61,6 +61,12 @@ Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag)
             }
         }
     }
+    return oldest;
+}
+
+Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag)
+{
+    Request *oldest = match_find_receive(peer, context_id, tag);
     if (oldest != NULL) {
         match_unpost(oldest);
     }

@@ -8,7 +8,8 @@
 void match_post(Request *receive);
 /* Does nothing if the receive is not posted. */
 void match_unpost(Request *receive);
-/* Remove and return the oldest receive that such a message fits, if there is one. */
+/* Return the oldest receive that such a message fits, if there is one. The second removes it. */
+Request *match_find_receive(const Peer *peer, uint64_t context_id, int64_t tag);
 Request *match_take_receive(Peer *peer, uint64_t context_id, int64_t tag);
 
 void match_queue(Envelope *envelope);

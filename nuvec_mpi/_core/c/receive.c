@@ -280,8 +280,27 @@ void receive_abandon(Request *receive)
     }
 }
 
+/* Copy a message straight to its receive, if that is posted and lies elsewhere. */
+static bool pass_to_self(Request *send, const FrameHeader *header)
+{
+    Request *receive = match_find_receive(send->peer, header->context, header->tag);
+    if (receive == NULL || receive->open || send->data.parts != NULL ||
+        data_overlap(&receive->data, &send->data)) {
+        return false;
+    }
+    match_unpost(receive);
+    note_match(receive, send->peer, header);
+    data_copy(&receive->data, &send->data);
+    request_finish(receive);
+    request_finish(send);
+    return true;
+}
+
 void receive_from_self(Request *send, const FrameHeader *header)
 {
+    if (!send->synchronous && pass_to_self(send, header)) {
+        return;
+    }
     Envelope *envelope = envelope_create(send->peer, header);
     if (envelope == NULL || !data_duplicate(&envelope->data, &send->data)) {
         free(envelope);

@@ -17,7 +17,7 @@ def test_a_payload_arrives_whole_at_any_distance_from_its_source(load, closing, 
     for start, dest in [(33, 1), (34, 1), (49, 1), (64, 1), (65, 1), (1, 1), (49, 0), (64, 0)]:
         memory[:] = FENCE
         data, room = source[33 : 33 + size], memory[start : start + size]
-        requests = network.nodes[0].send(data, dest), network.nodes[dest].receive(0, 0, room)
+        requests = network.nodes[dest].receive(0, 0, room), network.nodes[0].send(data, dest)
         network.settle()
         assert all(request.done for request in requests)
         assert np.array_equal(room, data), (start, dest)

@@ -55,9 +55,10 @@ def test_random_types_move_the_bytes_that_python_packs(load, closing, link):
         source, target = rng.choice([(spec, room), (spec, bytearray(len(data))), (data, room)])
         if source is data:
             source = data = data[: rng.choice([len(data), rng.randint(0, len(data))])]
-        requests = [sender.context.send(source, dest, 0, False, NONBLOCKING)._state]
+        requests = [receiver.receive(0, 0, target)] if case % 2 else []
+        requests.append(sender.context.send(source, dest, 0, False, NONBLOCKING)._state)
         network.step(rng.randint(0, 4))
-        requests.append(receiver.receive(0, 0, target))
+        requests += [] if case % 2 else [receiver.receive(0, 0, target)]
         network.settle()
         assert all(each.done and each.staging is None for each in requests), case
         specs.single(expected, True).unpack(data)
