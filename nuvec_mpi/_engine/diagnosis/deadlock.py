@@ -165,10 +165,10 @@ class Deadlocks:
                         self._busy = False
                         return
                 self._answers = 0
-                yield from self._inquire(suspects, may_delegate)
-                rest = _REST_PER_ANSWER * self._answers / cores
+                faulty = yield from self._inquire(suspects, may_delegate)
+                rest = 0 if faulty else _REST_PER_ANSWER * self._answers / cores
                 yield Pause(rank.progress, max(rest, _SHORTEST_REST))
-        except Exception:
+        except BaseException:
             self._busy = False
             raise
 
@@ -180,8 +180,8 @@ class Deadlocks:
         self._answers += len(survey.answers)
         return {peer.id: answer for peer, answer in survey.answers.items()}
 
-    def _inquire(self, starts: set[Peer], may_delegate: bool) -> TaskSteps:
-        """End the waits that can never end by themselves, starting from some ranks."""
+    def _inquire(self, starts: set[Peer], may_delegate: bool) -> Generator[Operation, None, bool]:
+        """End the waits that can never end by themselves. Return whether there were any."""
         rank = self._rank
         outlines: dict[PeerId, _Outline] = {}
         search = waitgraph.search(
@@ -197,8 +197,8 @@ class Deadlocks:
             suspects: set[PeerId] = end.value
         with rank.lock:
             self._follow_up(outlines, may_delegate)
-        suspects -= yield from self._compare_calls(outlines)
-        proof, evidence = waitgraph.prove(suspects), dict[PeerId, _Evidence]()
+        disagreeing = yield from self._compare_calls(outlines)
+        proof, evidence = waitgraph.prove(suspects - disagreeing), dict[PeerId, _Evidence]()
         try:
             asked = next(proof)
             while True:
@@ -208,6 +208,7 @@ class Deadlocks:
         except StopIteration as end:
             for knot in waitgraph.knots(end.value):
                 _pass_verdict(rank, {rank.peers.by_id[id_]: evidence[id_] for id_ in knot})
+            return bool(end.value or disagreeing)
 
     def _follow_up(self, outlines: Mapping[PeerId, _Outline], may_delegate: bool) -> None:
         """Tell waiters which of their ranks have ended. Leave strangers to one that knows them."""
