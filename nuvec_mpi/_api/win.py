@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from .._base import constants as c
 from .._base.arguments import integer
-from .._base.constants import LOCK_EXCLUSIVE
+from .._base.constants import LOCK_EXCLUSIVE, PROC_NULL
 from .._base.errors import MPIError
+from .._core.codes import NONBLOCKING
 from .._data.buffers import contiguous
 from .._data.exporter import export_buffers
 from .._data.memory import address_of
 from .._data.sentinels import BOTTOM
-from .._engine.operations import DONE
 from .._runtime import finalize
 from . import attributes
 from . import errhandler as errhandlers
@@ -45,12 +45,19 @@ class WinState:
 
     def __init__(self, window: Window, hints: dict[str, str]) -> None:
         self.rma = window
+        self.calls = window.calls
         #: Where the window's collectives take place. Tracing reads this.
         self.window = window.context
         self.hints = hints
         self.attributes = attributes.Attributes("Win")
         self.errhandler = START.errhandler
         window.on_error = self.handle
+
+    def request(self, reply: Operation | None) -> Request:
+        """Return the request of an access. Without a reply it is done, as a send to nobody is."""
+        if reply is None:
+            return self.window.core.send(None, PROC_NULL, 0, False, NONBLOCKING)
+        return Request._of(Pending(self.window, reply))
 
     def handle(self, error: MPIError) -> None:
         """Run the error handler."""
@@ -60,6 +67,18 @@ class WinState:
             finalize.abort(code)
 
         errhandlers.invoke(self.errhandler, Win._of(self), error.error_code, abort)
+
+
+def _members_of(group: Group) -> tuple[Any, ...]:
+    state = group._state if type(group) is Group else None
+    return state.members if state else expect(group, Group)._members()
+
+
+class _Freed:
+    """Stands for a window that has been freed through another handle."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise MPIError(c.ERR_WIN, "this Win was freed")
 
 
 class Win(Handle[WinState]):
@@ -93,10 +112,10 @@ class Win(Handle[WinState]):
         comm: Intracomm,
         swapped: bool = False,
     ) -> Self:
-        from .._rma.window import Window  # here, to keep start-up short
+        from .._rma.creation import create  # here, to keep start-up short
 
         hints, parent = hints_of(info), expect(comm, Intracomm)._live()
-        return cls._of(WinState(Window(parent, flavor, memory, integer(unit), swapped), hints))
+        return cls._of(WinState(create(parent, flavor, memory, integer(unit), swapped), hints))
 
     @classmethod
     def Create(
@@ -150,6 +169,7 @@ class Win(Handle[WinState]):
         state.rma.quiesce()
         state.attributes.clear(self)
         state.rma.free()
+        state.rma = state.calls = cast(Any, _Freed())
         self._nullify()
 
     # What a window is and has
@@ -235,17 +255,18 @@ class Win(Handle[WinState]):
 
     def Put(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> None:
         """Store data in a rank's memory."""
-        self._window.put(origin, integer(target_rank), target)
+        (self._state or self._live()).calls.put(origin, target_rank, target)
 
     def Get(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> None:
         """Fetch data from a rank's memory."""
-        self._window.get(origin, integer(target_rank), target)
+        if reply := (self._state or self._live()).calls.get(origin, target_rank, target):
+            self._window.settle(reply)
 
     def Accumulate(
         self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None, op: Op = SUM
     ) -> None:
         """Combine data into a rank's memory, atomically."""
-        self._window.accumulate(origin, integer(target_rank), target, expect(op, Op)._reduction())
+        (self._state or self._live()).calls.accumulate(origin, target_rank, target, op)
 
     def Get_accumulate(
         self,
@@ -256,15 +277,17 @@ class Win(Handle[WinState]):
         op: Op = SUM,
     ) -> None:
         """Like `Accumulate`, and fetch what was there before."""
-        reduction = expect(op, Op)._reduction()
-        self._window.get_accumulate(origin, result, integer(target_rank), target, reduction)
+        calls = (self._state or self._live()).calls
+        if reply := calls.get_accumulate(origin, result, target_rank, target, op):
+            self._window.settle(reply)
 
     def Fetch_and_op(
         self, origin: BufSpec, result: BufSpec, target_rank: int, target_disp: int = 0, op: Op = SUM
     ) -> None:
         """Like `Get_accumulate`, for one element."""
-        rank, reduction = integer(target_rank), expect(op, Op)._reduction()
-        self._window.get_accumulate(origin, result, rank, integer(target_disp), reduction, True)
+        calls = (self._state or self._live()).calls
+        if reply := calls.fetch_and_op(origin, result, target_rank, target_disp, op):
+            self._window.settle(reply)
 
     def Compare_and_swap(
         self,
@@ -275,26 +298,26 @@ class Win(Handle[WinState]):
         target_disp: int = 0,
     ) -> None:
         """Replace one element if it equals `compare`, and fetch what was there before."""
-        rank = integer(target_rank)
-        self._window.compare_and_swap(origin, compare, result, rank, integer(target_disp))
-
-    def _request(self, reply: Operation | None) -> Request:
-        return Request._of(Pending(self._window.context, reply or DONE))
+        calls = (self._state or self._live()).calls
+        if reply := calls.compare_and_swap(origin, compare, result, target_rank, target_disp):
+            self._window.settle(reply)
 
     def Rput(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> Request:
         """Like `Put`. The request completes when `origin` may be reused."""
-        return self._request(self._window.put(origin, integer(target_rank), target))
+        state = self._state or self._live()
+        return state.request(state.calls.put(origin, target_rank, target))
 
     def Rget(self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None) -> Request:
         """Like `Get`. The request completes when the data has arrived."""
-        return self._request(self._window.get(origin, integer(target_rank), target))
+        state = self._state or self._live()
+        return state.request(state.calls.get(origin, target_rank, target))
 
     def Raccumulate(
         self, origin: BufSpec, target_rank: int, target: TargetSpec | None = None, op: Op = SUM
     ) -> Request:
         """Like `Accumulate`. The request completes when `origin` may be reused."""
-        rank, reduction = integer(target_rank), expect(op, Op)._reduction()
-        return self._request(self._window.accumulate(origin, rank, target, reduction))
+        state = self._state or self._live()
+        return state.request(state.calls.accumulate(origin, target_rank, target, op))
 
     def Rget_accumulate(
         self,
@@ -305,71 +328,71 @@ class Win(Handle[WinState]):
         op: Op = SUM,
     ) -> Request:
         """Like `Get_accumulate`. The request completes when the result has arrived."""
-        rank, reduction = integer(target_rank), expect(op, Op)._reduction()
-        return self._request(self._window.get_accumulate(origin, result, rank, target, reduction))
+        state = self._state or self._live()
+        return state.request(state.calls.get_accumulate(origin, result, target_rank, target, op))
 
     # Epochs
 
     def Fence(self, assertion: int = 0) -> None:
         """Complete all ranks' accesses, and allow new ones. Collective."""
-        self._window.fence(integer(assertion))
+        (self._state or self._live()).calls.fence(assertion)
 
     def Start(self, group: Group, assertion: int = 0) -> None:
         """Begin to access the ranks of a group, each of which calls `Post`."""
-        self._window.start(expect(group, Group)._members(), integer(assertion))
+        (self._state or self._live()).calls.start(_members_of(group), assertion)
 
     def Complete(self) -> None:
         """Complete the accesses since `Start`."""
-        self._window.complete()
+        (self._state or self._live()).calls.complete()
 
     def Post(self, group: Group, assertion: int = 0) -> None:
         """Let the ranks of a group access this one."""
-        self._window.expose(expect(group, Group)._members(), integer(assertion))
+        (self._state or self._live()).calls.expose(_members_of(group), assertion)
 
     def Wait(self) -> Literal[True]:
         """Wait until every rank that was named in `Post` has called `Complete`."""
-        self._window.end_exposure(blocking=True)
+        (self._state or self._live()).calls.end_exposure(True)
         return True
 
     def Test(self) -> bool:
         """Like `Wait`, but return False instead of waiting."""
-        return self._window.end_exposure(blocking=False)
+        return (self._state or self._live()).calls.end_exposure(False)
 
     def Lock(self, rank: int, lock_type: int = LOCK_EXCLUSIVE, assertion: int = 0) -> None:
         """Wait for the lock on a rank's memory, and begin to access it."""
-        self._window.lock(integer(rank), integer(lock_type), integer(assertion))
+        (self._state or self._live()).calls.lock(rank, lock_type, assertion)
 
     def Unlock(self, rank: int) -> None:
         """Complete the accesses to a rank, and give back its lock."""
-        self._window.unlock(integer(rank))
+        (self._state or self._live()).calls.unlock(rank)
 
     def Lock_all(self, assertion: int = 0) -> None:
         """Wait for a shared lock on every rank."""
-        self._window.lock_all(integer(assertion))
+        (self._state or self._live()).calls.lock_all(assertion)
 
     def Unlock_all(self) -> None:
         """Complete all accesses, and give back the locks of `Lock_all`."""
-        self._window.unlock_all()
+        (self._state or self._live()).calls.unlock_all()
 
     def Flush(self, rank: int) -> None:
         """Complete the accesses to a rank, and keep its lock."""
-        self._window.flush(integer(rank), remotely=True)
+        (self._state or self._live()).calls.flush(rank, True)
 
     def Flush_all(self) -> None:
         """Complete all accesses, and keep the locks."""
-        self._window.flush(None, remotely=True)
+        (self._state or self._live()).calls.flush_all(True)
 
     def Flush_local(self, rank: int) -> None:
         """Wait until the accesses to a rank are done with this rank's buffers."""
-        self._window.flush(integer(rank), remotely=False)
+        (self._state or self._live()).calls.flush(rank, False)
 
     def Flush_local_all(self) -> None:
         """Wait until all accesses are done with this rank's buffers."""
-        self._window.flush(None, remotely=False)
+        (self._state or self._live()).calls.flush_all(False)
 
     def Sync(self) -> None:
         """Make the accesses that have arrived visible in this rank's memory."""
-        self._window.sync()
+        (self._state or self._live()).calls.sync()
 
     # Properties
 

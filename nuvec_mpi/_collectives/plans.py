@@ -357,6 +357,7 @@ def _scan(
 
 barrier = partial(_barrier, kinds.BARRIER)
 idup = partial(_barrier, kinds.DUP)
+fence = partial(_barrier, kinds.FENCE)
 gather = partial(_fan, kinds.GATHER, equal_blocks, True)
 gatherv = partial(_fan, kinds.GATHERV, vector, True)
 scatter = partial(_fan, kinds.SCATTER, equal_blocks, False)

@@ -39,6 +39,25 @@ class Awaited(Operation):
         return [(self.peer,)]
 
 
+class Condition(Awaited):
+    """The same, which is done once a function has returned True. Any thread may call that."""
+
+    def __init__(self, channel: RequestChannel, rank: int, holds: Callable[[], bool]) -> None:
+        super().__init__(channel, rank)
+        self._holds = holds
+        self._done = False
+
+    @property
+    def done(self) -> bool:
+        if not self._done and self._holds():
+            self._done = True
+        return self._done
+
+    @done.setter
+    def done(self, value: bool) -> None:
+        self._done = value
+
+
 class Reply(Awaited):
     """The answer to a request. Its data goes into `region`."""
 

@@ -2,110 +2,69 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from .._base import constants as c
+from .._base.arguments import integer
+from .._collectives import plans
 from .._collectives.internal import exchange
-from .._data.region import Region
+from .._core.codes import BLOCKING
 from .._engine.context import Context
 from .._engine.operations import AllOf
-from .._engine.signature import FENCE, WIN_FREE
-from .channel import INLINE, Awaited, Data, Reply, RequestChannel
-from .locks import Locks
-from .target import Target
+from .._engine.signature import WIN_FREE
+from .channel import Condition, RequestChannel
 
-#: After this many accesses that a target has not confirmed, the origin waits for it.
-BACKLOG = 2048
 #: After this many flushes of its own rank in a row, a program is taken to wait for the others.
 _SPINNING = 1000
 _ASSERTIONS = c.MODE_NOCHECK | c.MODE_NOSTORE | c.MODE_NOPUT | c.MODE_NOPRECEDE | c.MODE_NOSUCCEED
 
-
-class _Signals:
-    """The calls of one kind that other ranks have made, and this one has yet to pair up."""
-
-    def __init__(self, channel: RequestChannel, verb: str) -> None:
-        self._channel = channel
-        self._early: Counter[int] = Counter()
-        self._awaited: dict[int, Awaited] = {}
-        channel.handlers[verb] = self._on_signal
-
-    def expect(self, rank: int) -> Awaited:
-        """Return the next call of a rank."""
-        awaited = Awaited(self._channel, rank)
-        with self._channel.engine.lock:
-            if self._early[rank]:
-                self._early[rank] -= 1
-                awaited.finish()
-            else:
-                self._awaited[rank] = awaited
-        return awaited
-
-    def clear(self) -> None:
-        """Forget every call, as all ranks do together."""
-        self._early.clear()
-        self._awaited.clear()
-
-    def _on_signal(self, rank: int, data: Data, ticket: int = 0) -> None:
-        if rank in self._awaited:
-            self._awaited.pop(rank).finish()
-        else:
-            self._early[rank] += 1
-        self._channel.answer(rank, ticket)
+#: The kinds of signal.
+POST, COMPLETE = range(2)
+#: The places of the flags.
+_IS_FENCED, _IS_LOCKED_ALL, _IS_STARTED, _IS_POSTED, _FLAGS = range(5)
+#: A target's mode. It is UNCHECKED after a `Lock` with MODE_NOCHECK. It has LAPSED if it was locked
+#: before a reset: then the program may unlock it, or never.
+_NO_EPOCH, _CLAIMED, _STARTED, _UNCHECKED, _LOCKED, _LAPSED = range(6)
 
 
-class _Traffic:
-    """This rank's unconfirmed accesses to one target, which serves and answers them in order."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        #: The latest access that has a reply, and whether one without has come since.
-        self.reply: Reply | None = None
-        self.unanswered = False
-        #: The target may read its memory for a reply after it has served later requests.
-        self.long_fetch = False
-
-
-class Epochs(Target):
+class Epochs(RequestChannel, ABC):
     """The three ways to synchronize: fences, post and start, and locks."""
 
-    def __init__(self, parent: Context, context_id: int, flavor: int) -> None:
-        super().__init__(parent, context_id, flavor)
-        self._locks = Locks(self)
-        self._posts, self._completions = _Signals(self, "post"), _Signals(self, "complete")
-        self._traffic: dict[int, _Traffic] = {}
-        self._fenced = False
-        #: The targets of a passive epoch, and whether their locks were really taken.
-        self._locked: dict[int, bool] = {}
-        self._locked_all = False
-        #: Those of them from before `start_over`. The program may unlock them, or never.
-        self._lapsed: set[int] = set()
-        #: Each target's Post, after Start; and each origin's Complete, after Post.
-        self._started: dict[int, Awaited] | None = None
-        self._posted: list[Awaited] | None = None
+    def __init__(self, parent: Context, context_id: int) -> None:
+        super().__init__(parent, context_id, "window")
+        #: The flags, each target's mode, and whether we are exposed to each origin. The compiled
+        #: core works on the same bytes.
+        self.state = memoryview(bytearray(_FLAGS + 2 * self.size))
+        self._flags = self.state[:_FLAGS]
+        self._modes = self.state[_FLAGS : _FLAGS + self.size]
+        self._exposed = self.state[_FLAGS + self.size :]
         self._idle_flushes = 0
 
     def start_over(self) -> None:
         super().start_over()
-        self._locks.clear()
-        self._posts.clear()
-        self._completions.clear()
-        self._traffic.clear()
-        self._started = self._posted = None
-        self._locked, self._lapsed = dict.fromkeys(self._locked, False), set(self._locked)
+        self._flags[_IS_STARTED] = self._flags[_IS_POSTED] = False
+        self._exposed[:] = bytes(self.size)
+        self._modes[:] = bytes(_LAPSED if mode >= _UNCHECKED else 0 for mode in self._modes)
 
     def _drop_lapsed(self, ranks: Iterable[int]) -> None:
-        for rank in self._lapsed.intersection(self._lapsed if self._locked_all else ranks):
-            self._lapsed.remove(rank)
-            del self._locked[rank]
-        self._locked_all &= bool(self._locked)
+        for rank in range(self.size) if self._flags[_IS_LOCKED_ALL] else ranks:
+            if self._modes[rank] == _LAPSED:
+                self._modes[rank] = _NO_EPOCH
+                self._flags[_IS_LOCKED_ALL] = False
 
     def check_rank(self, rank: int) -> None:
         """Raise unless the window has such a rank."""
         if not 0 <= rank < self.size:
             raise self.refuse(c.ERR_RANK, f"rank {rank} is not among the window's {self.size}")
+
+    def check_alive(self, ranks: Iterable[int]) -> None:
+        """Raise if one of these ranks is known to have died, or MPI can't be used."""
+        if self.engine.exits.known or self.engine.progress.closed:
+            for rank in ranks:
+                self.context.check_usable(self.members[rank].number)
 
     def _check(self, assertion: int, obstacle: str) -> None:
         if assertion & ~_ASSERTIONS:
@@ -114,94 +73,44 @@ class Epochs(Target):
             raise self.refuse(c.ERR_RMA_SYNC, obstacle)
 
     def _open_access(self) -> str:
-        if self._lapsed:
-            self._drop_lapsed(self._lapsed)
-        if self._locked:
-            return f"call {'Unlock_all' if self._locked_all else 'Unlock'} first"
-        return "" if self._started is None else "call Complete first"
+        if self._flags[_IS_STARTED]:
+            return "call Complete first"
+        if any(self._modes):
+            self._drop_lapsed(range(self.size))
+        if any(self._modes):
+            return f"call {'Unlock_all' if self._flags[_IS_LOCKED_ALL] else 'Unlock'} first"
+        return ""
 
     def _open_exposure(self) -> str:
-        return "" if self._posted is None else "call Wait first, to end the epoch of Post"
-
-    # Accesses
+        return "call Wait first, to end the epoch of Post" if self._flags[_IS_POSTED] else ""
 
     def admit(self, rank: int) -> None:
         """Return when `rank` may be accessed."""
         self._idle_flushes = 0
-        if self.engine.exits.known:
-            self.context.check_usable(self.members[rank].number)
-        if self._fenced or rank in self._locked:
+        self.check_alive([rank])
+        if self._flags[_IS_FENCED] or self._modes[rank] >= _UNCHECKED:
             return
-        if self._started is None or rank not in self._started:
+        if self._modes[rank] != _STARTED:
             detail = f"no epoch is open for rank {rank}; call Fence, Start or Lock first"
             raise self.refuse(c.ERR_RMA_SYNC, detail)
-        self.wait([self._started[rank]])
-
-    def issue(
-        self, rank: int, verb: str, *args: Any, data: Data = b"", into: Region | None = None
-    ) -> Reply | None:
-        """Send an access. Return its reply, unless the caller's buffers are free already."""
-        dynamic = self.flavor == c.WIN_FLAVOR_DYNAMIC
-        reply = None
-        with self.engine.lock:
-            if into is not None:
-                reply = self.ask(rank, verb, *args, data=data, into=into)
-            elif dynamic or len(data) > INLINE:
-                reply = self.ask(rank, verb, *args, data=data)
-            else:
-                self.tell(rank, verb, 0, *args, data=data)
-            traffic = None
-            if rank != self.rank and not dynamic:
-                traffic = self._traffic.get(rank) or self._traffic.setdefault(rank, _Traffic())
-                traffic.count += 1
-                traffic.reply, traffic.unanswered = reply or traffic.reply, reply is None
-                traffic.long_fetch |= into is not None and into.nbytes > INLINE
-        if traffic is None:
-            if reply is not None:
-                self.wait([reply])  # only the target knows what is attached
-        elif traffic.count >= BACKLOG:
-            self._finish([rank])
-        return reply
-
-    def _finish(self, ranks: Iterable[int], remotely: bool = True) -> None:
-        """Wait until the accesses so far are done with our buffers, or at their targets too."""
-        replies, counts = [], []
-        with self.engine.lock:
-            for rank in list(ranks):
-                if traffic := self._traffic.get(rank):
-                    if remotely and traffic.unanswered:
-                        traffic.reply, traffic.unanswered = self.ask(rank, "flush"), False
-                    if traffic.reply is not None:
-                        replies.append(traffic.reply)
-                    if not traffic.unanswered:
-                        counts.append((rank, traffic, traffic.count))
-        self.wait(replies)
-        with self.engine.lock:
-            for rank, traffic, count in counts:
-                if self._traffic.get(rank) is traffic and traffic.count == count:
-                    del self._traffic[rank]
-
-    def _hand_back(self, ranks: Iterable[int]) -> None:
-        """Prepare for a request whose reply will confirm every access to `ranks`."""
-        traffic = {rank: self._traffic[rank] for rank in ranks if rank in self._traffic}
-        self._finish([rank for rank in traffic if traffic[rank].long_fetch], remotely=False)
-        for rank in traffic:
-            self._traffic.pop(rank, None)
+        self._await_signals(self._missing(POST, [rank]))
 
     # Fences
 
-    def fence(self, assertion: int) -> None:
+    def fence(self, assertion: Any) -> None:
         """Complete every rank's accesses, and open an epoch for all targets."""
-        self._check(assertion, self._open_access() or self._open_exposure())
-        self._finish(self._traffic)
-        exchange(self.context, FENCE, b"")
-        self._fenced = not assertion & c.MODE_NOSUCCEED
+        self._check(assertion := integer(assertion), self._open_access() or self._open_exposure())
+        self._finish(None, True)
+        self._meet()
+        self.take_in()
+        self._flags[_IS_FENCED] = not assertion & c.MODE_NOSUCCEED
 
     def quiesce(self) -> None:
         """Return when no rank will access the window again."""
         self._check(0, self._open_access() or self._open_exposure())
-        self._finish(self._traffic)
+        self._finish(None, True)
         exchange(self.context, WIN_FREE, b"")
+        self.take_in()
 
     # Post, start, complete and wait
 
@@ -211,144 +120,178 @@ class Epochs(Target):
             raise self.refuse(c.ERR_GROUP, "the group has a process that is not in the window")
         return [ranks[member] for member in members]
 
-    def expose(self, members: Sequence[Hashable], assertion: int) -> None:
-        """Expose this rank's memory to a group."""
-        self._check(assertion, self._open_exposure())
-        ranks = self._ranks_of(members)
-        self._posted = [self._completions.expect(rank) for rank in ranks]
-        with self.engine.lock:
-            for rank in ranks:
-                self.tell(rank, "post")
+    def _missing(self, kind: int, ranks: Iterable[int]) -> list[Condition]:
+        late = [rank for rank in ranks if not self._has_signalled(rank, kind)]
+        return [Condition(self, rank, partial(self._has_signalled, rank, kind)) for rank in late]
 
-    def start(self, members: Sequence[Hashable], assertion: int) -> None:
+    def expose(self, members: Sequence[Hashable], assertion: Any) -> None:
+        """Expose this rank's memory to a group."""
+        self._check(integer(assertion), self._open_exposure())
+        ranks = self._ranks_of(members)
+        for rank in ranks:
+            self._exposed[rank] = True
+            self._expect(rank, COMPLETE)
+        self._flags[_IS_POSTED] = True
+        self._signal(ranks, POST)
+
+    def start(self, members: Sequence[Hashable], assertion: Any) -> None:
         """Open an epoch for a group. The first access to each target waits for its Post."""
-        self._check(assertion, self._open_access())
-        self._started = {rank: self._posts.expect(rank) for rank in self._ranks_of(members)}
-        self._fenced = False
+        self._check(integer(assertion), self._open_access())
+        for rank in self._ranks_of(members):
+            self._modes[rank] = _STARTED
+            self._expect(rank, POST)
+        self._flags[_IS_STARTED], self._flags[_IS_FENCED] = True, False
 
     def complete(self) -> None:
         """End the epoch of `start`."""
-        started = self._started
-        if started is None:
+        if not self._flags[_IS_STARTED]:
             raise self.refuse(c.ERR_RMA_SYNC, "Complete needs an epoch that Start has opened")
-        self.wait(list(started.values()))
-        self._hand_back(started)
-        self._started = None
-        with self.engine.lock:
-            replies = [self.ask(rank, "complete") for rank in started]
-        self.wait(replies)
+        ranks = [rank for rank, mode in enumerate(self._modes) if mode]
+        self._await_signals(self._missing(POST, ranks))
+        self._modes[:], self._flags[_IS_STARTED] = bytes(self.size), False
+        self._signal(ranks, COMPLETE)
 
     def end_exposure(self, blocking: bool) -> bool:
         """End the epoch of `expose` if every origin has completed. Return whether they have."""
-        posted = self._posted
-        if posted is None:
+        if not self._flags[_IS_POSTED]:
             raise self.refuse(c.ERR_RMA_SYNC, "this call needs an epoch that Post has opened")
-        if not (blocking or self.engine.waiter.test(AllOf(posted))):
-            failed = [awaited for awaited in posted if awaited.error is not None]
-            self.wait(failed)
+        missing = self._missing(COMPLETE, [rank for rank, on in enumerate(self._exposed) if on])
+        if not (blocking or self.engine.waiter.test(AllOf(missing))):
+            self.wait([awaited for awaited in missing if awaited.error is not None])
             return False
-        self.wait(posted)
-        self._posted = None
+        self._await_signals(missing)
+        self.take_in()
+        self._exposed[:], self._flags[_IS_POSTED] = bytes(self.size), False
         return True
 
     # Locks
 
-    def lock(self, rank: int, lock_type: int, assertion: int) -> None:
+    def lock(self, rank: Any, lock_type: Any, assertion: Any) -> None:
         """Take a rank's lock."""
+        rank, lock_type, assertion = integer(rank), integer(lock_type), integer(assertion)
         if lock_type not in (c.LOCK_EXCLUSIVE, c.LOCK_SHARED):
             raise self.refuse(c.ERR_LOCKTYPE, f"{lock_type} is not LOCK_EXCLUSIVE or LOCK_SHARED")
         if rank != c.PROC_NULL:
             self.check_rank(rank)
-            if self._lapsed:
-                self._drop_lapsed([rank])
-            clashes = rank in self._locked or self._started is not None
+            self._drop_lapsed([rank])
+            clashes = self._modes[rank] or self._flags[_IS_STARTED]
             self._check(assertion, self._open_access() if clashes else "")
-            self._acquire(rank, lock_type == c.LOCK_EXCLUSIVE, assertion)
+            self._lock(rank, lock_type == c.LOCK_EXCLUSIVE, assertion)
 
-    def lock_all(self, assertion: int) -> None:
+    def lock_all(self, assertion: Any) -> None:
         """Take every rank's lock, shared."""
-        self._check(assertion, self._open_access())
+        self._check(assertion := integer(assertion), self._open_access())
         try:
             # In order: two ranks that asked for all at once could each be queued behind a
             # third that waits for the other.
             for rank in range(self.size):
-                self._acquire(rank, False, assertion)
+                self._lock(rank, False, assertion)
         except BaseException:
-            self._let_go(list(self._locked))
+            self._unlock([rank for rank, mode in enumerate(self._modes) if mode], waits=False)
             raise
-        self._locked_all = True
+        self._flags[_IS_LOCKED_ALL] = True
 
-    def _acquire(self, rank: int, exclusive: bool, assertion: int) -> None:
-        real = not assertion & c.MODE_NOCHECK
-        self._fenced = False
-        if real:
-            if rank == self.rank:
-                self._poll()  # a loop on our own lock must let the others into the queue
-            with self.engine.lock:
-                claim = self._locks.claim(rank, exclusive)
-            try:
-                self.wait([claim])
-            except BaseException:
-                with self.engine.lock:
-                    self._locks.release(rank)
-                raise
-        self._locked[rank] = real
+    def _lock(self, rank: int, exclusive: bool, assertion: int) -> None:
+        self._flags[_IS_FENCED] = False
+        if assertion & c.MODE_NOCHECK:
+            self._modes[rank] = _UNCHECKED
+            return
+        try:
+            self._modes[rank] = _CLAIMED
+            self._acquire(rank, exclusive)
+            self._modes[rank] = _LOCKED
+        except BaseException:
+            self._unlock([rank], waits=False)
+            raise
 
-    def unlock(self, rank: int) -> None:
+    def unlock(self, rank: Any) -> None:
         """Complete the accesses to a rank, and give back its lock."""
-        if rank != c.PROC_NULL:
+        if (rank := integer(rank)) != c.PROC_NULL:
             self.check_rank(rank)
-            if self._locked_all or rank not in self._locked:
+            if self._flags[_IS_LOCKED_ALL] or self._modes[rank] < _UNCHECKED:
                 raise self.refuse(c.ERR_RMA_SYNC, f"rank {rank} was not locked with Lock")
-            self._release([rank])
+            self._unlock([rank], waits=True)
 
     def unlock_all(self) -> None:
         """Complete all accesses, and give back every lock."""
-        if not self._locked_all:
+        if not self._flags[_IS_LOCKED_ALL]:
             raise self.refuse(c.ERR_RMA_SYNC, "Unlock_all needs an epoch that Lock_all has opened")
-        self._locked_all = False
-        self._release(range(self.size))
+        self._flags[_IS_LOCKED_ALL] = False
+        self._unlock(range(self.size), waits=True)
 
-    def _release(self, ranks: Sequence[int]) -> None:
+    def _unlock(self, ranks: Sequence[int], waits: bool) -> None:
+        claimed = {rank: self._modes[rank] in (_CLAIMED, _LOCKED) for rank in ranks}
         try:
-            self._hand_back(ranks)
+            self._release(claimed, waits)
         finally:
-            replies = self._let_go(ranks)
-        self.wait(replies)
-        with self.engine.lock:
-            for reply in replies:
-                self._locks.pass_on(reply)
+            for rank in ranks:
+                self._modes[rank] = _NO_EPOCH
 
-    def _let_go(self, ranks: Sequence[int]) -> list[Reply]:
-        with self.engine.lock:
-            self._lapsed.difference_update(ranks)
-            return [
-                self._locks.release(rank) if self._locked.pop(rank) else self.ask(rank, "flush")
-                for rank in ranks
-            ]
-
-    def flush(self, rank: int | None, remotely: bool) -> None:
-        """Complete the accesses to one rank, or to all, within a passive epoch."""
-        if not self._locked:
+    def _check_passive(self) -> None:
+        if max(self._modes) < _UNCHECKED:
             raise self.refuse(c.ERR_RMA_SYNC, "a flush needs an epoch of Lock or Lock_all")
+
+    def flush(self, rank: Any, remotely: bool) -> None:
+        """Complete the accesses to one rank, within a passive epoch."""
+        rank = integer(rank)
+        self._check_passive()
         if rank == c.PROC_NULL:
             return
-        if rank is not None:
-            self.check_rank(rank)
-        if rank in self._traffic or (rank is None and self._traffic):
-            self._finish(self._traffic if rank is None else [rank], remotely)
-            return
-        self._poll()
-        if rank == self.rank and self._locked_all:
-            self._idle_flushes += 1
-            if self._idle_flushes >= _SPINNING and self.engine.exits.known:
-                for peer in self.members:  # any of them may be the one that was to write
-                    self.context.check_usable(peer.number)
+        self.check_rank(rank)
+        if not self._finish([rank], remotely):
+            self.sync()
+            if rank == self.rank and self._flags[_IS_LOCKED_ALL]:
+                self._idle_flushes += 1
+                if self._idle_flushes >= _SPINNING:
+                    self.check_alive(range(self.size))  # any may be the one that was to write
+
+    def flush_all(self, remotely: bool) -> None:
+        """Complete the accesses to all ranks, within a passive epoch."""
+        self._check_passive()
+        if not self._finish(None, remotely):
+            self.sync()
 
     def sync(self) -> None:
         """Apply the accesses that have arrived."""
         self.engine.progress.poll()
 
-    def _poll(self) -> None:
-        if self.size > 1:
-            self.engine.progress.poll()
+    # What differs between served windows and those in shared memory
+
+    def take_in(self) -> None:
+        """Make the stores that origins have left to this rank."""
+
+    def _meet(self) -> None:
+        self.context.core.collective(plans.fence, None, None, None, 0, BLOCKING)
+
+    def _await_signals(self, missing: Sequence[Condition]) -> None:
+        self.wait(missing)
+
+    @abstractmethod
+    def _finish(self, ranks: Sequence[int] | None, remotely: bool) -> bool:
+        """Wait until the accesses so far are done with our buffers, or at their targets too.
+
+        None stands for all ranks. Return whether there were any.
+        """
+
+    @abstractmethod
+    def _expect(self, rank: int, kind: int) -> None:
+        """Expect one more signal from a rank."""
+
+    @abstractmethod
+    def _has_signalled(self, rank: int, kind: int) -> bool:
+        """Return whether a rank has sent all the signals that are expected of it."""
+
+    @abstractmethod
+    def _signal(self, ranks: Sequence[int], kind: int) -> None:
+        """Signal some ranks; for COMPLETE, after completing the accesses to them."""
+
+    @abstractmethod
+    def _acquire(self, rank: int, exclusive: bool) -> None:
+        """Claim a lock, and wait for it. If this raises, the caller releases the claim."""
+
+    @abstractmethod
+    def _release(self, claimed: dict[int, bool], waits: bool) -> None:
+        """End the passive epochs of some ranks, and our claims on those for which we made one.
+
+        If it `waits`, complete the accesses to them.
+        """

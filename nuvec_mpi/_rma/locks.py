@@ -1,4 +1,4 @@
-"""The lock on each rank's part of a window, granted in the order of the requests.
+"""The lock on each rank's part of a served window, granted in the order of the requests.
 
 A rank that waits for a lock needs the holders, not the rank that keeps the queue. So the queue
 tells it who they are, once it has waited long enough for anybody to ask.
@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 
 from .._engine.peers import Peer
-from .channel import Data, Reply, RequestChannel
+from .channel import Awaited, Data, Reply, RequestChannel
 
 #: Seconds in the queue after which a rank is kept informed of the holders.
 _INFORM_AFTER = 0.05
@@ -20,18 +20,21 @@ _INFORM_AFTER = 0.05
 Notice = tuple[int, int, int, "list[int] | None"]
 
 
-class Claim(Reply):
-    """This rank's wish for a lock."""
+class Claim(Awaited):
+    """This rank's wish for the lock of its `peer`."""
 
-    number = 0
-    #: The latest notice's serial number, and what it said.
-    serial = 0
     holders: Sequence[Peer] = ()
 
     @property
     def verb(self) -> str:
         """What the ranks that it needs have yet to do, for a timeout's report."""
         return f"unlock {self.context.engine.peers.name(self.peer)}" if self.holders else "answer"
+
+
+class _QueuedClaim(Claim, Reply):
+    number = 0
+    #: The serial number of the latest notice, which has named the holders.
+    serial = 0
 
     def needs(self) -> list[Sequence[Peer]]:
         keeper = super().needs()
@@ -52,7 +55,7 @@ class Locks:
 
     def __init__(self, channel: RequestChannel) -> None:
         self._channel = channel
-        self._claims: dict[int, Claim] = {}
+        self._claims: dict[int, _QueuedClaim] = {}
         self._serials = count(1)
         self._holders: set[int] = set()
         self._exclusive = False
@@ -69,7 +72,7 @@ class Locks:
 
     def claim(self, rank: int, exclusive: bool) -> Claim:
         """Ask for a rank's lock."""
-        claim = self._claims[rank] = Claim(self._channel, rank)
+        claim = self._claims[rank] = _QueuedClaim(self._channel, rank)
         claim.number = next(self._serials)
         self._channel.tell(rank, "lock", claim.number, exclusive)
         return claim

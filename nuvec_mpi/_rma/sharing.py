@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .._base import anonymous
-from .._base.constants import ERR_NO_MEM, ERR_RMA_SHARED
-from .._base.errors import MPIError
 from .._collectives.internal import share
+from .._core.active import core
 from .._engine.context import Context
 from .._engine.signature import WIN_CREATE
 
@@ -18,16 +17,11 @@ from .._engine.signature import WIN_CREATE
 _Ticket = tuple[str, int, int]
 
 
-def map_together(context: Context, nbytes: int) -> memoryview:
-    """Return the same `nbytes` zeroed bytes on every rank, or raise on every rank."""
-    if len({peer.card.host for peer in context.members}) > 1:
-        raise MPIError(
-            ERR_RMA_SHARED,
-            "the ranks are on several hosts; use comm.Split_type(MPI.COMM_TYPE_SHARED)",
-        )
+def map_together(context: Context, nbytes: int, objection: str = "") -> memoryview | str:
+    """Return the same `nbytes` zeroed bytes on every rank; or on every rank, why that can't be."""
     if not nbytes:
         return memoryview(bytearray())
-    reasons: list[str] = []
+    reasons: tuple[str, ...] = ()
     for named in (False, True):
         with ExitStack() as cleanup:
             offer: _Ticket | str = ""
@@ -40,10 +34,13 @@ def map_together(context: Context, nbytes: int) -> memoryview:
             memory = offer if isinstance(offer, str) else _map(offer, nbytes)
             if named and not (isinstance(offer, str) or context.rank == 0):
                 cleanup.callback(_unlink, offer[0])  # in case rank 0 is killed meanwhile
-            reasons = share(context, WIN_CREATE, memory if isinstance(memory, str) else "")
-        if isinstance(memory, mmap.mmap) and not any(reasons):
-            return memoryview(memory)
-    raise MPIError(ERR_NO_MEM, f"cannot share {nbytes:,} bytes: {max(reasons)}")
+            reason = objection or (memory if isinstance(memory, str) else "")
+            reasons, objections = zip(*share(context, WIN_CREATE, (reason, objection)), strict=True)
+        if not any(reasons):
+            return memory
+        if any(objections):
+            break
+    return max(reasons)
 
 
 @contextmanager
@@ -76,14 +73,18 @@ def _folder_with_room(nbytes: int, *folders: str) -> str:
     raise OSError(f"there is no room in {' or '.join(folders)}")
 
 
-def _map(ticket: _Ticket, nbytes: int) -> mmap.mmap | str:
+def _map(ticket: _Ticket, nbytes: int) -> memoryview | str:
     """Return the memory, or why it is out of reach."""
     try:
         status = os.stat(ticket[0])
         if (status.st_dev, status.st_ino) != ticket[1:]:
             return f"{ticket[0]} is another file on this rank"
         with open(ticket[0], "r+b", buffering=0) as file:
-            return mmap.mmap(file.fileno(), nbytes)
+            if not core.HAS_RINGS:
+                return memoryview(mmap.mmap(file.fileno(), nbytes))  # which keeps a descriptor
+            memory = memoryview(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE))
+            core.map_file(memory, file.fileno())
+            return memory
     except OSError as error:
         return str(error)
 

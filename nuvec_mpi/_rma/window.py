@@ -1,75 +1,98 @@
-"""A window as an origin sees it: creating one, and checking and sending each access."""
+"""A window as an origin sees it: checking each access, for a subclass to make."""
 
 from __future__ import annotations
 
-from itertools import accumulate
+from abc import abstractmethod
+from collections.abc import Sequence
 from operator import index
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base import constants as c
-from .._base.errors import MismatchError, MPIError
+from .._base.arguments import integer
+from .._base.errors import MPIError
 from .._data import specs
+from .._data.memory import address_of
 from .._data.predefined import TypeHandle, TypeState
-from .._data.reduce import NAMES, USER_DEFINED, Reduction
-from .._data.region import Region, allocate, element_name, over
+from .._data.reduce import NAMES, USER_DEFINED, Reduction, reduction_of
+from .._data.region import Region, element_name
 from .._engine.context import Context
-from .._engine.signature import WIN_CREATE
-from .channel import Reply, convene
+from .channel import Data, Reply
 from .epochs import Epochs
-from .sharing import map_together
-from .target import NO_MEMORY, Place, describe
 from .verbatim import unswapped
 
-_NO_OP, _REPLACE = NAMES.index("NO_OP") + 1, NAMES.index("REPLACE") + 1
+if TYPE_CHECKING:
+    from .._core.interface import WindowCalls
+
+NO_MEMORY = memoryview(bytearray())
+NO_OP, REPLACE = NAMES.index("NO_OP") + 1, NAMES.index("REPLACE") + 1
+
+#: Where an access goes: the offset in bytes, the count and the type.
+Aim = tuple[int, int, TypeState]
+
+
+def not_attached(rank: int, aim: Aim) -> str:
+    """Return why an access to a dynamic window is refused."""
+    low, high = (aim[0] + end for end in aim[2].layout.span(aim[1]))
+    return f"rank {rank} has not attached addresses {low:#x} to {high:#x}"
+
+
+class Part(NamedTuple):
+    """What a rank brings to a window."""
+
+    flavor: int
+    size: int
+    unit: int
+    #: Whether its memory is an array in the other byte order.
+    swapped: bool
 
 
 class Window(Epochs):
     """One rank's view of a window. Each access returns its reply, or None if it needs none."""
 
     def __init__(
-        self, parent: Context, flavor: int, memory: memoryview | int, unit: int, swapped: bool
+        self, parent: Context, context_id: int, parts: Sequence[Part], mapped: dict[int, memoryview]
     ) -> None:
-        """Make a window with all ranks, over given memory or so many new bytes."""
-        size = memory if isinstance(memory, int) else len(memory)
-        if size < 0:
-            raise parent.raising(MPIError(c.ERR_SIZE, f"the size is negative: {size}"))
-        if unit <= 0:
-            raise parent.raising(MPIError(c.ERR_DISP, f"disp_unit must be positive, not {unit}"))
-        had_memory = True
-        if flavor == c.WIN_FLAVOR_ALLOCATE:
-            try:
-                memory = allocate(size)
-            except (MemoryError, OverflowError, ValueError):
-                had_memory = False
-        context_id, parts = convene(parent, WIN_CREATE, (flavor, size, unit, swapped, had_memory))
-        flavors, self.sizes, self.units, self._swapped, allocated = zip(*parts, strict=True)
-        #: The memory of each rank that this one can reach by itself.
-        self.mapped: dict[int, memoryview] = {}
-        if odd := [rank for rank, other in enumerate(flavors) if other != flavors[0]]:
-            report = f"ranks 0 and {odd[0]} of {parent.label} create different kinds of window"
-            ranks = [parent.members[rank].card.rank for rank in (0, odd[0])]
-            raise parent.raising(MismatchError(report, ranks))
-        if not all(allocated):
-            rank = allocated.index(False)
-            detail = f"rank {rank} cannot allocate {self.sizes[rank]:,} bytes"
-            raise parent.raising(MPIError(c.ERR_NO_MEM, detail))
-        if flavor == c.WIN_FLAVOR_SHARED:
-            whole = map_together(parent, sum(self.sizes))
-            for rank, end in enumerate(accumulate(self.sizes)):
-                self.mapped[rank] = whole[end - self.sizes[rank] : end]
-        elif isinstance(memory, memoryview) and flavor != c.WIN_FLAVOR_DYNAMIC:
-            self.mapped[parent.rank] = memory
-        super().__init__(parent, context_id, flavor)
-        self.memory = self.mapped.get(self.rank, NO_MEMORY)
-        self.listen(range(self.size), outlast=True)
+        super().__init__(parent, context_id)
+        self.flavor = parts[0].flavor
+        self.is_dynamic = self.flavor == c.WIN_FLAVOR_DYNAMIC
+        _, self.sizes, self.units, self._swapped = zip(*parts, strict=True)
+        #: The memory of each rank that the program may use directly.
+        self.mapped = mapped
+        self.memory = mapped.get(self.rank, NO_MEMORY)
+        #: What makes the program's frequent calls.
+        self.calls: WindowCalls = self
 
     def free(self) -> None:
         super().free()
+        self.memory = NO_MEMORY
         self.mapped.clear()
+
+    def attach(self, memory: memoryview) -> None:
+        """Let other ranks access more memory, by its addresses."""
+        address = self._address_in_dynamic(memory)
+        if memory and not self._attach(address, memory):
+            raise self.refuse(
+                c.ERR_RMA_ATTACH, "this memory overlaps some that is attached already"
+            )
+
+    def detach(self, memory: memoryview) -> None:
+        """Undo `attach`."""
+        if not self._detach(self._address_in_dynamic(memory)) and memory:
+            raise self.refuse(c.ERR_BASE, "this memory is not attached to the window")
+
+    def _address_in_dynamic(self, memory: memoryview) -> int:
+        if not self.is_dynamic:
+            raise self.refuse(c.ERR_RMA_FLAVOR, "this call needs a window from Create_dynamic")
+        return address_of(memory)
+
+    def settle(self, reply: Reply) -> None:
+        """Wait for what an access fetches, if the target is on this host."""
+        if reply.peer.card.host == self.engine.me.card.host:
+            self.wait([reply])
 
     def shared_part(self, rank: int) -> tuple[memoryview, int]:
         """Return a rank's memory, which is empty if it is out of our reach, and its unit."""
-        if self.flavor == c.WIN_FLAVOR_DYNAMIC:
+        if self.is_dynamic:
             raise self.refuse(c.ERR_RMA_FLAVOR, "a dynamic window has no shared memory")
         if rank == c.PROC_NULL:
             rank = next((rank for rank, size in enumerate(self.sizes) if size), 0)
@@ -83,8 +106,8 @@ class Window(Epochs):
         self.check_rank(rank)
         return specs.single(unswapped(spec) if self._swapped[rank] else spec, writable)
 
-    def _aim(self, local: Region, rank: int, target: Any) -> tuple[int, int, TypeState]:
-        """Return the offset in bytes, the count and the type of a TargetSpec."""
+    def _aim(self, local: Region, rank: int, target: Any) -> Aim:
+        """Read a TargetSpec, and check its range."""
         count, datatype = local.count, local.datatype
         if isinstance(target, list | tuple):
             if len(target) > 3:
@@ -102,7 +125,7 @@ class Window(Epochs):
         if count < 0:
             raise self.refuse(c.ERR_COUNT, f"the target's count is negative: {count}")
         offset = displacement * self.units[rank]
-        if self.flavor != c.WIN_FLAVOR_DYNAMIC:
+        if not self.is_dynamic:
             if displacement < 0:
                 raise self.refuse(c.ERR_DISP, f"the displacement is negative: {displacement}")
             low, high = datatype.layout.span(count)
@@ -149,62 +172,59 @@ class Window(Epochs):
 
     # Accesses
 
-    def put(self, origin: Any, rank: int, target: Any) -> Reply | None:
+    def put(self, origin: Any, rank: Any, target: Any) -> Reply | None:
         """Store data in a rank's memory."""
-        if rank == c.PROC_NULL:
+        if (rank := integer(rank)) == c.PROC_NULL:
             return None
         source = self._local(origin, False, rank)
-        offset, count, datatype = self._aim(source, rank, target)
-        nbytes = self._match(source, count, datatype, False)
+        aim = self._aim(source, rank, target)
+        nbytes = self._match(source, *aim[1:], False)
         self.admit(rank)
-        if nbytes and rank in self.mapped:
-            over(self.mapped[rank], offset, count, datatype).unpack(source.pack())
-        elif nbytes:
-            return self.issue(rank, "put", (offset, count, describe(datatype)), data=source.pack())
-        return None
+        return self._put(rank, aim, source.pack()) if nbytes else None
 
-    def get(self, origin: Any, rank: int, target: Any) -> Reply | None:
+    def get(self, origin: Any, rank: Any, target: Any) -> Reply | None:
         """Fetch data from a rank's memory."""
-        if rank == c.PROC_NULL:
+        if (rank := integer(rank)) == c.PROC_NULL:
             return None
         into = self._local(origin, True, rank)
-        offset, count, datatype = self._aim(into, rank, target)
-        nbytes = self._match(into, count, datatype, True)
+        aim = self._aim(into, rank, target)
+        nbytes = self._match(into, *aim[1:], True)
         self.admit(rank)
-        if nbytes and rank in self.mapped:
-            self.sync()  # the program may be polling for another rank's write
-            into.unpack(over(self.mapped[rank], offset, count, datatype).pack())
-        elif nbytes:
-            return self.issue(rank, "get", (offset, count, describe(datatype)), into=into)
-        return None
+        return self._get(rank, aim, into) if nbytes else None
 
-    def accumulate(self, origin: Any, rank: int, target: Any, op: Reduction) -> Reply | None:
+    def accumulate(self, origin: Any, rank: Any, target: Any, op: Any) -> Reply | None:
         """Combine data into a rank's memory."""
+        rank, op = integer(rank), reduction_of(op)
         if rank == c.PROC_NULL:
             return None
-        return self._combine(self._local(origin, False, rank), None, rank, target, op)
+        return self._accumulate(self._local(origin, False, rank), None, rank, target, op)
 
     def get_accumulate(
-        self, origin: Any, result: Any, rank: int, target: Any, op: Reduction, single: bool = False
+        self, origin: Any, result: Any, rank: Any, target: Any, op: Any, single: bool = False
     ) -> Reply | None:
         """Like `accumulate`, and fetch what was there before."""
+        rank, op = integer(rank), reduction_of(op)
         if rank == c.PROC_NULL:
             return None
         source, into = self._local(origin, False, rank), self._local(result, True, rank)
         if single:
             self._check_single(origin=source, result=into)
-        return self._combine(source, into, rank, target, op)
+        return self._accumulate(source, into, rank, target, op)
 
-    def _combine(
+    def fetch_and_op(self, origin: Any, result: Any, rank: Any, disp: Any, op: Any) -> Reply | None:
+        """Like `get_accumulate`, for one element."""
+        return self.get_accumulate(origin, result, rank, integer(disp), op, True)
+
+    def _accumulate(
         self, source: Region, into: Region | None, rank: int, target: Any, op: Reduction
     ) -> Reply | None:
-        offset, count, datatype = self._aim(source, rank, target)
+        aim = _, count, datatype = self._aim(source, rank, target)
         if count:
             self._check_op(op, datatype)
-        if self._swapped[rank] and op.code not in (_NO_OP, _REPLACE):
+        if self._swapped[rank] and op.code not in (NO_OP, REPLACE):
             detail = f"rank {rank}'s window is not in native byte order, so it can't be computed on"
             raise self.refuse(c.ERR_TYPE, detail)
-        nbytes = 0 if op.code == _NO_OP else self._match(source, count, datatype, False)
+        nbytes = 0 if op.code == NO_OP else self._match(source, count, datatype, False)
         layout = datatype.layout
         if nbytes and nbytes % (layout.atom.size if layout.atom else layout.size):
             raise self.refuse(c.ERR_TYPE, f"{nbytes} bytes are not whole elements of the target")
@@ -212,24 +232,46 @@ class Window(Epochs):
         self.admit(rank)
         if not (nbytes or fetched):
             return None
-        if rank == self.rank:
-            self.sync()
-        place: Place = (offset, count, describe(datatype))
-        data = source.pack() if nbytes else b""
-        return self.issue(rank, "combine", place, op.code, into is not None, data=data, into=into)
+        return self._combine(rank, aim, op, source.pack() if nbytes else b"", into)
 
     def compare_and_swap(
-        self, origin: Any, compare: Any, result: Any, rank: int, displacement: int
-    ) -> None:
+        self, origin: Any, compare: Any, result: Any, rank: Any, disp: Any
+    ) -> Reply | None:
         """Replace one element if it equals `compare`, and fetch what was there before."""
+        rank, disp = integer(rank), integer(disp)
         if rank == c.PROC_NULL:
-            return
+            return None
         source, expected = self._local(origin, False, rank), self._local(compare, False, rank)
         into = self._local(result, True, rank)
         self._check_single(origin=source, compare=expected, result=into)
-        offset, count, datatype = self._aim(source, rank, displacement)
+        aim = self._aim(source, rank, disp)
         self.admit(rank)
-        if rank == self.rank:
-            self.sync()
-        place: Place = (offset, count, describe(datatype))
-        self.issue(rank, "swap", place, bytes(expected.pack()), data=source.pack(), into=into)
+        if not source.nbytes:
+            return None
+        return self._swap(rank, aim, source.pack(), bytes(expected.pack()), into)
+
+    @abstractmethod
+    def _attach(self, address: int, memory: memoryview) -> bool:
+        """Attach memory unless it overlaps some other. Return whether that was done."""
+
+    @abstractmethod
+    def _detach(self, address: int) -> bool:
+        """Detach the memory that starts at an address. Return whether there was any."""
+
+    # Making an access that has been checked and admitted, and is not empty
+
+    @abstractmethod
+    def _put(self, rank: int, aim: Aim, data: Data) -> Reply | None: ...
+
+    @abstractmethod
+    def _get(self, rank: int, aim: Aim, into: Region) -> Reply | None: ...
+
+    @abstractmethod
+    def _combine(
+        self, rank: int, aim: Aim, op: Reduction, data: Data, into: Region | None
+    ) -> Reply | None: ...
+
+    @abstractmethod
+    def _swap(
+        self, rank: int, aim: Aim, data: Data, expected: bytes, into: Region
+    ) -> Reply | None: ...

@@ -76,6 +76,19 @@ def test_derived_types_on_the_target(world, window, blocks):
     assert np.array_equal(mine[places], data**2) and np.count_nonzero(mine) == blocks
 
 
+def test_fences_hold_whether_ranks_come_together_or_late(world, window):
+    win, mine = window(2)
+    right, value = (world.rank + 1) % world.size, np.zeros(1)
+    win.Fence()
+    for turn in range(1, 300):
+        if turn % 7 == world.rank:
+            time.sleep(turn * 4e-6)
+        value[0] = turn
+        win.Put(value, right, turn % 2)
+        win.Fence(0 if turn % 5 else np.int32(0))
+        assert mine[turn % 2] == turn
+
+
 def test_every_ticket_is_drawn_once(world, window):
     win, _ = window(1)
     one, tickets = np.ones(1), np.zeros(50)
@@ -169,7 +182,9 @@ def test_one_access_may_span_attached_pieces_but_no_gap(world):
     win.Put(np.ones(2), right, (start, 1, MPI.DOUBLE.Create_vector(2, 1, 2).Commit()))
     for count in (2, 9000):
         assert error_class(win.Put, np.ones(count), right, start) == MPI.ERR_RMA_RANGE
-    assert error_class(win.Get, np.ones(1), right, 0) == MPI.ERR_RMA_RANGE
+    for address in (0, -8, 2**63 - 1, 2**70):
+        assert error_class(win.Get, np.ones(1), right, address) == MPI.ERR_RMA_RANGE
+    assert error_class(win.Detach, memory[1:2]) == MPI.ERR_BASE
     win.Fence()
     assert np.flatnonzero(memory).tolist() == [0, 2]
     win.Detach(memory[:1])
@@ -242,6 +257,12 @@ def test_many_accesses_without_a_flush(world):
     win.Free()
 
 
+def is_queued(window, rank):
+    if window.calls is window:
+        return rank in window._locks._queue
+    return window.calls.claims(0)[rank] & 4  # it has a ticket
+
+
 @pytest.mark.star
 @pytest.mark.mpi(min_size=3)
 def test_a_late_reader_does_not_overtake_a_waiting_writer(world):
@@ -250,10 +271,9 @@ def test_a_late_reader_does_not_overtake_a_waiting_writer(world):
         win.Lock(0, MPI.LOCK_SHARED)
     world.Barrier()
     if world.rank == 0:
-        queue = win._window._locks._queue
         for rank in range(1, world.size):
             world.send(None, rank)
-            while rank not in queue:
+            while not is_queued(win._window, rank):
                 world.iprobe()
     else:
         world.recv(source=0)
@@ -290,3 +310,118 @@ def test_a_window_over_a_swapped_array(world):
     win.Fence()
     assert (memory[0], back[0]) == (1.5, 2.5)
     win.Free()
+
+
+@pytest.mark.star
+@pytest.mark.parametrize("count", [1, 5000])
+def test_what_is_fetched_on_one_host_is_there_at_once(world, window, count):
+    win, mine = window(count)
+    mine[:] = 7
+    world.Barrier()
+    right, one = (world.rank + 1) % world.size, np.ones(1)
+    got, before, single = np.zeros(count), np.zeros(count), np.zeros(2)
+    win.Lock(right)
+    win.Get(got, right)
+    assert np.all(got == 7)
+    win.Get_accumulate(got, before, right)
+    assert np.all(before == 7)
+    win.Fetch_and_op(one, single[:1], right)
+    win.Compare_and_swap(one, one, single[1:], right)
+    assert single.tolist() == [14, 15]
+    win.Unlock(right)
+
+
+@pytest.mark.star
+@pytest.mark.parametrize("fenced", [False, True])
+@pytest.mark.parametrize("count", [1, 3000, 300_000])
+def test_the_accesses_of_one_origin_take_effect_in_order(world, window, count, fenced):
+    win, mine = window(count)
+    right, ones, threes = (world.rank + 1) % world.size, np.ones(count), np.full(count, 3.0)
+    seen = np.full((3, count), -1.0)
+    win.Fence() if fenced else win.Lock(right)
+    requests = [win.Rget(seen[0], right)]
+    win.Put(ones[:1], right, count - 1)
+    win.Put(ones, right)
+    win.Accumulate(threes, right)
+    requests.append(win.Rget(seen[1], right))
+    win.Accumulate(threes[:1], right, count - 1, MPI.PROD)
+    win.Put(threes, right)
+    requests.append(win.Rget(seen[2], right))
+    win.Accumulate(ones[:1], right, count - 1)
+    MPI.Request.Waitall(requests)
+    win.Fence() if fenced else win.Unlock(right)
+    world.Barrier()
+    assert [np.unique(row).tolist() for row in seen] == [[0], [4], [3]]
+    assert mine[-1] == 4 and np.all(mine[:-1] == 3)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_accumulates_are_atomic_in_every_form(world, window, is_complex):
+    win, mine = window(6)
+    datatype, op = (MPI.C_FLOAT_COMPLEX, MPI.PROD) if is_complex else (MPI.INT64_T, MPI.SUM)
+    cells, turns = mine.view("c8" if is_complex else "i8"), 21
+    cells[:] = 1
+    spread = datatype.Create_vector(3, 1, 2).Commit()
+    operand, before = np.full(6, 1j if is_complex else 1, cells.dtype), cells[:3].copy()
+    world.Barrier()
+    win.Lock_all()
+    for _ in range(turns):
+        win.Accumulate([operand, datatype], 0, op=op)
+        win.Accumulate([operand, 1, spread], 0, (0, 1, spread), op)
+        win.Get_accumulate([operand[:3], datatype], [before, datatype], 0, (1, 1, spread), op)
+        win.Flush_local(0)
+    win.Unlock_all()
+    spread.Free()
+    world.Barrier()
+    total = 2 * turns * world.size
+    assert world.rank or np.all(cells == (1j ** (total % 4) if is_complex else 1 + total))
+
+
+@pytest.mark.parametrize("side", [4, 300])
+def test_a_column_goes_into_a_column_and_comes_back(world, window, side):
+    win, mine = window(side * side)
+    column = MPI.DOUBLE.Create_vector(side, 1, side).Commit()
+    right, left = (world.rank + 1) % world.size, (world.rank - 1) % world.size
+    grid, back = np.arange(side * side, dtype="f8"), np.zeros(side * side)
+    sent = grid + world.rank
+    win.Fence()
+    win.Put([sent, 1, column], right, (1, 1, column))
+    win.Fence()
+    win.Get([back, 1, column], right, (1, 1, column))
+    win.Fence()
+    column.Free()
+    assert np.array_equal(mine[1::side], grid[::side] + left)
+    assert np.array_equal(back[::side], sent[::side])
+    assert mine.sum() == mine[1::side].sum() and back.sum() == back[::side].sum()
+
+
+@pytest.mark.star
+def test_a_strided_array_goes_to_a_derived_type(world, window):
+    win, mine = window(6)
+    spread, back = MPI.DOUBLE.Create_vector(3, 1, 2).Commit(), np.zeros(8)
+    right = (world.rank + 1) % world.size
+    win.Fence()
+    win.Put(np.arange(1.0, 7.0)[::3], right, (0, 1, spread))
+    win.Get(back[::2], right, (0, 1, spread))
+    win.Fence()
+    assert mine.tolist() == [1, 0, 4, 0, 0, 0] and back.tolist() == [1, 0, 4, 0, 0, 0, 0, 0]
+
+
+def test_more_stores_in_one_epoch_than_an_inbox_holds(world):
+    win = MPI.Win.Create(total := np.zeros(1000), 8, comm=world)
+    ones = np.ones(1000)
+    win.Fence()
+    for _ in range(50):
+        win.Accumulate(ones, 0)
+    win.Fence()
+    assert np.all(total == (0 if world.rank else 50 * world.size))
+    win.Free()
+
+
+@pytest.mark.star
+def test_a_window_freed_through_another_handle_is_refused(world):
+    win = MPI.Win.Create(memory := bytearray(8), comm=world)
+    other = MPI.Win(win)
+    win.Free()
+    memory.clear()  # nothing keeps it exported
+    assert error_class(other.Lock, 0) == error_class(other.Fence) == MPI.ERR_WIN

@@ -8,12 +8,33 @@ import textwrap
 import pytest
 from harness import load, run_job, start_job
 
-PRELUDE = load("rma/programs/prelude.py") + "import os, signal, time, nuvec_mpi\n"
+from nuvec_mpi._core.active import core
+
+PRELUDE = load("rma/programs/prelude.py") + "import ctypes, signal, time, nuvec_mpi\n"
 
 
-def outcome(body, n=3, **options):
-    result = run_job(PRELUDE + textwrap.dedent(body), n, **options)
+KINDS = {
+    "Allocate": {"WINDOW": "Allocate"},
+    "Create": {"WINDOW": "Create"},
+    "served": {"WINDOW": "Create", "NUVEC_MPI_LANES": "direct"},
+}
+is_direct = pytest.mark.skipif(
+    not core.HAS_RINGS or "shm" not in os.environ.get("NUVEC_MPI_LANES", "shm"),
+    reason="needs shared memory",
+)
+
+
+def outcome(body, n=3, kind="Create"):
+    result = run_job(PRELUDE + textwrap.dedent(body), n, env=KINDS[kind])
     return result.code, sorted(result.out.splitlines())
+
+
+def every_kind(default):
+    """Run a test on one kind of window, and among the slow tests on the others."""
+    marks = {kind: [] if kind == default else [pytest.mark.slow] for kind in KINDS}
+    return pytest.mark.parametrize(
+        "kind", [pytest.param(kind, marks=marks[kind]) for kind in KINDS]
+    )
 
 
 @pytest.mark.slow_after(2)
@@ -31,7 +52,20 @@ def outcome(body, n=3, **options):
     ],
 )
 def test_a_dead_target_or_holder_fails_the_wait(call):
-    code, lines = outcome(f"""
+    assert_the_death_fails(call, "Create")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Allocate", "served"])
+@pytest.mark.parametrize("call", ["attempt(fetch, 0)", "attempt(fetch, 1)"])
+def test_so_it_does_in_the_other_kinds_of_window(call, kind):
+    assert_the_death_fails(call, kind)
+
+
+def assert_the_death_fails(call, kind):
+    code, lines = outcome(
+        kind=kind,
+        body=f"""
         if rank == 1:
             win.Lock(0), win.Lock(1), win.Lock(2)
         world.Barrier()
@@ -45,7 +79,8 @@ def test_a_dead_target_or_holder_fails_the_wait(call):
             while {"Fence" in call} and not world.iprobe(2):  # to block would be a deadlock
                 time.sleep(0.01)
             world.recv(source=2)
-    """)
+    """,
+    )
     assert (code != 0, lines) == (True, ["2 RankFailedError (1,)"])
 
 
@@ -77,8 +112,11 @@ def test_a_holder_that_finishes_fails_the_wait():
     """) == (0, ["2 RankFailedError (1,)"])
 
 
-def test_a_cycle_of_locks_is_a_deadlock_that_can_be_undone():
-    assert outcome("""
+@every_kind("Allocate")
+def test_a_cycle_of_locks_is_a_deadlock_that_can_be_undone(kind):
+    assert outcome(
+        kind=kind,
+        body="""
         if rank:
             win.Lock(2 * rank - 2)
         world.Barrier()
@@ -89,7 +127,8 @@ def test_a_cycle_of_locks_is_a_deadlock_that_can_be_undone():
         world.Barrier()
         assert fetch(0) == fetch(2) == 7
         win.Free()
-    """) == (0, ["1 DeadlockError (1, 2)", "2 DeadlockError (1, 2)"])
+    """,
+    ) == (0, ["1 DeadlockError (1, 2)", "2 DeadlockError (1, 2)"])
 
 
 @pytest.mark.slow
@@ -112,8 +151,11 @@ def test_a_computing_holder_is_no_deadlock_while_the_target_is_blocked():
 
 
 @pytest.mark.slow
-def test_a_timeout_names_the_holder():
-    assert outcome("""
+@pytest.mark.parametrize("kind", ["Allocate", "served"])
+def test_a_timeout_names_the_holder_and_its_line(kind):
+    assert outcome(
+        kind=kind,
+        body="""
         if rank == 1:
             win.Lock(0)
         world.Barrier()
@@ -123,11 +165,14 @@ def test_a_timeout_names_the_holder():
             win.Unlock(0)
         elif rank == 2:
             with nuvec_mpi.timeout(1):
-                attempt(fetch, 0)
+                report = attempt(fetch, 0)
             world.send(None, 1)
+            assert "rank 1 did not unlock rank 0" in report, report
+            assert any("rank 1 " in line and "program.py:" in line for line in report.split("\\n"))
         assert fetch(0) == 7 if rank else True
         win.Free()
-    """) == (0, ["2 RankTimeoutError (1,)"])
+    """,
+    ) == (0, ["2 RankTimeoutError (1,)"])
 
 
 @pytest.mark.slow_after(1)
@@ -140,6 +185,137 @@ def test_a_rank_that_has_finished_still_serves_its_window(ending):
             attempt(world.recv, None, 1)
         {ending}
     """) == (0, ["2 RankFailedError (1,)", "7 7"])
+
+
+@is_direct
+@pytest.mark.parametrize("kind", ["Allocate", pytest.param("Create", marks=pytest.mark.slow)])
+def test_a_target_that_holds_the_gil_delays_nobody(kind):
+    assert outcome(
+        n=2,
+        kind=kind,
+        body="""
+        pids = world.allgather(os.getpid())
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        world.Barrier()
+        if rank == 0:
+            ctypes.PyDLL(None).sleep(20)  # with the GIL, until the signal
+            print(memoryview(win).cast("q")[0])
+        else:
+            time.sleep(0.1)
+            with nuvec_mpi.timeout(5):
+                win.Lock(0)
+                win.Fetch_and_op(array("q", [1]), cell, 0)
+                win.Compare_and_swap(array("q", [3]), array("q", [8]), cell, 0)
+                win.Accumulate(array("q", [5]), 0, op=MPI.PROD)
+                win.Unlock(0)
+                print(fetch(0))
+            os.kill(pids[0], signal.SIGUSR1)
+        win.Free()
+    """,
+    ) == (0, ["15", "15"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Allocate", "served"])
+def test_a_rank_that_dies_in_the_queue_is_passed_over(kind):
+    _, lines = outcome(
+        kind=kind,
+        body="""
+        if rank == 0:
+            win.Lock(0)
+        world.Barrier()
+        if rank == 0:
+            world.recv(source=2), time.sleep(0.1)
+            win.Unlock(0)
+        elif rank == 1:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)  # which ends the process
+            win.Lock(0)
+        else:
+            attempt(world.recv, None, 1)
+            world.send(None, 0)
+            print(fetch(0), flush=True)
+    """,
+    )
+    assert lines == ["2 RankFailedError (1,)", "7"]
+
+
+@is_direct
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Allocate", "Create"])
+def test_a_rank_that_sleeps_is_woken_for_its_turn(kind):
+    assert outcome(
+        kind=kind,
+        body="""
+        from nuvec_mpi._engine.progress import Progress
+        wait = Progress.wait_for_change  # with long naps, a lost wake-up outlasts the test
+        Progress.wait_for_change = lambda self, over, nap, spin: wait(self, over, 1000, spin)
+        others = world.group.Excl([rank])
+        for turn in range(6):
+            win.Lock(0), time.sleep(0.01), win.Unlock(0)
+            world.Barrier()
+            time.sleep(0.01 * (rank == turn % 3))
+            win.Post(others), win.Start(others)
+            time.sleep(0.01 * (rank == turn % 2))
+            win.Complete(), win.Wait()
+        win.Free()
+        Progress.wait_for_change = wait
+    """,
+    ) == (0, [])
+
+
+@is_direct
+@pytest.mark.slow
+def test_a_rank_that_is_stopped_or_killed_amid_an_accumulate():
+    _, lines = outcome("""
+        pids, ones = world.allgather(os.getpid()), array("q", [1]) * 2_000_000
+        big = MPI.Win.Allocate(0 if rank else 8 * len(ones), 8, comm=world)
+        big.Lock(0, MPI.LOCK_SHARED)
+        while rank == 1:
+            big.Accumulate(ones, 0)
+        while rank == 2:
+            os.kill(pids[1], signal.SIGSTOP), time.sleep(0.02)
+            if big._window.calls.mutex_holder(0, -1) == 1:
+                with nuvec_mpi.timeout(0.3):
+                    attempt(big.Fetch_and_op, cell, cell, 0)
+                os.kill(pids[1], signal.SIGKILL)
+                big.Fetch_and_op(cell, cell, 0)
+                print("went on", flush=True)
+                break
+            os.kill(pids[1], signal.SIGCONT), time.sleep(0.02)
+    """)
+    assert lines == ["2 RankTimeoutError (1,)", "went on"]
+
+
+@is_direct
+@pytest.mark.slow
+def test_a_window_is_served_if_one_rank_cannot_do_without():
+    assert outcome("""
+        from nuvec_mpi._rma import creation, sharing
+        print(type(win._window).__name__)
+        if rank == 1:
+            creation._can_reach, sharing._map = lambda offer: False, lambda *_: "no way"
+        for win in MPI.Win.Create(bytearray(8), comm=world), MPI.Win.Allocate(8, comm=world):
+            win.tomemory()[:] = array("q", [rank])
+            world.Barrier()
+            assert type(win._window).__name__ == "ServedWindow" and fetch(2) == 2
+            win.Free()
+    """) == (0, ["DirectWindow"] * 3)
+
+
+@is_direct
+@pytest.mark.slow
+def test_a_window_keeps_no_descriptor_and_leaves_no_mapping():
+    assert outcome(
+        n=2,
+        body="""
+        before = len(os.listdir("/proc/self/fd"))
+        windows = [MPI.Win.Allocate(8, comm=world) for _ in range(20)]
+        assert len(os.listdir("/proc/self/fd")) < before + 10
+        for each in [win, *windows]:
+            each.Free()
+        assert "nuvec-mpi-window" not in open("/proc/self/maps").read()
+    """,
+    ) == (0, [])
 
 
 def test_a_fence_against_a_free_is_a_mismatch():

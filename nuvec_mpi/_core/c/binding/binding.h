@@ -160,6 +160,7 @@ typedef struct {
     PyTypeObject *request_type;
     PyTypeObject *schedule_type;
     PyTypeObject *memory_type;
+    PyTypeObject *window_type;
     /* From `register`. */
     PyTypeObject *handle_types[2];
     PyObject *state_slot;
@@ -195,6 +196,7 @@ typedef struct {
 
 extern Shared shared;
 extern PyType_Spec endpoint_spec, context_spec, request_spec, schedule_spec, memory_spec;
+extern PyType_Spec window_spec;
 
 int load_support(void);
 int expect_arguments(Py_ssize_t given, Py_ssize_t wanted);
@@ -393,6 +395,8 @@ CONTEXT_CALL(context_run_plan);
 CONTEXT_CALL(context_run_payloads);
 /* Start a collective whose blocks are filled in. If it blocks, finish it too. */
 int collective_start(RequestObject *request);
+/* Return the code of a predefined op, or 0. */
+unsigned code_of(PyObject *op);
 void forget_schedules(ContextObject *context);
 
 /* endpoint_type.c and events.c */

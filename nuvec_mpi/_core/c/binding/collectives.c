@@ -108,8 +108,7 @@ static RequestObject *collective_new(ContextObject *context, PyObject *object, i
     return request;
 }
 
-/* Return the code of a predefined op, or 0. */
-static unsigned code_of(PyObject *op)
+unsigned code_of(PyObject *op)
 {
     PyObject *state = NULL;
     if (shared.state_slot != NULL &&

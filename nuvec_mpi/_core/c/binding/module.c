@@ -273,6 +273,7 @@ static int fill_module(PyObject *module)
         add_type(module, &context_spec, &shared.context_type) < 0 ||
         add_type(module, &request_spec, &shared.request_type) < 0 ||
         add_type(module, &schedule_spec, &shared.schedule_type) < 0 ||
+        add_type(module, &window_spec, &shared.window_type) < 0 ||
         add_type(module, &memory_spec, &shared.memory_type) < 0 ||
         PyModule_AddObjectRef(module, "HAS_TYPE_MAPS", Py_True) < 0) {
         return -1;

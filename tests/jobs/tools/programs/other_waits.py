@@ -39,7 +39,7 @@ win = MPI.Win.Allocate(8, comm=comm)
 late()
 pkl5.Intracomm(comm).bcast(0, root=1)
 rank == 1 and win.Lock(0)
-claims = win._window._locks._claims
-late(lambda: 0 in claims and claims[0].holders)
+blocked = comm._state.engine.blocked
+late(lambda: any(getattr(wait.operation, "holders", ()) for wait in blocked.all()))
 rank == 2 and win.Lock(0)
 rank and win.Unlock(0)

@@ -1,0 +1,210 @@
+"""A window whose accesses, locks and signals are requests that the target's engine serves."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._data.reduce import Reduction
+from .._data.region import Region, over
+from .._engine.context import Context
+from .channel import INLINE, Data, Reply
+from .epochs import POST
+from .locks import Locks
+from .target import Target, describe
+from .window import Aim, Part, Window
+
+#: After this many accesses that a target has not confirmed, the origin waits for it.
+BACKLOG = 2048
+
+
+class _Traffic:
+    """This rank's unconfirmed accesses to one target, which serves and answers them in order."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        #: The latest access that has a reply, and whether one without has come since.
+        self.reply: Reply | None = None
+        self.unanswered = False
+        #: The latest long Get. The target reads its memory for the reply after it has served
+        #: later requests, so those that could let the memory change wait for this.
+        self.long_get: Reply | None = None
+
+
+class ServedWindow(Window):
+    """It works across hosts, and on either core."""
+
+    def __init__(
+        self, parent: Context, context_id: int, parts: Sequence[Part], mapped: dict[int, memoryview]
+    ) -> None:
+        super().__init__(parent, context_id, parts, mapped)
+        self._target = Target(self, None if self.is_dynamic else self.memory)
+        self._locks = Locks(self)
+        self._traffic: dict[int, _Traffic] = {}
+        #: By rank and kind: the signals that are expected, and those that have come.
+        self._expected: Counter[tuple[int, int]] = Counter()
+        self._signals: Counter[tuple[int, int]] = Counter()
+        self.handlers["signal"] = self._on_signal
+        self.listen(range(self.size), outlast=True)
+
+    def start_over(self) -> None:
+        super().start_over()
+        self._locks.clear()
+        self._traffic.clear()
+        self._expected.clear()
+        self._signals.clear()
+
+    def free(self) -> None:
+        super().free()
+        self._target.free()
+
+    def _attach(self, address: int, memory: memoryview) -> bool:
+        return self._target.attach(address, memory)
+
+    def _detach(self, address: int) -> bool:
+        return self._target.detach(address)
+
+    def landing(self, verb: str, args: tuple[Any, ...]) -> memoryview | None:
+        return self._target.landing(args[1]) if verb == "put" else super().landing(verb, args)
+
+    # Accesses
+
+    def _reach(self, rank: int, aim: Aim) -> Region:
+        """Return a place in mapped memory, once our requests to its rank have been served."""
+        self._finish([rank], True)
+        return over(self.mapped[rank], *aim)
+
+    def _put(self, rank: int, aim: Aim, data: Data) -> Reply | None:
+        if rank not in self.mapped:
+            return self._issue(rank, "put", aim, data=data)
+        self._reach(rank, aim).unpack(data)
+        return None
+
+    def _get(self, rank: int, aim: Aim, into: Region) -> Reply | None:
+        if rank not in self.mapped:
+            return self._issue(rank, "get", aim, into=into)
+        self.sync()  # the program may be polling for another rank's write
+        into.unpack(self._reach(rank, aim).pack())
+        return None
+
+    def _combine(
+        self, rank: int, aim: Aim, op: Reduction, data: Data, into: Region | None
+    ) -> Reply | None:
+        return self._issue(rank, "combine", aim, op.code, into is not None, data=data, into=into)
+
+    def _swap(self, rank: int, aim: Aim, data: Data, expected: bytes, into: Region) -> Reply | None:
+        return self._issue(rank, "swap", aim, expected, data=data, into=into)
+
+    def _issue(
+        self,
+        rank: int,
+        verb: str,
+        aim: Aim,
+        *args: Any,
+        data: Data = b"",
+        into: Region | None = None,
+    ) -> Reply | None:
+        """Send an access. Return its reply, unless the caller's buffers are free already."""
+        place, reply = (aim[0], aim[1], describe(aim[2])), None
+        if rank == self.rank:
+            self.sync()
+        elif data:
+            self._await_long_gets([rank])
+        with self.engine.lock:
+            if into is not None:
+                reply = self.ask(rank, verb, place, *args, data=data, into=into)
+            elif self.is_dynamic or len(data) > INLINE:
+                reply = self.ask(rank, verb, place, *args, data=data)
+            else:
+                self.tell(rank, verb, 0, place, *args, data=data)
+            traffic = None
+            if rank != self.rank and not self.is_dynamic:
+                traffic = self._traffic.get(rank) or self._traffic.setdefault(rank, _Traffic())
+                traffic.count += 1
+                traffic.reply, traffic.unanswered = reply or traffic.reply, reply is None
+                if verb == "get" and aim[1] * aim[2].layout.size > INLINE:
+                    traffic.long_get = reply
+        if traffic is None:
+            if reply is not None:
+                self.wait([reply])  # only the target knows what is attached
+        elif traffic.count >= BACKLOG:
+            self._finish([rank], True)
+        return reply
+
+    def _await_long_gets(self, ranks: Iterable[int]) -> None:
+        for rank in ranks:
+            if (traffic := self._traffic.get(rank)) and traffic.long_get:
+                self.wait([traffic.long_get])
+
+    def _finish(self, ranks: Sequence[int] | None, remotely: bool) -> bool:
+        busy = [rank for rank in ranks or list(self._traffic) if rank in self._traffic]
+        if not busy:
+            return False
+        replies, counts = [], []
+        with self.engine.lock:
+            for rank in busy:
+                if traffic := self._traffic.get(rank):
+                    if remotely and traffic.unanswered:
+                        traffic.reply, traffic.unanswered = self.ask(rank, "flush"), False
+                    if traffic.reply is not None:
+                        replies.append(traffic.reply)
+                    if not traffic.unanswered:
+                        counts.append((rank, traffic, traffic.count))
+        self.wait(replies)
+        with self.engine.lock:
+            for rank, traffic, count in counts:
+                if self._traffic.get(rank) is traffic and traffic.count == count:
+                    del self._traffic[rank]
+        return True
+
+    # Signals. The reply to a Complete, as to an Unlock, confirms every access before it.
+
+    def _expect(self, rank: int, kind: int) -> None:
+        self._expected[rank, kind] += 1
+
+    def _has_signalled(self, rank: int, kind: int) -> bool:
+        return self._signals[rank, kind] >= self._expected[rank, kind]
+
+    def _on_signal(self, rank: int, data: Data, ticket: int, kind: int) -> None:
+        self._signals[rank, kind] += 1
+        self.answer(rank, ticket)
+
+    def _signal(self, ranks: Sequence[int], kind: int) -> None:
+        replies = []
+        if kind != POST:
+            self._await_long_gets(ranks)
+        with self.engine.lock:
+            for rank in ranks:
+                if kind == POST:
+                    self.tell(rank, "signal", 0, kind)
+                else:
+                    self._traffic.pop(rank, None)
+                    replies.append(self.ask(rank, "signal", kind))
+        self.wait(replies)
+
+    # Locks
+
+    def _acquire(self, rank: int, exclusive: bool) -> None:
+        if rank == self.rank:
+            self.sync()  # a loop on our own lock must let the others into the queue
+        with self.engine.lock:
+            claim = self._locks.claim(rank, exclusive)
+        self.wait([claim])
+
+    def _release(self, claimed: dict[int, bool], waits: bool) -> None:
+        try:
+            if waits:
+                self._await_long_gets(claimed)
+        finally:
+            replies = []
+            with self.engine.lock:
+                for rank, real in claimed.items():
+                    self._traffic.pop(rank, None)
+                    replies.append(self._locks.release(rank) if real else self.ask(rank, "flush"))
+        if waits:
+            self.wait(replies)
+            if passed := [reply for reply in replies if reply.value]:
+                with self.engine.lock:
+                    for reply in passed:
+                        self._locks.pass_on(reply)
