@@ -15,7 +15,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import calls, contenders, plot
+from . import calls, contenders, plot_ratios, plot_sizes
 from .groups import GROUPS
 from .jobs import JOBS
 
@@ -77,7 +77,7 @@ def parse_options():
     add("-n", "--ranks", type=rank_counts, default=[2, 4], help="rank counts (default: 2,4)")
     add("-r", "--rounds", type=above_zero(int), default=3, help="(default: 3)")
     add("-s", "--seconds", type=above_zero(float), default=0.09, help="for a case in one round")
-    add("--plot", type=Path, metavar="FILE.svg", help="plot the group `sizes`, if it is chosen")
+    add("--plot", type=Path, metavar="FILE.svg", help="plot `sizes`, and beside it the ratios")
     add("--mpich", default=environment("mpich"), metavar="ENV")
     add("--openmpi", default=environment("openmpi"), metavar="ENV")
     add("--torch", metavar="PYTHON", help="a Python that has torch and numpy, for gloo")
@@ -111,7 +111,9 @@ def main():
             calls.print_group(group, times, ranks)
     for group in options.groups:
         if options.plot and group.name == "sizes":
-            plot.write(options.plot, results, group.cases)
+            plot_sizes.write(options.plot, results, group.cases)
+    if options.plot:
+        plot_ratios.write(options.plot.parent, results, options.groups)
     for name in options.jobs:
         JOBS[name](chosen, options.rounds)
     calls.print_summary(options.groups, results)

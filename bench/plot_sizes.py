@@ -2,6 +2,8 @@
 
 from math import ceil, floor, log10
 
+from . import svg
+
 WIDTH, HEIGHT, LEFT, TOP, GAP = 340, 280, 60, 30, 80
 #: Label, colour and dashes. Shared memory is solid, and TCP is dashed.
 LINES = {
@@ -15,16 +17,6 @@ LINES = {
 SIZES = {8: "8 B", 1 << 10: "1 KiB", 1 << 16: "64 KiB", 1 << 20: "1 MiB", 1 << 24: "16 MiB"}
 
 
-def _text(x, y, text, anchor="middle"):
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{text}</text>'
-
-
-def _line(points, colour="#dddddd", dashes="none", width=1):
-    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
-    style = f'fill="none" stroke="{colour}" stroke-dasharray="{dashes}" stroke-width="{width}"'
-    return f'<polyline points="{path}" {style}/>'
-
-
 def _panel(left, ranks, curves, low, high):
     def x(nbytes):
         return left + WIDTH * log10(nbytes / min(SIZES)) / log10(max(SIZES) / min(SIZES))
@@ -32,17 +24,19 @@ def _panel(left, ranks, curves, low, high):
     def y(seconds):
         return TOP + HEIGHT * (high - log10(seconds)) / (high - low)
 
-    yield _text(left + WIDTH / 2, TOP - 12, f"Allgather, {ranks} ranks: time by size for one rank")
+    yield svg.text(
+        left + WIDTH / 2, TOP - 12, f"Allgather, {ranks} ranks: time by size for one rank"
+    )
     for power in range(low, high + 1):
         level = y(10.0**power)
         unit = {-3: "ns", -2: "µs", -1: "ms", 0: "s"}[power // 3]
-        yield _line([(left, level), (left + WIDTH, level)])
-        yield _text(left - 6, level + 4, f"{10 ** (power % 3)} {unit}", "end")
+        yield svg.line([(left, level), (left + WIDTH, level)])
+        yield svg.text(left - 6, level + 4, f"{10 ** (power % 3)} {unit}", "end")
     for nbytes, label in SIZES.items():
-        yield _line([(x(nbytes), TOP), (x(nbytes), TOP + HEIGHT)])
-        yield _text(x(nbytes), TOP + HEIGHT + 18, label)
+        yield svg.line([(x(nbytes), TOP), (x(nbytes), TOP + HEIGHT)])
+        yield svg.text(x(nbytes), TOP + HEIGHT + 18, label)
     for name, curve in curves.items():
-        yield _line([(x(nbytes), y(seconds)) for nbytes, seconds in curve], *LINES[name][1:], 2)
+        yield svg.line([(x(nbytes), y(seconds)) for nbytes, seconds in curve], *LINES[name][1:], 2)
 
 
 def write(path, results, cases):
@@ -67,11 +61,6 @@ def write(path, results, cases):
     drawn = [name for name in LINES if any(name in panel for panel in panels.values())]
     for index, name in enumerate(drawn):
         left, level = LEFT + 240 * (index % 3), TOP + HEIGHT + 45 + 20 * (index // 3)
-        shapes.append(_line([(left, level), (left + 30, level)], *LINES[name][1:], 2))
-        shapes.append(_text(left + 38, level + 4, LINES[name][0], "start"))
-    size = f'width="{max(len(panels), 2) * (WIDTH + GAP) + 20}" height="{TOP + HEIGHT + 85}"'
-    head = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    )
-    page = [head, f'<rect {size} fill="white"/>', *shapes, "</svg>\n"]
-    path.write_text("\n".join(page), encoding="utf-8")
+        shapes.append(svg.line([(left, level), (left + 30, level)], *LINES[name][1:], 2))
+        shapes.append(svg.text(left + 38, level + 4, LINES[name][0], "start"))
+    svg.save(path, max(len(panels), 2) * (WIDTH + GAP) + 20, TOP + HEIGHT + 85, shapes)
