@@ -218,6 +218,9 @@ typedef struct {
     long switches;
     unsigned yield_rest;  /* waits that are to sleep without yielding first */
     double yield_penalty; /* the next such number */
+    unsigned place;       /* these three are balance.c's */
+    double moved;
+    double move_pause;
     unsigned empty_polls;
     double polls_began;
     uint64_t calls_seen; /* by the standby thread */

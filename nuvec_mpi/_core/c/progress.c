@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "balance.h"
 #include "collective.h"
 #include "credit.h"
 #include "link.h"
@@ -266,10 +267,12 @@ static void yield(Endpoint *endpoint, double began)
     double time = now();
     endpoint_lock(endpoint);
     Pace *pace = &endpoint->pace;
+    balance_announce(endpoint);
     if (++pace->yields % YIELDS_PER_COUNT == 0) {
         long switches = count_switches();
         pace->crowded = switches - pace->switches >= YIELDS_PER_COUNT / 4;
         pace->switches = switches;
+        balance_review(endpoint, time);
     }
     if (time - began > LOST_TIME_SLICE) {
         /* A busy process keeps the core after a yield, but must give it up for a wake-up. */

@@ -24,6 +24,8 @@ typedef struct {
     _Alignas(128) _Atomic uint64_t taken;
     _Alignas(128) _Atomic uint64_t wish;
     _Alignas(128) _Atomic uint64_t generation;
+    _Alignas(128) _Atomic uint64_t place; /* these two are balance.c's */
+    _Alignas(128) _Atomic uint64_t advice;
 } RingSide;
 
 /* Owns `holds_payload`. The shared memory is the caller's. */
@@ -38,6 +40,7 @@ typedef struct {
     uint64_t taken;
     size_t record_length; /* of the record that is being read, or 0 */
     size_t record_read;
+    uint64_t advice_seen;
     bool corrupt;
     /* For each outgoing slot: whether it starts with old payload, which could pass for a word. */
     bool *holds_payload;

@@ -12,6 +12,22 @@ def test_a_poll_does_not_give_the_processor_away(core):
     run(program(load("core/programs/polls.py")), 2, flags=[], CASE="sharing").assert_healthy()
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="ranks can't be put on one core")
+def test_spreading_the_ranks_leaves_each_its_own_affinity():
+    source = program("""
+        allowed = os.sched_getaffinity(0)
+        mine = {min(allowed)} if rank == 3 else allowed
+        for _ in range(5):
+            os.sched_setaffinity(0, {min(allowed)})
+            comm.Barrier()
+            os.sched_setaffinity(0, mine)
+            for _ in range(300):
+                comm.Barrier()
+                assert os.sched_getaffinity(0) == mine
+    """)
+    run(source, 4, flags=[]).assert_healthy()
+
+
 def test_a_deadline_passes_beside_a_thread_that_holds_the_gil(core):
     source = program("""
         comm.Barrier()
