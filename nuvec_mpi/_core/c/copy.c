@@ -11,13 +11,16 @@ enum {
     LINE = 64,
     VECTOR = 32,
     STRIDE = 4 * VECTOR,
-    /* So many bytes would push each other out of the cache, so they are written past it. */
-    UNCACHED_TOTAL = 8 * 1024 * 1024,
 };
 
 static bool is_zen(void)
 {
     return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx2");
+}
+
+bool can_copy_uncached(void)
+{
+    return is_zen();
 }
 
 bool copy_would_stall(uintptr_t target, uintptr_t source)
@@ -51,7 +54,7 @@ __attribute__((target("avx2"))) static void copy_strides(void *target, const voi
     }
 }
 
-void copy_long(char *target, const char *source, size_t size, size_t total)
+void copy_long(char *target, const char *source, size_t size, bool uncached)
 {
     uintptr_t distance = (uintptr_t)target - (uintptr_t)source;
     if (distance < size || -distance < size || !is_zen()) {
@@ -61,11 +64,16 @@ void copy_long(char *target, const char *source, size_t size, size_t total)
     size_t head = -(uintptr_t)target % LINE;
     size_t body = (size - head) / STRIDE * STRIDE;
     memcpy(target, source, head);
-    copy_strides(target + head, source + head, body, total >= UNCACHED_TOTAL);
+    copy_strides(target + head, source + head, body, uncached);
     memcpy(target + head + body, source + head + body, size - head - body);
 }
 
 #else
+
+bool can_copy_uncached(void)
+{
+    return false;
+}
 
 bool copy_would_stall(uintptr_t target, uintptr_t source)
 {
@@ -73,9 +81,9 @@ bool copy_would_stall(uintptr_t target, uintptr_t source)
     return false;
 }
 
-void copy_long(char *target, const char *source, size_t size, size_t total)
+void copy_long(char *target, const char *source, size_t size, bool uncached)
 {
-    (void)total;
+    (void)uncached;
     memmove(target, source, size);
 }
 

@@ -12,10 +12,14 @@
 #endif
 
 enum {
-    LONG_COPY = 2048
+    LONG_COPY = 2048,
+    /* So many bytes would push each other out of the cache, so they are written past it. */
+    UNCACHED_TOTAL = 8 * 1024 * 1024
 };
 
-void copy_long(char *target, const char *source, size_t size, size_t total);
+bool can_copy_uncached(void);
+/* The size is at least LONG_COPY. */
+void copy_long(char *target, const char *source, size_t size, bool uncached);
 
 /* Do as `memmove` does, for some of the `total` bytes that are being written near the target. */
 static inline void copy_bytes(char *target, const char *source, size_t size, size_t total)
@@ -23,7 +27,7 @@ static inline void copy_bytes(char *target, const char *source, size_t size, siz
     if (size < LONG_COPY) {
         memmove(target, source, size);
     } else {
-        copy_long(target, source, size, total);
+        copy_long(target, source, size, total >= UNCACHED_TOTAL);
     }
 }
 

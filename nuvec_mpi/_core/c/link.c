@@ -149,15 +149,22 @@ static void pack_frame(const FrameHeader *header, const Data *body, size_t offse
     }
 }
 
-static size_t pack_into_ring(Link *link, const FrameHeader *header, const Data *body,
+static size_t pack_into_ring(Peer *peer, const FrameHeader *header, const Data *body,
                              size_t skipped)
 {
     size_t size = smaller(sizeof *header + body->size - skipped, BYTES_PER_CALL);
     size_t written = 0;
     size_t length;
     char *place;
+    Link *link = &peer->link;
     while (written < size && (length = ring_reserve(&link->ring, size - written, &place)) > 0) {
-        pack_frame(header, body, skipped + written, place, length);
+        bool uncached = stores_begin(&link->ring.stores, length);
+        char *packed = uncached ? link_room_for_packing(peer->endpoint) : NULL;
+        pack_frame(header, body, skipped + written, packed ? packed : place, length);
+        if (packed != NULL) {
+            copy_long(place, packed, length, true);
+        }
+        stores_end(&link->ring.stores, length);
         ring_publish(&link->ring, length);
         wake_peer(link, RING_WANTS_DATA);
         written += length;
@@ -215,7 +222,7 @@ size_t link_write(Peer *peer, const FrameHeader *header, const Data *body, size_
         return sizeof *header + body->size;
     }
     if (body->map != NULL && link->has_ring) {
-        return pack_into_ring(link, header, body, skipped);
+        return pack_into_ring(peer, header, body, skipped);
     }
     if (has_short_runs(body) && link_room_for_packing(peer->endpoint) != NULL) {
         return pack_into_socket(peer, header, body, skipped);

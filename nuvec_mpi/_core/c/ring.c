@@ -76,11 +76,11 @@ bool ring_has_room(Ring *ring)
     return ring->written < ring->limit;
 }
 
-static struct iovec *gather(char *target, struct iovec *pieces, size_t size)
+static struct iovec *gather(char *target, struct iovec *pieces, size_t size, bool uncached)
 {
     while (size > 0) {
         size_t count = smaller(pieces->iov_len, size);
-        copy_bytes(target, pieces->iov_base, count, count);
+        copy_bytes(target, pieces->iov_base, count, uncached ? UNCACHED_TOTAL : 0);
         target += count;
         size -= count;
         pieces->iov_base = (char *)pieces->iov_base + count;
@@ -140,7 +140,8 @@ size_t ring_write(Ring *ring, struct iovec *pieces, size_t size)
     size_t length;
     char *place;
     while (left > 0 && (length = ring_reserve(ring, left, &place)) > 0) {
-        pieces = gather(place, pieces, length);
+        pieces = gather(place, pieces, length, stores_begin(&ring->stores, length));
+        stores_end(&ring->stores, length);
         ring_publish(ring, length);
         left -= length;
     }

@@ -13,6 +13,8 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+#include "stores.h"
+
 typedef enum {
     RING_AWAKE,
     RING_WANTS_DATA,
@@ -44,6 +46,7 @@ typedef struct {
     bool corrupt;
     /* For each outgoing slot: whether it starts with old payload, which could pass for a word. */
     bool *holds_payload;
+    Stores stores;
 } Ring;
 
 /* Whether memory of this size can hold two rings. */
