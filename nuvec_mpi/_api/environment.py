@@ -77,7 +77,7 @@ def join_world() -> None:
         (COMM_SELF, "COMM_SELF", (engine.me,)),
     ):
         state = CommState(engine, derive_id(name, members[0].id), members)
-        state.name, state.errhandler = f"MPI_{name}", START.errhandler
+        state.name, state.errhandler, state.predefined = f"MPI_{name}", START.errhandler, True
         comm._state = PREDEFINED[name] = state
         predefine(comm, name)
     INFO_ENV._live()["maxprocs"] = str(len(engine.peers.world))
@@ -91,7 +91,8 @@ def join_world() -> None:
 def _delete_attributes() -> None:
     """Run the callbacks by which libraries learn that MPI is about to end."""
     for comm in (COMM_SELF, COMM_WORLD):
-        comm._live().attributes.clear(comm)
+        if attributes := comm._live().attributes:
+            attributes.clear(comm)
 
 
 def Init() -> None:

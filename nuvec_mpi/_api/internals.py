@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from _thread import LockType, allocate_lock
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._engine.context import TAG_UB, derive_id
@@ -34,10 +34,14 @@ def _comm_lock(comm: Comm, key: Hashable | None = None) -> LockType:
 
 def _comm_lock_table(comm: Comm) -> dict[Hashable, LockType]:
     """Return a communicator's locks."""
-    return comm._live().locks
+    state = comm._live()
+    if state.locks is None:
+        with state.engine.lock:
+            state.locks = {} if state.locks is None else state.locks
+    return state.locks
 
 
-def _private(state: CommState) -> tuple[list[CommState], int]:
+def _private(state: CommState) -> tuple[Sequence[CommState], int]:
     """Return a duplicate of a communicator, one of its local group, and the next tag."""
     with state.engine.lock:
         if not state.private:

@@ -33,21 +33,22 @@ class Communicator(Context):
         return type(self)(self.engine, context_id, members, split)
 
 
-def split(state: AnyComm, kind: int, color: int | None, key: int) -> AnyComm | None:
+def split(state: AnyComm, kind: int, color: int | str | None, key: int) -> AnyComm | None:
     """Return this rank's part of a split. A `color` of None joins none."""
     seq = state.core.next_seq
     if color is None:
         exchange(state, kind, b"")
         return None
-    prefix = b"%d " % color
-    choices, ranked, boundary = exchange(state, kind, b"%b%d" % (prefix, key)), [], state.split
-    for at, choice in enumerate(choices):
+    prefix, ranked = b"%a " % color, []
+    for at, choice in enumerate(exchange(state, kind, b"%b%d" % (prefix, key))):
         if choice.startswith(prefix):
-            ranked.append((at >= boundary, int(choice.removeprefix(prefix)), at, state.members[at]))
-    context_id = child_id(state.id, seq, ranked[0][2])
+            ranked.append((int(choice.removeprefix(prefix)), at))
+    context_id, low = child_id(state.id, seq, ranked[0][1]), 0
     ranked.sort()
-    second, _, _, members = zip(*ranked)  # noqa: B905
-    low = second.count(False)
-    if boundary and low in (0, len(members)):
-        return None
-    return state.child(context_id, members, low)
+    if state.split:
+        ranked.sort(key=lambda entry: entry[1] >= state.split)
+        low = sum(at < state.split for _, at in ranked)
+        if low in (0, len(ranked)):
+            return None
+    members = state.members
+    return state.child(context_id, tuple([members[at] for _, at in ranked]), low)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _pickle import dumps, loads  # the pickle module would slow start-up
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
@@ -12,7 +13,7 @@ from .._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
 from .._base.errors import MismatchError, MPIError
 from .._base.wording import name_ranks
 from .._collectives.algorithms.moving import Neighborhood
-from .._collectives.internal import share
+from .._collectives.internal import exchange, share
 from .._data.specs import integers
 from .._engine.signature import TOPOLOGY
 from .communicator import AnyComm, Communicator
@@ -66,16 +67,18 @@ class Grid(Topology):
         self.dims = integers(dims)
         if periods is None or isinstance(periods, bool):
             periods = [bool(periods)] * len(self.dims)
-        self.periods = integers([bool(period) for period in periods], len(self.dims))
+        self.periods = [1 if period else 0 for period in periods]
+        if len(self.periods) != len(self.dims):
+            raise ValueError(f"expecting {len(self.dims)} items, got {len(self.periods)}")
         self._adjacent: dict[int, list[int]] = {}
 
     def fit(self, state: Communicator) -> int:
-        if any(dim <= 0 for dim in self.dims):
+        if self.dims and min(self.dims) <= 0:
             raise state.refuse(ERR_DIMS, f"the dimensions {self.dims} must all be above 0")
-        if prod(self.dims) > state.size:
-            detail = f"a grid of {self.dims} needs {prod(self.dims)} ranks, not {state.size}"
+        if (count := prod(self.dims)) > state.size:
+            detail = f"a grid of {self.dims} needs {count} ranks, not {state.size}"
             raise state.refuse(ERR_ARG, detail)
-        return prod(self.dims)
+        return count
 
     def outline(self) -> object:
         return self.dims, self.periods
@@ -85,6 +88,19 @@ class Grid(Topology):
         if not 0 <= (rank := integer(rank)) < prod(self.dims):
             raise MPIError(ERR_RANK, f"the grid {self.dims} has no rank {rank}")
         return [rank // prod(self.dims[axis + 1 :]) % dim for axis, dim in enumerate(self.dims)]
+
+    def slice_at(self, rank: int, remain: Sequence[bool]) -> tuple[int, Grid]:
+        """Return the first rank and the shape of the slice through a rank, along some axes."""
+        if len(remain) != len(self.dims):
+            raise ValueError(f"expecting {len(self.dims)} items, got {len(remain)}")
+        first, stride, dims, periods = rank, prod(self.dims), [], []
+        for axis, dim in enumerate(self.dims):
+            stride //= dim
+            if remain[axis]:
+                first -= rank // stride % dim * stride
+                dims.append(dim)
+                periods.append(self.periods[axis] == 1)
+        return first, Grid(dims, periods)
 
     def rank_at(self, coords: Sequence[int]) -> int:
         """Return the rank at a place, or PROC_NULL past an edge that does not wrap."""
@@ -253,12 +269,17 @@ def arrange(parent: AnyComm, shape: Topology) -> AnyComm | None:
     """Return a communicator of as many of the first ranks as a shape takes, on those ranks."""
     count, context_id = shape.fit(parent), parent.next_id()
     relayed = shape if isinstance(shape, Edges) and not parent.direct else None
-    told = share(parent, TOPOLOGY, (shape.outline(), relayed and relayed.targets))
-    outlines = [outline for outline, _ in told]
+    mine = dumps((shape.outline(), relayed and relayed.targets), 4)
+    told = exchange(parent, TOPOLOGY, mine)
     if relayed is not None:
-        relayed.all_targets = [targets for _, targets in told]
+        relayed.all_targets = [loads(each)[1] for each in told]
+    if told.count(mine) < len(told):
+        _check_outlines(parent, [loads(each)[0] for each in told])
+    return parent.child(context_id, parent.members[:count]) if parent.rank < count else None
+
+
+def _check_outlines(parent: Communicator, outlines: list[object]) -> None:
     usual = max(outlines[:8], key=outlines.count)
     if odd := [parent.members[at].card.rank for at, o in enumerate(outlines) if o != usual]:
         report = f"{name_ranks(odd)} asked for another topology than the others, {usual}"
         raise parent.raising(MismatchError(report, odd))
-    return parent.child(context_id, parent.members[:count]) if parent.rank < count else None

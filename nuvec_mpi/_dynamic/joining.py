@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from _pickle import dumps, loads
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,10 +13,10 @@ from .._base.constants import ERR_GROUP, ERR_OTHER, ERR_RANK
 from .._base.errors import MPIError
 from .._bootstrap.addresses import ANY_HOST, reach
 from .._bootstrap.sealing import seal, unseal
-from .._collectives.internal import before, share
+from .._collectives.internal import before, exchange, share
 from .._comm.communicator import AnyComm, Communicator
 from .._core import active
-from .._engine.context import Context, derive_id
+from .._engine.context import Context, child_id, derive_id
 from .._engine.engine import Engine
 from .._engine.peers import Card, Peer
 from .._engine.signature import CREATE, INTERCOMM
@@ -26,7 +26,7 @@ from .._engine.transfers import Receive, Send
 Offer = tuple[int, list[Card], dict[str, bytes]]
 
 #: How often each engine has made a communicator from the same origin.
-_uses: WeakKeyDictionary[Engine, Counter[int]] = WeakKeyDictionary()
+_uses: WeakKeyDictionary[Engine, dict[int, Iterator[int]]] = WeakKeyDictionary()
 #: Where each engine talks to other leaders. These are never closed, which would drop messages.
 _lines: WeakKeyDictionary[Engine, dict[Peer, active.Context]] = WeakKeyDictionary()
 
@@ -36,12 +36,10 @@ def among(parent: AnyComm, members: tuple[Peer, ...], origin: Hashable) -> AnyCo
     engine = parent.engine
     if engine.me not in members:
         return None
-    seed = derive_id(origin, *(peer.id for peer in members))
-    with engine.lock:
-        uses = _uses.setdefault(engine, Counter())
-        uses[seed] += 1
-        state = parent.child(derive_id(seed, uses[seed]), members)
-    share(state, CREATE, None)
+    seed = derive_id(origin, [peer.id for peer in members])
+    use = next(_uses.setdefault(engine, {}).setdefault(seed, count()))
+    state = parent.child(child_id(seed, use), members)
+    exchange(state, CREATE, b"")
     return state
 
 
@@ -123,7 +121,7 @@ def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer)
             lines[peer] = active.core.Context(endpoint, owner, line_id, [peer.number], 0, range(1))
         send = lines[peer].start_send(sealed, 0, number, 0, 0)
         receive = lines[peer].start_receive(None, 0, number)
-        context.side_requests += [send, receive]
+        context.side_requests += (send, receive)
         if context.revoked:
             receive.fail(context.revoked.again())
     try:
@@ -131,8 +129,7 @@ def _swap_with(context: Context, space: int, peer: Peer, tag: int, offer: Offer)
         context.finish(Send(send, context))
     finally:
         with engine.lock:
-            context.side_requests.remove(send)
-            context.side_requests.remove(receive)
+            context.side_requests = tuple(set(context.side_requests) - {send, receive})
     return _unsealed(engine, engine.me, bytes(receive.take_payload()))  # type: ignore[arg-type]
 
 

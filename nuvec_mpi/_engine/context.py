@@ -84,7 +84,7 @@ class Context(ContextState):
         context_id = derive_id(self.id, purpose)
         with self.engine.lock:
             if context_id not in self.side_contexts:
-                self.side_contexts[context_id] = self.make_core(context_id)
+                self.side_contexts = {**self.side_contexts, context_id: self.make_core(context_id)}
             return self.side_contexts[context_id]
 
     def free(self) -> None:

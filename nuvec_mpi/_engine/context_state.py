@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._base.errors import Fault
 from .._core import active
@@ -41,18 +41,11 @@ def child_id(parent: int, seq: int, part: int = 0) -> int:
     return (product ^ product >> 64) & _ID_BITS
 
 
-class Members(NamedTuple):
-    """What follows from a context's members alone. Contexts with the same ones share it."""
-
-    place: int
-    local: range
-    remote: range
-    rank: int
-    size: int
-    peers: tuple[Peer, ...]
-    direct: bool
-    numbers: tuple[int, ...]
-    schedules: dict[Hashable, Any]
+#: What follows from a context's members alone, and is shared by contexts with the same ones. See
+#: the constructor of `ContextState` for the items.
+Members = tuple[
+    int, range, range, int, int, tuple[Peer, ...], bool, tuple[int, ...], dict[Hashable, Any]
+]
 
 
 class ContextState:
@@ -70,6 +63,15 @@ class ContextState:
     acknowledged: frozenset[Peer] = frozenset()
     name = ""
     freed = False
+    #: Why no more collectives are made.
+    refusal: Fault | None = None
+    #: Why nothing at all is done any more.
+    revoked: Fault | None = None
+    #: The calls whose mismatch some rank has raised.
+    surfaced: frozenset[int] = frozenset()
+    #: Further ids under which its messages travel, and its requests on still others.
+    side_contexts: Mapping[int, active.Context] = {}
+    side_requests: tuple[active.Request, ...] = ()
 
     def __init__(
         self, table: Contexts, context_id: int, members: tuple[Peer, ...], split: int = 0
@@ -83,11 +85,12 @@ class ContextState:
             self.index, self.local, self.remote, self.rank, self.size, self.peers, self.direct,
             self._numbers, self.schedules,
         ) = table.memberships.get((members, split)) or table.membership(members, split)  # fmt: skip
-        #: Further ids under which its messages travel, and its requests on still others.
-        self.side_contexts: dict[int, active.Context] = {}
-        self.side_requests: list[active.Request] = []
+        self.id = context_id
+        #: Collectives that have failed, or will when this rank gets to them.
+        self.failed: dict[int, Fault | None] = {}
+        #: Mismatches in calls that had returned already, for the next call to raise.
+        self.overdue: dict[int, Fault] = {}
         self.core = self.make_core(context_id)
-        self.start_over(context_id)
 
     def make_core(self, context_id: int) -> active.Context:
         """Return a context of the core that has these members, and this as its owner."""
@@ -98,18 +101,9 @@ class ContextState:
         )
 
     def start_over(self, context_id: int) -> None:
-        """Take an id, with no failure on record."""
-        self.id = context_id
-        #: Collectives that have failed, or will when this rank gets to them.
-        self.failed: dict[int, Fault | None] = {}
-        #: Mismatches in calls that had returned already, for the next call to raise.
-        self.overdue: dict[int, Fault] = {}
-        #: The calls whose mismatch some rank has raised.
-        self.surfaced: set[int] = set()
-        #: Why no more collectives are made.
-        self.refusal: Fault | None = None
-        #: Why nothing at all is done any more.
-        self.revoked: Fault | None = None
+        """Take another id, with no failure on record."""
+        self.id, self.failed, self.overdue = context_id, {}, {}
+        self.surfaced, self.refusal, self.revoked = frozenset(), None, None
 
     @property
     def next_seq(self) -> int:
@@ -152,8 +146,8 @@ class Contexts:
         self.peers = peers
         self.freed: OrderedDict[int, Freed] = OrderedDict()
         self.memberships: dict[tuple[tuple[Peer, ...], int], Members] = {}
-        #: Each is called with the id of a context that the engine forgets, maybe without the lock.
-        self.on_retired: list[Callable[[int], None]] = []
+        #: What to call with a context's id, under the lock, when the engine forgets it.
+        self.on_retired: dict[int, Callable[[int], None]] = {}
         self._open: dict[int, ContextState] = {}
         #: News for contexts that this rank has yet to create.
         self._early: dict[int, list[Callable[[ContextState], None]]] = {}
@@ -176,7 +170,7 @@ class Contexts:
             local, remote = (low, high) if index < split else (high, low)
         if len(self.memberships) >= _REMEMBERED:
             self.memberships.clear()
-        made = self.memberships[members, split] = Members(
+        made: Members = (
             index,
             local,
             remote,
@@ -187,6 +181,7 @@ class Contexts:
             tuple([peer.number for peer in members]),
             {},
         )
+        self.memberships[members, split] = made
         return made
 
     def any_in_use(self) -> bool:
@@ -211,8 +206,9 @@ class Contexts:
     def remove(self, context_id: int) -> None:
         """Forget a context at once."""
         self._open.pop(context_id, None)
-        for listener in self.on_retired:
-            listener(context_id)
+        if listener := self.on_retired.pop(context_id, None):
+            with self.progress.lock:
+                listener(context_id)
 
     def retire(self, context_id: int) -> None:
         """Forget a freed context whose requests have ended, unless it has an error to raise."""
@@ -223,7 +219,7 @@ class Contexts:
         self.remove(context_id)
         if context.overdue:  # another thread has just set it
             self.add(context)
-        context.side_contexts.clear()
+        context.side_contexts = ContextState.side_contexts
         if len(self.freed) > _REMEMBERED:
             self.freed.popitem(False)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from ..._comm.topologies import Topology
-    from ..._engine.engine import Engine
     from ..._engine.peers import Peer
     from .comm import Comm
 
@@ -37,19 +36,33 @@ if TYPE_CHECKING:
 class CommState(Communicator):
     """A context, and what a program keeps on its communicator."""
 
-    def __init__(
-        self, engine: Engine, context_id: int, members: tuple[Peer, ...], split: int = 0
-    ) -> None:
-        super().__init__(engine, context_id, members, split)
-        self.attributes = Attributes("Comm")
-        self.errhandler = ERRORS_RETURN
-        self.hints: dict[str, str] = {}
-        self.topology: Topology | None = None
-        self.send_buffer = SendBuffer()
-        #: For mpi4py.util: its locks, and its private duplicates of this communicator.
-        self.locks: dict[Hashable, LockType] = {}
-        self.private: list[CommState] = []
-        self.private_tag = 0
+    # Most communicators never need more than these defaults, and are made faster for that.
+    predefined = False
+    errhandler = ERRORS_RETURN
+    topology: Topology | None = None
+    #: None until the program sets one.
+    attributes: Attributes | None = None
+    hints: Mapping[str, str] = {}
+    _send_buffer: SendBuffer | None = None
+    #: For mpi4py.util: its locks, and its private duplicates of this communicator.
+    locks: dict[Hashable, LockType] | None = None
+    private: Sequence[CommState] = ()
+    private_tag = 0
+
+    @property
+    def send_buffer(self) -> SendBuffer:
+        """The buffer of its buffered sends."""
+        if self._send_buffer is None:
+            with self.engine.lock:
+                self._send_buffer = self._send_buffer or SendBuffer()
+        return self._send_buffer
+
+    def own_attributes(self) -> Attributes:
+        """Return its attributes, to add to them."""
+        if self.attributes is None:
+            with self.engine.lock:
+                self.attributes = self.attributes or Attributes("Comm")
+        return self.attributes
 
     def raising(self, error: MPIError) -> MPIError:
         super().raising(error)
@@ -71,7 +84,7 @@ class CommState(Communicator):
             self.errhandler = handler
 
     def child(self, context_id: int, members: tuple[Peer, ...], split: int = 0) -> Self:
-        state = super().child(context_id, members, split)
+        state = type(self)(self.engine, context_id, members, split)
         state.errhandler = self.errhandler
         return state
 
@@ -82,11 +95,12 @@ class CommState(Communicator):
     def free(self) -> None:
         for state in self.private:
             state.free()
-        super().free()
+        Communicator.free(self)
 
 
 #: The states of "COMM_WORLD" and "COMM_SELF", once MPI is initialized.
 PREDEFINED: dict[str, CommState] = {}
+_NO_ATTRIBUTES = Attributes("Comm")
 
 
 def _not_initialized() -> MPIError:
@@ -199,7 +213,8 @@ class CommBase(Handle[CommState]):
 
     def Set_info(self, info: Info) -> None:
         """Add hints. They are kept, and change nothing."""
-        self._live().hints.update(hints_of(info))
+        state = self._live()
+        state.hints = {**state.hints, **hints_of(info)}
 
     def Get_info(self) -> Info:
         """Return the hints."""
@@ -218,15 +233,17 @@ class CommBase(Handle[CommState]):
     def Get_attr(self, keyval: int) -> int | Any | None:
         """Return an attribute, or None if it is not set."""
         state = self._live()
-        return _built_in(state, keyval) if keyval in _BUILT_IN else state.attributes.get(keyval)
+        if keyval in _BUILT_IN:
+            return _built_in(state, keyval)
+        return (state.attributes or _NO_ATTRIBUTES).get(keyval)
 
     def Set_attr(self, keyval: int, attrval: Any) -> None:
         """Set an attribute."""
-        self._live().attributes.set(self, keyval, attrval)
+        self._live().own_attributes().set(self, keyval, attrval)
 
     def Delete_attr(self, keyval: int) -> None:
         """Delete an attribute."""
-        self._live().attributes.delete(self, keyval)
+        (self._live().attributes or _NO_ATTRIBUTES).delete(self, keyval)
 
     @classmethod
     def Create_keyval(

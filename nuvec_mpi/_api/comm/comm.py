@@ -11,7 +11,6 @@ from ..._collectives import plans
 from ..._collectives.internal import exchange
 from ..._comm.communicator import split
 from ..._core.codes import NONBLOCKING
-from ..._engine.context import derive_id
 from ..._engine.exit_states import Ending, PeerExit
 from ..._engine.finalize import leave
 from ..._engine.signature import CREATE, DISCONNECT, DUP, SPLIT
@@ -46,17 +45,20 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def _alike(self, state: CommState | None) -> Comm:
         """Return a handle of the plain class that this one derives from."""
-        return self._plain[0]._of(state)
+        handle = object.__new__(self._plain[0])
+        handle._state = state
+        return handle
 
     def _of_my_class(self, state: CommState) -> Self:
         """Return a handle of this one's class, for which a subclass's `__new__` runs."""
-        handle = type(self).__new__(type(self))
+        cls = type(self)
+        handle = object.__new__(cls) if cls is self._plain[0] else cls.__new__(cls)
         handle._state = state
         return handle
 
     def _duplicate(self, info: Info | None) -> CommState:
         state, hints = self._live(), hints_of(info)
-        attributes = state.attributes.copy(self)
+        attributes = state.attributes and state.attributes.copy(self)
         copy = state.child(state.next_id(), state.members, state.split)
         copy.attributes, copy.topology, copy.hints = attributes, state.topology, hints
         return copy
@@ -95,17 +97,19 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
             raise state.refuse(ERR_GROUP, "the group has ranks that the communicator lacks")
         if state.engine.me not in members:
             return self._alike(split(state, CREATE, None, 0))
-        color = 0 if state.split else derive_id(*(peer.id for peer in members))
+        color = 0 if state.split else state.members.index(members[0])
         return self._alike(split(state, CREATE, color, members.index(state.engine.me)))
 
     def Split(self, color: int = 0, key: int = 0) -> Comm:
         """Return a communicator of the ranks with this color, ordered by key."""
-        state, color = self._live(), integer(color)
-        return self._alike(split(state, SPLIT, None if color == UNDEFINED else color, integer(key)))
+        state = self._state or self._live()
+        if type(color) is not int or type(key) is not int:
+            color, key = integer(color), integer(key)
+        return self._alike(split(state, SPLIT, None if color == UNDEFINED else color, key))
 
     def Split_type(self, split_type: int, key: int = 0, info: Info = INFO_NULL) -> Comm:
         """Return a communicator of the ranks on this host: the one resource that we know."""
-        state, hints = self._live(), hints_of(info)
+        state, hints = self._live(), hints_of(None if info is INFO_NULL else info)
         host = state.engine.me.card.host
         if split_type in (constants.COMM_TYPE_HW_GUIDED, constants.COMM_TYPE_RESOURCE_GUIDED):
             joins = hints.get("mpi_hw_resource_type") == "mpi_shared_memory"
@@ -117,16 +121,17 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
             joins = split_type != UNDEFINED
         else:
             raise state.refuse(ERR_ARG, f"{split_type} is not one of the COMM_TYPE_* constants")
-        return self._alike(split(state, SPLIT, derive_id(host) if joins else None, integer(key)))
+        return self._alike(split(state, SPLIT, host if joins else None, integer(key)))
 
     def Free(self) -> None:
         """Give up the communicator. Operations that were started on it still complete."""
-        state = self._live()
-        if self._is_predefined():
+        state = self._state or self._live()
+        if state.predefined:
             raise state.refuse(ERR_COMM, f"{state.label} cannot be freed")
-        state.attributes.clear(self)
+        if state.attributes is not None:
+            state.attributes.clear(self)
         state.free()
-        self._nullify()
+        self._state = None
         # The last communicator of a `connect` takes its world with it.
         if not state.table.any_in_use() and (
             error := leave(state.engine, PeerExit("freed its communicator", Ending.FINISHED))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from os import PathLike
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, AnyStr
 
 from ..._base.arguments import integer
@@ -34,6 +35,13 @@ if TYPE_CHECKING:
     from .topology import Cartcomm, Distgraphcomm, Graphcomm
 
 __all__ = ["Intracomm"]
+
+
+@cache  # an import statement takes longer than an exchange between ranks
+def _topology() -> ModuleType:
+    from . import topology  # handle classes name each other
+
+    return topology
 
 
 def _intercomm(state: CommState) -> Intercomm:
@@ -105,17 +113,15 @@ class Intracomm(Comm):
         self, dims: Sequence[int], periods: Sequence[bool] | None = None, reorder: bool = False
     ) -> Cartcomm:
         """Return a communicator whose ranks form a grid. Ranks are never reordered."""
-        from .topology import Cartcomm  # handle classes name each other
-
-        return Cartcomm._arrange(self._live(), Grid(dims, periods))
+        made: Cartcomm = _topology().Cartcomm._arrange(self._live(), Grid(dims, periods))
+        return made
 
     def Create_graph(
         self, index: Sequence[int], edges: Sequence[int], reorder: bool = False
     ) -> Graphcomm:
         """Return a communicator whose ranks form a graph that all of them know."""
-        from .topology import Graphcomm  # handle classes name each other
-
-        return Graphcomm._arrange(self._live(), Graph(index, edges))
+        made: Graphcomm = _topology().Graphcomm._arrange(self._live(), Graph(index, edges))
+        return made
 
     def Create_dist_graph_adjacent(
         self,
@@ -127,11 +133,10 @@ class Intracomm(Comm):
         reorder: bool = False,
     ) -> Distgraphcomm:
         """Return a communicator whose ranks form a graph, each giving its own neighbours."""
-        from .topology import Distgraphcomm  # handle classes name each other
-
         state = self._live()
         edges = adjacent(state, sources, destinations, sourceweights, destweights)
-        return Distgraphcomm._arrange(state, edges)
+        made: Distgraphcomm = _topology().Distgraphcomm._arrange(state, edges)
+        return made
 
     def Create_dist_graph(
         self,
@@ -143,11 +148,10 @@ class Intracomm(Comm):
         reorder: bool = False,
     ) -> Distgraphcomm:
         """Return a communicator whose ranks form a graph, each giving any of its edges."""
-        from .topology import Distgraphcomm  # handle classes name each other
-
         state = self._live()
         edges = distributed(state, sources, degrees, destinations, weights)
-        return Distgraphcomm._arrange(state, edges)
+        made: Distgraphcomm = _topology().Distgraphcomm._arrange(state, edges)
+        return made
 
     def Create_intercomm(
         self, local_leader: int, peer_comm: Intracomm, remote_leader: int, tag: int = 0

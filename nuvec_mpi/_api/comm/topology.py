@@ -247,13 +247,10 @@ class Cartcomm(Topocomm):
     def Sub(self, remain_dims: Sequence[bool]) -> Cartcomm:
         """Return the slice of the grid through this rank, along the axes that remain."""
         state, grid = self._live(), self._shape(Grid)
-        remain = integers([bool(kept) for kept in remain_dims], len(grid.dims))
-        coords = grid.coords(state.rank)
-        color = grid.rank_at([0 if kept else at for at, kept in zip(coords, remain, strict=True)])
-        part = split(state, kinds.TOPOLOGY, color, state.rank)
+        first, shape = grid.slice_at(state.rank, [*remain_dims])
+        part = split(state, kinds.TOPOLOGY, first, state.rank)
         assert part is not None
-        axes = [axis for axis, kept in enumerate(remain) if kept]
-        part.topology = Grid([grid.dims[a] for a in axes], [bool(grid.periods[a]) for a in axes])
+        part.topology = shape
         return Cartcomm._of(part)
 
     @property

@@ -69,10 +69,10 @@ class Agreements:
         self._retired: deque[int] = deque()
         self._ticking = False
         rank.control.handlers["agreement"] = self._on_message
-        rank.contexts.on_retired.append(self._on_retired)
 
     def ledger(self, context_id: int) -> Ledger:
         """Return a context's ledger."""
+        self.rank.contexts.on_retired[context_id] = self._on_retired
         return self._ledgers.setdefault(context_id, Ledger())
 
     def tell(self, peer: Peer, *message: Any) -> None:
@@ -107,17 +107,15 @@ class Agreements:
             ledger.open[number].hear(sender, kind, body)
 
     def _on_retired(self, context_id: int) -> None:
-        if context_id not in self._ledgers:
-            return
-        with self.rank.lock:
-            if context_id not in self._retired:
-                self._retired.append(context_id)
-            if len(self._retired) > _KEPT_LEDGERS:
-                oldest = self._retired.popleft()
-                if self._ledgers[oldest].open:
-                    self._retired.append(oldest)
-                else:
-                    del self._ledgers[oldest]
+        if context_id in self._ledgers and context_id not in self._retired:
+            self._retired.append(context_id)
+        if len(self._retired) > _KEPT_LEDGERS:
+            oldest = self._retired.popleft()
+            if self._ledgers[oldest].open:
+                self._retired.append(oldest)
+            else:
+                del self._ledgers[oldest]
+                self.rank.contexts.on_retired.pop(oldest, None)
 
 
 class Agreement(Operation):

@@ -106,7 +106,7 @@ def _fail(rank: Rank, seq: int, error: Fault, surfaced: int | None, context: Con
     context.core.troubled = True
     context.failed[seq] = context.failed.get(seq) or error
     if surfaced is not None:
-        context.surfaced.add(surfaced)
+        context.surfaced |= {surfaced}
         context.overdue.pop(surfaced, None)
     # The late rank may never make this call, and its next one must not be taken for it.
     refuses = isinstance(error, RankTimeoutError | DeadlockError)

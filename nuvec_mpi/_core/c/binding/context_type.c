@@ -58,11 +58,11 @@ static int read_members(ContextObject *self, PyObject *members)
 
 static int read_remote(Context *context, PyObject *remote)
 {
-    PyObject *start = PyObject_GetAttrString(remote, "start");
-    Py_ssize_t first = start ? PyLong_AsSsize_t(start) : -1;
+    Py_ssize_t count = PyObject_Size(remote);
+    PyObject *start = count > 0 ? PySequence_GetItem(remote, 0) : NULL;
+    Py_ssize_t first = start ? PyLong_AsSsize_t(start) : count;
     Py_XDECREF(start);
-    Py_ssize_t count = PyErr_Occurred() ? -1 : PyObject_Size(remote);
-    if (first < 0 || count < 0 || (size_t)first + (size_t)count > context->member_count) {
+    if (PyErr_Occurred() || first < 0 || (size_t)first + (size_t)count > context->member_count) {
         PyErr_Clear();
         PyErr_SetString(PyExc_ValueError, "the remote group must be a range of the members");
         return -1;
