@@ -48,6 +48,8 @@ _SMALL, _SMALL_SUM = 4096, 1024 * 1024
 _TINY, _TINY_SUM = 1024, 4 * 1024 * 1024
 #: A reduction is shared out when each rank's share has this many bytes.
 _SHARE = 32 * 1024
+#: The pieces in which a Reduce folds a share suit a core's cache.
+_PIECE, _LONG = 256 * 1024, 2 * 1024 * 1024
 #: A rank that combines larger vectors than this takes them one at a time.
 _AT_ONCE = 64 * 1024
 
@@ -228,13 +230,21 @@ def reduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> 
     draft.root = signed_root(context, center)
     if not context.direct and len(context.members) > 2:
         return draft.bind(Choice(reducing.reduce_in_group, (reducing.in_turn, center, mine)))
+    count, whole_only = len(context.remote), context.split or reduction.code == USER_DEFINED
+    # Between two ranks, shares add half to the bytes that move. Only a long fold repays that.
+    whole = LARGEST if whole_only or count == 1 else _LONG if count == 2 else 2 * count * _SHARE - 1
     choice = _by_size(
         total,
         (_tree_limit(context), reducing.reduce_small, (center, mine)),
-        (_AT_ONCE, reducing.reduce, (center, mine, True)),
-        (LARGEST, reducing.reduce, (center, mine, False)),
+        (whole if count <= HANDFUL else _AT_ONCE, reducing.reduce, (center, mine, True)),
+        (whole, reducing.reduce, (center, mine, False)),
+        *[
+            (rounds * count * _PIECE, reducing.reduce_in_shares, (center, mine, rounds))
+            for rounds in (1, 4, 16)
+        ],
+        (LARGEST, reducing.reduce_in_shares, (center, mine, 64)),
     )
-    return draft.bind(choice._replace(sizes=None) if context.split else choice)
+    return draft.bind(choice._replace(sizes=None) if whole_only else choice)
 
 
 def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> Plan:
@@ -246,9 +256,11 @@ def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) 
     # Programs' functions count on whole vectors: of records sent as BYTE, say, or for a top-k.
     user_defined = reduction_of(op).code == USER_DEFINED
     whole = count * _SHARE - 1
+    gathers = context.direct and 2 < count <= HANDFUL and not user_defined
     choice = _by_size(
         total,
         (_tree_limit(context), reducing.allreduce_small, (mine,)),
+        (_TINY if gathers else -1, reducing.allreduce_gathered, (mine,)),
         (whole if count == 2 else -1, reducing.allreduce_everywhere, (mine,)),
         (min(whole, _AT_ONCE), reducing.allreduce_at_hub, (mine, True)),
         (

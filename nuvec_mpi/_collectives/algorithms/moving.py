@@ -23,7 +23,34 @@ def copy(steps: Builder, to: Blocks, block: Blocks) -> None:
 
 def allgather_small(steps: Builder, mine: Blocks, slots: Blocks) -> None:
     """Give every member each one's small block; with NOTHING for both, that is a barrier."""
-    (_allgather_by_tree if steps.uses_trees else _star)(steps, mine, slots)
+    if steps.uses_trees:
+        _allgather_by_tree(steps, mine, slots)
+    elif not steps.direct:
+        _star(steps, mine, slots)
+    elif steps.count == 4:
+        _swap_in_pairs(steps, mine, slots)
+    else:
+        _each_to_all(steps, mine, slots)
+
+
+def _each_to_all(steps: Builder, mine: Blocks, slots: Blocks) -> None:
+    others = [(steps.me + step) % steps.count for step in range(1, steps.count)]
+    for member in others:
+        steps.send(member, mine)
+    for member in others:
+        steps.receive(member, one_of(slots, member))
+    steps.copy(one_of(slots, steps.me), mine)
+
+
+def _swap_in_pairs(steps: Builder, mine: Blocks, slots: Blocks) -> None:
+    """Among four members, neighbours swap their blocks, and then the two pairs swap theirs."""
+    me, neighbour, opposite = steps.me, steps.me ^ 1, steps.me ^ 2
+    steps.send(neighbour, mine)
+    steps.receive(neighbour, one_of(slots, neighbour))
+    steps.copy(one_of(slots, me), mine)
+    steps.wait()
+    steps.send(opposite, some_of(slots, me & 2, 2))
+    steps.receive(opposite, some_of(slots, opposite & 2, 2), origin=opposite & 2)
 
 
 def _allgather_by_tree(steps: Builder, mine: Blocks, slots: Blocks) -> None:
@@ -40,22 +67,16 @@ def _allgather_by_tree(steps: Builder, mine: Blocks, slots: Blocks) -> None:
 
 
 def _star(steps: Builder, mine: Blocks, slots: Blocks) -> None:
-    """Two members swap their blocks. More send theirs to the hub, which sends back a bundle."""
-    me, count = steps.me, steps.count
-    if count > 2 and me:
+    if steps.me:
         steps.send(0, mine)
         steps.receive(0, slots)
         return
-    others = [member for member in range(count) if member != me]
-    if count == 2:
-        steps.send(1 - me, mine)
-    for member in others:
+    for member in range(1, steps.count):
         steps.receive(member, one_of(slots, member))
-    steps.copy(one_of(slots, me), mine)
-    if count > 2:
-        steps.wait()
-        for member in others:
-            steps.send(member, slots)
+    steps.copy(one_of(slots, 0), mine)
+    steps.wait()
+    for member in range(1, steps.count):
+        steps.send(member, slots)
 
 
 def allgather(steps: Builder, mine: Blocks, present: tuple[bool, ...] | None = None) -> None:

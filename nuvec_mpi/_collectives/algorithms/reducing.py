@@ -13,6 +13,7 @@ from itertools import pairwise
 from ..._core.plan import NOTHING, Blocks
 from ..builder import Builder, each_of, one_of, share_of, source, target
 from .exchanging import exchange
+from .moving import allgather_small
 from .routing import Transfers, all_pairs, hand_over, transfer, with_root
 from .trees import Tree, broadcast, collect, distribute, tree_of
 
@@ -58,6 +59,18 @@ class _Fold:
         steps.copy(self._out, total)
 
 
+def _fold_here(
+    steps: Builder, operands: Sequence[Blocks], out: Blocks, spare: Blocks | None = None
+) -> None:
+    """Fold some blocks. The sums so far overwrite `spare`, which by default is the first."""
+    total = operands[0]
+    for place, operand in enumerate(operands[1:], 2):
+        to = out if place == len(operands) else spare or total
+        steps.combine(to, total, operand)
+        total = to
+    steps.copy(out, total)
+
+
 def _start(steps: Builder, sends: Transfers, receives: Transfers) -> None:
     for member, blocks in sends:
         steps.send(member, blocks)
@@ -73,6 +86,33 @@ def reduce(steps: Builder, root: int | None, mine: Blocks, at_once: bool) -> Non
     fold = _Fold(steps, steps.remote, mine, target(), at_once)
     with_root(steps, root, True, [], fold.receives)
     fold.finish()
+
+
+def reduce_in_shares(steps: Builder, root: int, mine: Blocks, rounds: int) -> None:
+    """Have each member fold one share of the vector for the root, a piece in each round.
+
+    The pieces arrive in open blocks, so each round can use the last one's memory, in the cache.
+    """
+    me, count = steps.me, steps.count
+    others = [(me + step) % count for step in range(1, count)]
+    result = NOTHING
+    for first in range(0, rounds * count, count):
+        pieces = [share_of(mine, first + member, rounds * count) for member in range(count)]
+        operands = [pieces[me] if at == me else steps.scratch(NOTHING) for at in range(count)]
+        sends = [(member, pieces[member]) for member in others]
+        _start(steps, sends, [(member, operands[member]) for member in reversed(others)])
+        steps.release(result)
+        places = [share_of(target(), first + member, rounds * count) for member in range(count)]
+        spare = operands[0 if me else 1]
+        result = places[me] if me == root else spare
+        _fold_here(steps, operands, result, spare)
+        for member in others:
+            if operands[member] != result:
+                steps.release(operands[member])
+        if me == root:
+            _start(steps, [], [(member, places[member]) for member in others])
+        else:
+            steps.send(root, result)
 
 
 def allreduce_everywhere(steps: Builder, mine: Blocks) -> None:
@@ -149,7 +189,7 @@ def scan(steps: Builder, mine: Blocks, inclusive: bool) -> None:
         steps.copy(target(), before if steps.me else mine)
 
 
-# Small vectors on many members travel unreduced, and are folded once.
+# Small vectors travel unreduced.
 
 
 def _collect(steps: Builder, top: int, mine: Blocks) -> tuple[Tree, Blocks, list[Blocks]]:
@@ -162,16 +202,6 @@ def _collect(steps: Builder, top: int, mine: Blocks) -> tuple[Tree, Blocks, list
         slots,
         [slot for _, slot in sorted(zip(tree.members, each_of(slots), strict=False))],
     )
-
-
-def _fold_here(steps: Builder, operands: Sequence[Blocks], out: Blocks) -> None:
-    """Fold some scratch blocks, of which the first is overwritten."""
-    total = operands[0]
-    for place, operand in enumerate(operands[1:], 2):
-        to = out if place == len(operands) else total
-        steps.combine(to, total, operand)
-        total = to
-    steps.copy(out, total)
 
 
 def reduce_small(steps: Builder, root: int, mine: Blocks) -> None:
@@ -191,6 +221,14 @@ def allreduce_small(steps: Builder, mine: Blocks) -> None:
             _fold_here(steps, operands[group.start : group.stop], result)
     broadcast(steps, tree, results, origin=steps.sender)
     steps.copy(target(), one_of(results, groups.index(steps.remote)))
+
+
+def allreduce_gathered(steps: Builder, mine: Blocks) -> None:
+    """Have each of a handful of members gather all the vectors, and fold them."""
+    operands = steps.scratch(mine, steps.count)
+    allgather_small(steps, mine, operands)
+    steps.wait()
+    _fold_here(steps, each_of(operands), target())
 
 
 def scan_small(steps: Builder, mine: Blocks, inclusive: bool) -> None:

@@ -55,6 +55,13 @@ def test_larger_blocks_and_the_hub_alone(core, closing, items, direct):
     assert direct or all(0 in pair for pair in job.network.frames())
 
 
+@pytest.mark.parametrize(("size", "items"), [(2, 300_001), (3, 25_000), (3, 100_001)])
+def test_a_reduce_in_shares(core, closing, size, items):
+    job = closing(Job(core, "a" * size))
+    for root in range(size):
+        job.check("reduce", items, root, in_place=root != 1)
+
+
 @pytest.mark.parametrize("direct", [True, False])
 @pytest.mark.parametrize("items", [2, LARGE])
 @pytest.mark.parametrize(("size", "split"), [(3, 1), (8, 2), (8, 7)])

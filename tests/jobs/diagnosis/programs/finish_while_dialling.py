@@ -21,7 +21,7 @@ def redeem_slowly(ticket):
 
 if rank == 2:
     shm.redeem = redeem_slowly
-comm.Barrier()
+comm.bcast(comm.gather(None))  # a Barrier would link ranks 1 and 2
 if rank == 1:
     with engine.lock:
         engine.connections.need_link(engine.peers.world[2])
