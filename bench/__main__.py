@@ -104,19 +104,22 @@ def main():
         print("Not available here:", ", ".join(missing))
 
     results = {}
-    for ranks in options.ranks:
-        times = calls.measure(chosen, options.groups, ranks, options.rounds, options.seconds)
+    for ranks in dict.fromkeys(n for group in options.groups for n in group.on(options.ranks)):
+        groups = [group for group in options.groups if ranks in group.on(options.ranks)]
+        times = calls.measure(chosen, groups, ranks, options.rounds, options.seconds)
         results[ranks] = times
-        for group in options.groups:
+        for group in groups:
             calls.print_group(group, times, ranks)
+    plotted = {ranks: results[ranks] for ranks in options.ranks if ranks in results}
     for group in options.groups:
         if options.plot and group.name == "sizes":
-            plot_sizes.write(options.plot, results, group.cases)
+            plot_sizes.write(options.plot, plotted, group.cases)
     if options.plot:
-        plot_ratios.write(options.plot.parent, results, options.groups)
+        groups = [group for group in options.groups if not group.ranks]
+        plot_ratios.write(options.plot.parent, plotted, groups)
     for name in options.jobs:
         JOBS[name](chosen, options.rounds)
-    calls.print_summary(options.groups, results)
+    calls.print_summary(options.groups, results, options.ranks)
     print(f"\nEvery result was checked. The run took {time.monotonic() - started:.0f} s.")
 
 

@@ -72,13 +72,14 @@ def print_group(group, times, ranks):
     print_table(f"{group.title}, {ranks} ranks", columns, zip(*columns.values(), strict=True))
 
 
-def print_summary(groups, results):
+def print_summary(groups, results, rank_counts):
     """Print each group's geometric mean and worst case, from {ranks: what `measure` returned}."""
     rows = []
     for group in groups:
         for name in (group.comparison.ours, *group.comparison.variants):
             judged = name == group.comparison.ours
-            for ranks, times in results.items():
+            for ranks in group.on(rank_counts):
+                times = results[ranks]
                 if found := ratios(group, times, name):
                     mean, worst = (
                         statistics.geometric_mean(found.values()),

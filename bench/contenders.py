@@ -20,7 +20,7 @@ MPICH_TCP = {
 #: In the order of a round: each of ours runs next to the peer that it is compared with.
 NAMES = (
     *("direct", "ompi-tcp", "none", "mpich-tcp", "gloo"),
-    *("ompi", "default", "mpich", "python", "no-pull", "delegated"),
+    *("ompi", "default", "mpich", "python", "no-pull", "ompi-yield", "delegated"),
 )
 #: These run only when they are asked for.
 OPTIONAL = ("python", "no-pull", "none", "mpich-tcp", "gloo")
@@ -105,5 +105,8 @@ def available(names, mpich, openmpi, torch):
         launcher = [Path(openmpi, "bin/mpiexec"), "--oversubscribe"]
         python = [Path(openmpi, "bin/python")]
         found["ompi"] = Contender("Open MPI", launcher, python, AS_ROOT)
+        # With many ranks to a core, one that spins would hold up all the others.
+        yielding = [*launcher, "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
+        found["ompi-yield"] = Contender("Open MPI", yielding, python, AS_ROOT)
         found["ompi-tcp"] = Contender("Open MPI", [*launcher, *OMPI_TCP], python, AS_ROOT)
     return {name: found[name] for name in NAMES if name in found and name in names}

@@ -39,6 +39,11 @@ class Group:
     cases: tuple
     mean_target: float | None = None
     worst_target: float | None = None
+    ranks: int | None = None  # if given, the group runs on so many, whatever the others do
+
+    def on(self, chosen):
+        """Return the rank counts for this group, given those that were chosen for all."""
+        return [self.ranks] if self.ranks else chosen
 
 
 def _sized(name, title, function, *sizes):
@@ -111,6 +116,15 @@ FEATURES = (
     Case("Fetch_and_op", "`Lock`, `Fetch_and_op`, `Unlock`", "features:fetch_and_op"),
     Case("Split", "`Split` and `Free`", "features:split"),
 )
+COMMUNICATORS = (
+    Case("Dup", "`Dup` and `Free`", "features:dup"),
+    Case("Create_cart", "`Create_cart` and `Free`", "features:create_cart"),
+)
+MANY = tuple(
+    case
+    for case in COLLECTIVES
+    if case.name in ("Barrier", "Bcast", "Gather", "Allgather", "Allreduce", "Alltoall")
+)
 PROGRAMS = (
     Case("stencil", "a stencil with derived types", "programs:stencil"),
     Case("cg", "conjugate gradients", "programs:conjugate_gradients"),
@@ -123,6 +137,7 @@ ALLGATHER_SIZES = _collective("Allgather", 8, KIB, 8 * KIB, 64 * KIB, 256 * KIB,
 ONE_HOST = Comparison("default", ("mpich", "ompi"), ("python", "no-pull"))
 TCP = Comparison("direct", ("ompi-tcp",), ("python", "none"), ("mpich-tcp",))
 EVERYONE = Comparison("default", ONE_HOST.peers, ONE_HOST.variants, ("direct", "ompi-tcp", "gloo"))
+CROWDED = Comparison("default", ("ompi-yield",))
 
 GROUPS = (
     Group("messages", "Small messages", ONE_HOST, (*EXCHANGES, IPROBE), 0.6, 1.0),
@@ -130,6 +145,8 @@ GROUPS = (
     Group("large", "Large buffers", ONE_HOST, LARGE, 0.9, 1.15),
     Group("array", "A large array in an object", ONE_HOST, ARRAY, 0.35, 0.4),
     Group("features", "Datatypes, windows and `Split`", ONE_HOST, FEATURES, 0.8, 1.2),
+    Group("communicators", "Other new communicators", ONE_HOST, COMMUNICATORS),
+    Group("many", "Small collectives on many ranks", CROWDED, MANY, ranks=32),
     Group("programs", "Whole programs", ONE_HOST, PROGRAMS, 0.85, 1.05),
     Group("tcp-small", "Small calls over TCP", TCP, (*EXCHANGES, *COLLECTIVES), 0.8, 1.2),
     Group("tcp-large", "Large buffers over TCP", TCP, LARGE, 1.0, 1.25),

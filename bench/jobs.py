@@ -4,8 +4,11 @@ import json
 import os
 import resource
 import statistics
+import subprocess
+import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from .contenders import JobError
 from .table import duration, print_table, verdict
@@ -84,4 +87,20 @@ def delegation(contenders, rounds):
         print_table("What delegation adds to MPICH, 2 ranks", ["call", "µs"], rows)
 
 
-JOBS = {job.__name__: job for job in (startup, scale, idle, unbalanced, delegation)}
+def counts(contenders, rounds):
+    """Count messages on the tests' network in memory, which needs no process for each rank."""
+    program = Path(__file__).resolve().parent.parent / "tests/unit/core/core_collectives.py"
+    done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        raise JobError(f"{program.name} failed:\n{done.stderr[-2000:]}")
+    layouts = json.loads(done.stdout)
+    headings = [f"{size} ranks, {per_host} a host" for size, per_host, _ in layouts]
+    rows = [
+        [name.capitalize(), *("{} ({})".format(*found[name]) for _, _, found in layouts)]
+        for name in layouts[0][2]
+    ]
+    title = "The most messages that a rank sends or receives (and the rounds), 8 B"
+    print_table(title, ["call", *headings], rows)
+
+
+JOBS = {job.__name__: job for job in (startup, scale, counts, idle, unbalanced, delegation)}

@@ -60,3 +60,21 @@ def split(comm, timer, nbytes):
     members = half.allgather(comm.rank)
     half.Free()
     return members == list(range(comm.rank % 2, comm.size, 2))
+
+
+def dup(comm, timer, nbytes):
+    for _ in timer:
+        comm.Dup().Free()
+    twin = comm.Dup()
+    members = twin.allgather(comm.rank)
+    twin.Free()
+    return members == list(range(comm.size))
+
+
+def create_cart(comm, timer, nbytes):
+    for _ in timer:
+        comm.Create_cart([comm.size], periods=[True]).Free()
+    ring = comm.Create_cart([comm.size], periods=[True])
+    found = ring.Shift(0, 1)
+    ring.Free()
+    return found == neighbours(comm)
