@@ -20,10 +20,11 @@ BACKLOG = 2048
 
 
 class _Traffic:
-    """This rank's unconfirmed accesses to one target, which serves and answers them in order."""
+    """This rank's accesses to one target, which serves and answers them in order."""
 
     def __init__(self) -> None:
-        self.count = 0
+        #: How many there have been, and how many of them it has confirmed.
+        self.count = self.confirmed = 0
         #: The latest access that has a reply, and whether one without has come since.
         self.reply: Reply | None = None
         self.unanswered = False
@@ -128,34 +129,29 @@ class ServedWindow(Window):
         if traffic is None:
             if reply is not None:
                 self.wait([reply])  # only the target knows what is attached
-        elif traffic.count >= BACKLOG:
+        elif traffic.count - traffic.confirmed >= BACKLOG:
             self._finish([rank], True)
         return reply
 
     def _await_long_gets(self, ranks: Iterable[int]) -> None:
         for rank in ranks:
-            if (traffic := self._traffic.get(rank)) and traffic.long_get:
-                self.wait([traffic.long_get])
+            if (traffic := self._traffic.get(rank)) and (long_get := traffic.long_get):
+                self.wait([long_get])
 
     def _finish(self, ranks: Sequence[int] | None, remotely: bool) -> bool:
-        busy = [rank for rank in ranks or list(self._traffic) if rank in self._traffic]
+        known = {rank: self._traffic.get(rank) for rank in ranks or list(self._traffic)}
+        busy = {rank: each for rank, each in known.items() if each and each.count > each.confirmed}
         if not busy:
             return False
-        replies, counts = [], []
         with self.engine.lock:
-            for rank in busy:
-                if traffic := self._traffic.get(rank):
-                    if remotely and traffic.unanswered:
-                        traffic.reply, traffic.unanswered = self.ask(rank, "flush"), False
-                    if traffic.reply is not None:
-                        replies.append(traffic.reply)
-                    if not traffic.unanswered:
-                        counts.append((rank, traffic, traffic.count))
+            for rank, traffic in busy.items():
+                if remotely and traffic.unanswered:
+                    traffic.reply, traffic.unanswered = self.ask(rank, "flush"), False
+            replies = [each.reply for each in busy.values() if each.reply is not None]
+            counts = [(each, each.count) for each in busy.values() if not each.unanswered]
         self.wait(replies)
-        with self.engine.lock:
-            for rank, traffic, count in counts:
-                if self._traffic.get(rank) is traffic and traffic.count == count:
-                    del self._traffic[rank]
+        for traffic, count in counts:
+            traffic.confirmed = count
         return True
 
     # Signals. The reply to a Complete, as to an Unlock, confirms every access before it.

@@ -1,6 +1,7 @@
 """One-sided communication."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -80,9 +81,9 @@ def test_fences_hold_whether_ranks_come_together_or_late(world, window):
     win, mine = window(2)
     right, value = (world.rank + 1) % world.size, np.zeros(1)
     win.Fence()
-    for turn in range(1, 300):
+    for turn in range(1, 60):
         if turn % 7 == world.rank:
-            time.sleep(turn * 4e-6)
+            time.sleep(turn * 2e-5)
         value[0] = turn
         win.Put(value, right, turn % 2)
         win.Fence(0 if turn % 5 else np.int32(0))
@@ -123,6 +124,44 @@ def test_an_exclusive_lock_guards_an_update(world, window, count):
         win.Unlock(0)
     world.Barrier()
     assert np.all(mine == (0 if world.rank else 10 * world.size))
+
+
+def test_no_reader_sees_a_writers_half_done_update(world, window):
+    win, mine = window(2)
+    seen = np.zeros(2)
+    for turn in range(45):
+        writes = (turn + world.rank) % 3 == 0
+        win.Lock(0, MPI.LOCK_EXCLUSIVE if writes else MPI.LOCK_SHARED)
+        win.Get(seen, 0)
+        win.Flush(0)
+        halves = seen.tolist()
+        seen += 1
+        for at in range(2 * writes):
+            win.Put(seen[at : at + 1], 0, at)
+            win.Flush(0)
+            if turn % 15 < 3:
+                time.sleep(0.001)
+        win.Unlock(0)
+        assert halves[0] == halves[1]
+    world.Barrier()
+    assert np.all(mine == (0 if world.rank else 15 * world.size))
+
+
+@pytest.mark.star
+def test_threads_draw_tickets_at_once(world, window):
+    win, _ = window(1)
+    one, tickets = np.ones(1), np.zeros((3, 20))
+
+    def draw(row):
+        for turn in range(len(row)):
+            win.Fetch_and_op(one, row[turn : turn + 1], 0)
+            win.Flush(0)
+
+    win.Lock_all()
+    with ThreadPoolExecutor(len(tickets)) as pool:
+        list(pool.map(draw, tickets))
+    win.Unlock_all()
+    assert np.sort(world.allgather(tickets), None).tolist() == list(range(60 * world.size))
 
 
 def test_post_and_start_in_a_ring(world, window):

@@ -122,7 +122,9 @@ bool is_attached(const Target *target, const Data *place);
 int pieces_insert(const Target *target, Piece piece);
 int pieces_remove(const Target *target, uint64_t start);
 
-/* window_sync.c. Return whether the claim is known to be granted already. */
+/* window_sync.c */
+bool lock_has_writers(const Window *window, size_t rank);
+/* Return whether the claim is known to be granted already. */
 bool lock_claim(const Window *window, size_t rank, bool exclusive);
 bool lock_is_granted(const Window *window, size_t rank);
 /* Show the others that a claim which has been granted is in use. */

@@ -85,6 +85,24 @@ def assert_the_death_fails(call, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_polling_a_target_ends_when_it_dies_and_other_targets_work(kind):
+    _, lines = outcome(
+        kind=kind,
+        body="""
+        world.Barrier()
+        if rank == 1:
+            time.sleep(0.1)
+            os.kill(os.getpid(), signal.SIGKILL)
+        if rank == 2:
+            attempt(lambda: any(iter(lambda: not fetch(1), None)))
+            print(fetch(0), flush=True)
+    """,
+    )
+    assert lines == ["2 RankFailedError (1,)", "7"]
+
+
+@pytest.mark.slow
 def test_the_dead_holder_of_a_mutex_ends_the_spinning():
     pytest.importorskip("mpi4py")
     _, lines = outcome("""

@@ -21,6 +21,8 @@ enum {
 
 /* In seconds. Nothing wakes a thread that waits here, so it must leave before it would sleep. */
 static const double BRIEF_WAIT = 5e-4;
+/* A lock that is in use on another processor is most often free within this time. */
+static const double LOCK_SPIN = 2e-6;
 /* Calls that come this often have no work between them. */
 static const double IDLE_CALL = 3e-6;
 
@@ -49,6 +51,12 @@ static bool is_granted(Goal *base)
 {
     WindowGoal *goal = (WindowGoal *)base;
     return lock_is_granted(&goal->self->window, goal->first);
+}
+
+static bool has_no_writers(Goal *base)
+{
+    WindowGoal *goal = (WindowGoal *)base;
+    return !lock_has_writers(&goal->self->window, goal->first);
 }
 
 /* A traced wait is left to Python, which notes whom it was for. So is one that should sleep. */
@@ -289,6 +297,17 @@ static void release(WindowObject *self, size_t rank)
     }
 }
 
+static bool await_at_lock(const WindowObject *self, size_t rank, bool (*is_reached)(Goal *))
+{
+    WindowGoal goal = {.goal = {is_reached}, .self = self, .first = rank};
+    if (is_reached(&goal.goal)) {
+        return true;
+    }
+    for (double end = now() + LOCK_SPIN; !is_reached(&goal.goal) && now() < end;) {
+    }
+    return await_goal(self, &goal.goal);
+}
+
 static int acquire(WindowObject *self, size_t rank, bool exclusive, size_t assertion)
 {
     self->flags[IS_FENCED] = false;
@@ -297,8 +316,10 @@ static int acquire(WindowObject *self, size_t rank, bool exclusive, size_t asser
         return 0;
     }
     self->modes[rank] = CLAIMED;
-    if (!lock_claim(&self->window, rank, exclusive) &&
-        !await_goal(self, &(WindowGoal){{is_granted}, self, POST_SIGNAL, rank, rank}.goal)) {
+    /* A rank that gives its processor away while it is in the queue holds up all behind it, and on
+     * shared processors such a queue never empties. So the first brief wait is outside it. */
+    await_at_lock(self, rank, has_no_writers);
+    if (!lock_claim(&self->window, rank, exclusive) && !await_at_lock(self, rank, is_granted)) {
         tell_owner(self, "await_lock", rank);
         if (PyErr_Occurred()) {
             release(self, rank);
