@@ -123,7 +123,7 @@ int pieces_insert(const Target *target, Piece piece);
 int pieces_remove(const Target *target, uint64_t start);
 
 /* window_sync.c */
-bool lock_has_writers(const Window *window, size_t rank);
+size_t lock_writers(const Window *window, size_t rank);
 /* Return whether the claim is known to be granted already. */
 bool lock_claim(const Window *window, size_t rank, bool exclusive);
 bool lock_is_granted(const Window *window, size_t rank);

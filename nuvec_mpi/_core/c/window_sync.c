@@ -26,9 +26,9 @@ static _Atomic uint64_t *claim_of(const Window *window, size_t claimant, size_t 
     return &window->targets[claimant].claims[rank];
 }
 
-bool lock_has_writers(const Window *window, size_t rank)
+size_t lock_writers(const Window *window, size_t rank)
 {
-    return atomic_load(&window->targets[rank].control->queue) % TICKET != 0;
+    return atomic_load(&window->targets[rank].control->queue) % TICKET;
 }
 
 bool lock_claim(const Window *window, size_t rank, bool exclusive)
@@ -37,7 +37,7 @@ bool lock_claim(const Window *window, size_t rank, bool exclusive)
     _Atomic uint64_t *mine = claim_of(window, window->rank, rank);
     uint64_t kind = exclusive ? CLAIM_EXCLUSIVE : CLAIM_SHARED;
     atomic_store(mine, kind);
-    if (!exclusive && !lock_has_writers(window, rank)) {
+    if (!exclusive && lock_writers(window, rank) == 0) {
         return true;
     }
     uint64_t queue = atomic_fetch_add(&target->control->queue, TICKET + exclusive);

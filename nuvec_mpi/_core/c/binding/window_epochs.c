@@ -3,6 +3,7 @@
 #include "windows.h"
 
 #include <sched.h>
+#include <time.h>
 
 #include "../sleep.h"
 
@@ -16,7 +17,8 @@ enum {
 };
 
 enum {
-    IDLE_CALLS_PER_POLL = 64
+    IDLE_CALLS_PER_POLL = 64,
+    MOST_NAPS = 20
 };
 
 /* In seconds. Nothing wakes a thread that waits here, so it must leave before it would sleep. */
@@ -56,7 +58,7 @@ static bool is_granted(Goal *base)
 static bool has_no_writers(Goal *base)
 {
     WindowGoal *goal = (WindowGoal *)base;
-    return !lock_has_writers(&goal->self->window, goal->first);
+    return lock_writers(&goal->self->window, goal->first) == 0;
 }
 
 /* A traced wait is left to Python, which notes whom it was for. So is one that should sleep. */
@@ -308,6 +310,21 @@ static bool await_at_lock(const WindowObject *self, size_t rank, bool (*is_reach
     return await_goal(self, &goal.goal);
 }
 
+/* A rank that gives its processor away while it is in the queue holds up all behind it, and on
+ * shared processors such a queue never empties. So a rank first waits outside it: once, or longer
+ * if others are queued behind the holder. */
+static void let_queue_drain(const WindowObject *self, size_t rank)
+{
+    if (await_at_lock(self, rank, has_no_writers)) {
+        return;
+    }
+    PyThreadState *saved = PyEval_SaveThread();
+    for (int nap = 0; nap < MOST_NAPS && lock_writers(&self->window, rank) > 1; nap++) {
+        nanosleep(&(struct timespec){.tv_nsec = (long)(BRIEF_WAIT * 1e9)}, NULL);
+    }
+    PyEval_RestoreThread(saved);
+}
+
 static int acquire(WindowObject *self, size_t rank, bool exclusive, size_t assertion)
 {
     self->flags[IS_FENCED] = false;
@@ -316,9 +333,7 @@ static int acquire(WindowObject *self, size_t rank, bool exclusive, size_t asser
         return 0;
     }
     self->modes[rank] = CLAIMED;
-    /* A rank that gives its processor away while it is in the queue holds up all behind it, and on
-     * shared processors such a queue never empties. So the first brief wait is outside it. */
-    await_at_lock(self, rank, has_no_writers);
+    let_queue_drain(self, rank);
     if (!lock_claim(&self->window, rank, exclusive) && !await_at_lock(self, rank, is_granted)) {
         tell_owner(self, "await_lock", rank);
         if (PyErr_Occurred()) {
