@@ -329,7 +329,10 @@ bool progress_stand_by(Endpoint *endpoint)
             pace->calls_seen = endpoint->calls;
             pace->standby_pause = 2 * pause < LONGEST_PAUSE ? 2 * pause : LONGEST_PAUSE;
             sleep_for(endpoint, pause, true);
-            sweep(endpoint, NULL, THOROUGH);
+            /* Short calls don't look everywhere, but a long wait does. */
+            if (endpoint->waiters == 0 || endpoint->calls != pace->calls_seen) {
+                sweep(endpoint, NULL, THOROUGH);
+            }
         } else if (sweep(endpoint, NULL, THOROUGH)) {
             let_others_in(endpoint);
         } else if (!has_events(endpoint)) {
