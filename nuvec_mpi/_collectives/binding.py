@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._base.startup import NamedTuple
 from .._core import codes
 from .._core.plan import Block, Plan, Rule
 from .._core.staging import Staging

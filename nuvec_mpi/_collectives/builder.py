@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
 
+from .._base.startup import NamedTuple
 from .._core import codes
 from .._core.active import Schedule, core
 from .._core.plan import NOTHING, Blocks, Rule, Step

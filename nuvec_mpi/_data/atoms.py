@@ -1,10 +1,13 @@
 """The basic elements that datatypes are made of."""
 
+from __future__ import annotations
+
 # Annotations are not postponed here: NamedTuple would compile each one, at 2 ms of start-up.
 import os
 import sys
 from struct import calcsize
-from typing import NamedTuple
+
+from .._base.startup import NamedTuple
 
 _KIND_NAMES = {
     "b": "bool",

@@ -11,11 +11,12 @@ import math
 import sys
 import warnings
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._base.startup import NamedTuple
 from .memory import at_address, is_readable, python_api
 from .predefined import BYTE, CODES, NAMED, TypeState
 

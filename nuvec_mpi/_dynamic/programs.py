@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_INFO_VALUE
 from .._base.errors import MPIError
+from .._base.startup import NamedTuple
 
 #: More ranks than this is taken for a slip of the hand.
 _MOST_RANKS = 1 << 16

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import NamedTuple
 
 from .._base.errors import Fault
+from .._base.startup import NamedTuple
 from .peers import PeerId
 from .signature import Signature, Topic
 from .sites import Site

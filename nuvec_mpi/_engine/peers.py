@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
+from .._base.startup import NamedTuple
 from .._base.wording import name_ranks
 from .._bootstrap.addresses import reach
 from .._bootstrap.link import Link

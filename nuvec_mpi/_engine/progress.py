@@ -10,10 +10,10 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from time import monotonic
-from typing import NamedTuple
 
 from .._base.constants import ERR_INTERN, ERR_NO_MEM
 from .._base.errors import MPIError
+from .._base.startup import NamedTuple
 from .._bootstrap.link import Link
 from .._core import codes
 from .._core.active import core

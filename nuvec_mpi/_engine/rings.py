@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import mmap
 import os
-from typing import NamedTuple
 
+from .._base.startup import NamedTuple
 from .._bootstrap import shm
 from .._core.active import core
 from .peers import Peer

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from typing import Final
 
+from .._base.startup import NamedTuple
 from .._data.reduce import reduction_name
 from .._data.region import element_name
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from itertools import accumulate
 from mmap import PAGESIZE
-from typing import NamedTuple
 
 from .._base import constants as c
 from .._base.errors import MismatchError, MPIError
+from .._base.startup import NamedTuple
 from .._bootstrap import shm
 from .._collectives.internal import share
 from .._core import active

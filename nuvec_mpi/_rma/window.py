@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from operator import index
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .._base import constants as c
 from .._base.arguments import integer
 from .._base.errors import MPIError
+from .._base.startup import NamedTuple
 from .._data import specs
 from .._data.memory import address_of
 from .._data.predefined import TypeHandle, TypeState

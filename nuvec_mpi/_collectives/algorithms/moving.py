@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from ..._base.startup import NamedTuple
 from ..._core.codes import TARGET
 from ..._core.plan import NOTHING, Blocks
 from ..builder import HANDFUL, Builder, each_of, one_of, some_of, source, target

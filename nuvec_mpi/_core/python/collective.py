@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from ..._base.startup import NamedTuple
 from ..._data.memory import allocate
 from .. import codes
 from ..frames import BUNDLE_SIZE, NO_CREDIT

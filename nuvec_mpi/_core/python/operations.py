@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ..._base.constants import PROC_NULL
+from ..._base.startup import NamedTuple
 from ..codes import NO_FAULT, PROBE, RECEIVE, SEND
 from ..frames import ORDER
 

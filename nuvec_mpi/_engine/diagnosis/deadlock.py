@@ -10,9 +10,9 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from functools import partial
 from time import monotonic
-from typing import NamedTuple
 
 from ..._base.errors import DeadlockError, Fault
+from ..._base.startup import NamedTuple
 from ..operations import Operation
 from ..peers import Peer, PeerId
 from ..rank import Rank

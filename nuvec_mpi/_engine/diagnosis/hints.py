@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ..._base.constants import ANY_TAG
+from ..._base.startup import NamedTuple
 from ..._core.frames import EAGER_LIMIT, LOAN_LIMIT, WINDOW
 from ..context_state import ContextState
 from ..operations import Operation

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from types import FrameType
-from typing import NamedTuple
 
+from ..._base.startup import NamedTuple
 from .. import sites
 from ..failure.collectives import trail_of
 from ..operations import Operation

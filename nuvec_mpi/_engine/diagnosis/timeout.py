@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from collections.abc import Generator
 from math import inf
-from typing import NamedTuple
 
 from ..._base.deadline import Deadline
 from ..._base.errors import RankTimeoutError
+from ..._base.startup import NamedTuple
 from ..blocked import BlockedCall
 from ..operations import Operation
 from ..peers import Peer

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from itertools import islice
-from typing import NamedTuple
 
+from ..._base.startup import NamedTuple
 from ..operations import AnyOf, Operation
 from ..peers import Peer, PeerId
 

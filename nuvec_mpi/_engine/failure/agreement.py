@@ -13,8 +13,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import and_
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from ..._base.startup import NamedTuple
 from ..context_state import ContextState
 from ..operations import Operation
 from ..peers import Peer

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import codecs
 import re
-from typing import NamedTuple
 
+from ..._base.startup import NamedTuple
 from ..plan import LaunchError, parse_count
 
 _HOST = re.compile(

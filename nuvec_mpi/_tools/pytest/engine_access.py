@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Container
 from time import monotonic
-from typing import NamedTuple
 
 from ..._base.errors import Fault
+from ..._base.startup import NamedTuple
 from ..._dynamic.ports import UnknownPeer
 from ..._engine import sites
 from ..._engine.context import Context, derive_id

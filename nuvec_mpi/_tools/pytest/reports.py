@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 
 from ..._base.errors import Fault, RankFailedError
+from ..._base.startup import NamedTuple
 from ..._base.wording import name_ranks, table
 from .sync_points import Trouble
 

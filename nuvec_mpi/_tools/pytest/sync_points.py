@@ -14,10 +14,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._base.deadline import NAP
 from ..._base.errors import Fault, RankFailedError
+from ..._base.startup import NamedTuple
 from ..._bootstrap.supervisor import LauncherMessage, Supervisor
 from .engine_access import EngineAccess, PendingCall
 

@@ -11,9 +11,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from struct import Struct
-from typing import IO, NamedTuple
+from typing import IO
 
 from ..._base import anonymous
+from ..._base.startup import NamedTuple
 
 #: Filled last, so that a rank that is killed as it writes has not answered.
 _SLOT = Struct("=Q?")
