@@ -19,6 +19,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            gc.freeze()  # together, these two make all objects old without a search
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

@@ -9,10 +9,13 @@ from typing import NoReturn
 
 from .._base.errors import SettingError
 from .._base.settings import Settings
+from .._base.startup import collector_paused
 from .._base.version import VERSION
-from .cli.options import HELP, Options
-from .job import Job
-from .plan import LaunchError
+
+with collector_paused():
+    from .cli.options import HELP, Options
+    from .job import Job
+    from .plan import LaunchError
 
 
 def main() -> NoReturn:
