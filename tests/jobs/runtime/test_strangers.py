@@ -118,7 +118,7 @@ def test_running_out_of_descriptors_in_a_running_job_says_how_many_are_needed():
     source = program("""
         import resource
 
-        comm.Barrier()
+        comm.bcast(comm.gather(None))  # unlike a barrier, these use only the links to rank 0
         if rank == 1:
             resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
             hoard = []

@@ -22,6 +22,7 @@ class HeapInfo(ctypes.Structure):
 def usage():
     """Return the number of Python's blocks, and the bytes that `malloc` has given out."""
     gc.collect()
+    world.Iprobe()  # the Python core's destructors leave their work to the next call
     heap = 0
     if mallinfo:
         fields = mallinfo().fields
