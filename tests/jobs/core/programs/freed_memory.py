@@ -23,6 +23,7 @@ def usage():
     """Return the number of Python's blocks, and the bytes that `malloc` has given out."""
     gc.collect()
     world.Iprobe()  # the Python core's destructors leave their work to the next call
+    gc.collect()
     heap = 0
     if mallinfo:
         fields = mallinfo().fields
