@@ -2,7 +2,8 @@
 
 Pickling comes before the call counts as made, and unpickling after it has ended, so an
 object that fails either leaves the communicator as it was. A rank gets a copy of its own
-object, like everybody else.
+object, like everybody else. Only a reduction whose objects are combined on their way unpickles
+within the call; an exception there fails it on the ranks that wait.
 """
 
 from __future__ import annotations

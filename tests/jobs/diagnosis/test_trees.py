@@ -74,3 +74,24 @@ def test_reductions_of_large_objects_need_a_few_copies(lanes):
     """)
     job = run(source, 12, lanes=lanes)
     assert max(each.value for each in job.of("copies", range(12))) <= 8
+
+
+@pytest.mark.slow
+def test_a_function_that_raises_fails_the_ranks_that_wait_for_its_result():
+    source = program("""
+        def add(left, right):
+            if left == 4:
+                raise ArithmeticError("four")
+            return left + right
+
+        attempt("reduce", comm.reduce, rank, add)
+        attempt("allreduce", comm.allreduce, rank, add)
+        attempt("after", comm.allreduce, rank)
+    """)
+    job = run(source, SIZE)
+    blame = {each.rank: (each.kind, each.ranks) for each in job.of("reduce", range(SIZE))}
+    assert (blame[4], blame[0]) == (("ArithmeticError", []), ("RankFailedError", [4]))
+    hub, *others = job.of("allreduce", range(SIZE))
+    assert hub.kind == "ArithmeticError"
+    assert all((each.kind, each.ranks) == ("RankFailedError", [0]) for each in others)
+    job.returned("after", range(SIZE), sum(range(SIZE)))
