@@ -57,6 +57,20 @@ def uses_trees(context: Context) -> bool:
     return context.direct and len(context.members) > HANDFUL
 
 
+def swaps(context: Context) -> bool:
+    """Return whether each member sends its small block to all, when all need all.
+
+    That takes one round in place of two. It pays for two members, and for a handful in shared
+    memory. Over TCP, its further messages cost more than the round.
+    """
+    members = context.members
+    if len(members) <= 2:
+        return True
+    if not context.direct or len(members) > HANDFUL:
+        return False
+    return all(peer.card.rings and peer.card.host == members[0].card.host for peer in members)
+
+
 class Builder:
     """The steps so far. Sends and receives only start; `wait` is for all of them."""
 
@@ -66,7 +80,7 @@ class Builder:
         self.local, self.remote = context.local, context.remote
         #: Whether members may send to each other. If not, they go through the hub, member 0.
         self.direct = context.direct or self.count <= 2
-        self.uses_trees = uses_trees(context)
+        self.uses_trees, self.swaps = uses_trees(context), swaps(context)
         #: As the origin of some blocks, this stands for whoever sends them.
         self.sender = self.count
         self._members = context.members

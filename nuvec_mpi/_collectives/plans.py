@@ -39,7 +39,7 @@ from .binding import (
     vector,
     vector_w,
 )
-from .builder import HANDFUL, source, target, uses_trees
+from .builder import HANDFUL, source, swaps, target, uses_trees
 from .internal import exchange
 
 #: Blocks up to this size travel in bundles, if those of all ranks stay below the second figure.
@@ -49,7 +49,7 @@ _TINY, _TINY_SUM = 1024, 4 * 1024 * 1024
 #: A reduction is shared out when each rank's share has this many bytes.
 _SHARE = 32 * 1024
 #: The pieces in which a Reduce folds a share suit a core's cache.
-_PIECE, _LONG = 256 * 1024, 2 * 1024 * 1024
+_PIECE = 256 * 1024
 #: A rank that combines larger vectors than this takes them one at a time.
 _AT_ONCE = 64 * 1024
 
@@ -231,8 +231,8 @@ def reduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> 
     if not context.direct and len(context.members) > 2:
         return draft.bind(Choice(reducing.reduce_in_group, (reducing.in_turn, center, mine)))
     count, whole_only = len(context.remote), context.split or reduction.code == USER_DEFINED
-    # Between two ranks, shares add half to the bytes that move. Only a long fold repays that.
-    whole = LARGEST if whole_only or count == 1 else _LONG if count == 2 else 2 * count * _SHARE - 1
+    # Between two ranks, shares would add half to the bytes that move.
+    whole = LARGEST if whole_only or count <= 2 else 2 * count * _SHARE - 1
     choice = _by_size(
         total,
         (_tree_limit(context), reducing.reduce_small, (center, mine)),
@@ -256,7 +256,7 @@ def allreduce(context: Context, sendbuf: Any, recvbuf: Any, op: Any, root: int) 
     # Programs' functions count on whole vectors: of records sent as BYTE, say, or for a top-k.
     user_defined = reduction_of(op).code == USER_DEFINED
     whole = count * _SHARE - 1
-    gathers = context.direct and 2 < count <= HANDFUL and not user_defined
+    gathers = count > 2 and swaps(context) and not user_defined
     choice = _by_size(
         total,
         (_tree_limit(context), reducing.allreduce_small, (mine,)),

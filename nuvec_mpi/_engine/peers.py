@@ -23,6 +23,7 @@ class Card(NamedTuple):
     pid: int
     direct: bool  # whether collectives may leave the star
     addresses: tuple[tuple[str, int], ...]
+    rings: bool = False  # whether it would share memory with the ranks on its host
 
 
 class Peer:

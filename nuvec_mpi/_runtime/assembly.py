@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from .._base.errors import RankFailedError, RankTimeoutError, SettingError
 from .._base.settings import Settings
 from .._base.wording import name_ranks
-from .._bootstrap import addresses, sockets
+from .._bootstrap import addresses, shm, sockets
+from .._core.active import core
 from .._engine.engine import Engine
 from .._engine.finalize import linger
 from .._engine.peers import Card
@@ -29,8 +30,9 @@ def own_card(
 ) -> Card:
     """Return this process's card."""
     direct = "direct" in settings.lanes
+    rings = shm.AVAILABLE and core.HAS_RINGS and "shm" in settings.lanes
     return Card(
-        job, rank, addresses.host_id(), socket.gethostname(), os.getpid(), direct, reachable
+        job, rank, addresses.host_id(), socket.gethostname(), os.getpid(), direct, reachable, rings
     )
 
 
@@ -89,13 +91,14 @@ def assemble(
 
 def _encode(card: Card) -> bytes:
     places = [f"{host} {port}" for host, port in card.addresses]
-    return "\n".join([card.host, card.hostname, str(card.pid), "d" * card.direct, *places]).encode()
+    lanes = "d" * card.direct + "r" * card.rings
+    return "\n".join([card.host, card.hostname, str(card.pid), lanes, *places]).encode()
 
 
 def _decode(job: str, rank: int, text: bytes) -> Card:
-    host, hostname, pid, direct, *places = text.decode().split("\n")
+    host, hostname, pid, lanes, *places = text.decode().split("\n")
     reachable = tuple((name, int(port)) for name, port in map(str.split, places))
-    return Card(job, rank, host, hostname, int(pid), bool(direct), reachable)
+    return Card(job, rank, host, hostname, int(pid), "d" in lanes, reachable, "r" in lanes)
 
 
 def _link_star(engine: Engine, star: dict[int, socket.socket], seconds: float) -> None:

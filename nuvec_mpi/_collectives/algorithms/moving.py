@@ -24,12 +24,10 @@ def allgather_small(steps: Builder, mine: Blocks, slots: Blocks) -> None:
     """Give every member each one's small block; with NOTHING for both, that is a barrier."""
     if steps.uses_trees:
         _allgather_by_tree(steps, mine, slots)
-    elif not steps.direct:
-        _star(steps, mine, slots)
-    elif steps.count == 4:
-        _swap_in_pairs(steps, mine, slots)
-    else:
+    elif steps.swaps:
         _each_to_all(steps, mine, slots)
+    else:
+        _star(steps, mine, slots)
 
 
 def _each_to_all(steps: Builder, mine: Blocks, slots: Blocks) -> None:
@@ -39,17 +37,6 @@ def _each_to_all(steps: Builder, mine: Blocks, slots: Blocks) -> None:
     for member in others:
         steps.receive(member, one_of(slots, member))
     steps.copy(one_of(slots, steps.me), mine)
-
-
-def _swap_in_pairs(steps: Builder, mine: Blocks, slots: Blocks) -> None:
-    """Among four members, neighbours swap their blocks, and then the two pairs swap theirs."""
-    me, neighbour, opposite = steps.me, steps.me ^ 1, steps.me ^ 2
-    steps.send(neighbour, mine)
-    steps.receive(neighbour, one_of(slots, neighbour))
-    steps.copy(one_of(slots, me), mine)
-    steps.wait()
-    steps.send(opposite, some_of(slots, me & 2, 2))
-    steps.receive(opposite, some_of(slots, opposite & 2, 2), origin=opposite & 2)
 
 
 def _allgather_by_tree(steps: Builder, mine: Blocks, slots: Blocks) -> None:

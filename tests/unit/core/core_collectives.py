@@ -49,7 +49,7 @@ class Job:
 
     def __init__(self, core, hosts, split=0, direct=True):
         self.hosts, self.network = hosts, SparseNetwork(core, len(hosts))
-        members = [SimpleNamespace(card=SimpleNamespace(host=host)) for host in hosts]
+        members = [SimpleNamespace(card=SimpleNamespace(host=host, rings=True)) for host in hosts]
         self.owners = [Planning(at, members, split, direct) for at in range(len(hosts))]
 
     def run(self, name, arguments):

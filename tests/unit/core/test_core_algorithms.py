@@ -40,6 +40,13 @@ def test_results_have_the_bits_of_rank_order_wherever_the_ranks_are(core, closin
             assert job.check(name, 3, root, in_place).crossing <= len(set(hosts))
 
 
+@pytest.mark.parametrize(("hosts", "rounds"), [("aaa", 1), ("aaaa", 1), ("aabb", 2)])
+def test_a_handful_in_shared_memory_needs_one_round(core, closing, hosts, rounds):
+    job = closing(Job(core, hosts))
+    for name in ("barrier", "allgather", "allreduce"):
+        assert job.check(name, 3, in_place=True).rounds == rounds
+
+
 def test_a_host_with_too_many_blocks_has_several_leaders(core, closing, monkeypatch):
     monkeypatch.setattr(exchanging, "MOST_BLOCKS", 27)
     assert closing(Job(core, "aaaaaaabb")).check("alltoall").crossing == 4
@@ -55,7 +62,7 @@ def test_larger_blocks_and_the_hub_alone(core, closing, items, direct):
     assert direct or all(0 in pair for pair in job.network.frames())
 
 
-@pytest.mark.parametrize(("size", "items"), [(2, 300_001), (3, 25_000), (3, 100_001)])
+@pytest.mark.parametrize(("size", "items"), [(3, 25_000), (3, 100_001)])
 def test_a_reduce_in_shares(core, closing, size, items):
     job = closing(Job(core, "a" * size))
     for root in range(size):

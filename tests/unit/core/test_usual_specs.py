@@ -48,7 +48,8 @@ class Planning(Owner):
     """What planners need of a context."""
 
     engine = SimpleNamespace(clash=lambda sent, room: sent != room and sent and room)
-    members = remote = local = range(SIZE)
+    members = (SimpleNamespace(card=SimpleNamespace(host="", rings=True)),) * SIZE
+    remote = local = range(SIZE)
     size, split, direct = SIZE, 0, True
 
     def __init__(self, rank):
