@@ -9,7 +9,6 @@ from hashlib import blake2b
 from typing import Any
 
 from .._base.errors import Fault
-from .._base.startup import NamedTuple
 from .._core import active
 from .._core.codes import COLLECTIVE, ON_RETIRED
 from .._core.plan import Trail
