@@ -1,9 +1,21 @@
 #include "balance.h"
 
-#ifdef __linux__
 #include <sched.h>
 #include <unistd.h>
 
+size_t count_processors(void)
+{
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        return (size_t)CPU_COUNT(&allowed);
+    }
+#endif
+    long count = sysconf(_SC_NPROCESSORS_ONLN);
+    return count > 0 ? (size_t)count : 1;
+}
+
+#ifdef __linux__
 /* A place is a processor's number plus 1, or 0 for none. Advice is a serial number, the place to
  * leave and the place to go to. */
 enum {

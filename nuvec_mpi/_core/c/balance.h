@@ -10,6 +10,8 @@
 
 #include "endpoint.h"
 
+/* How many processors this thread may run on; at least 1. */
+size_t count_processors(void);
 /* Tell the peers on which processor this thread runs. */
 void balance_announce(Endpoint *endpoint);
 /* Give advice to a peer, and follow theirs. `time` is `now()`. */

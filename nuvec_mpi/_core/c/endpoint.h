@@ -216,6 +216,7 @@ typedef struct {
     bool crowded; /* other processes have run when we gave way */
     unsigned yields;
     long switches;
+    size_t processors;
     unsigned yield_rest;  /* waits that are to sleep without yielding first */
     double yield_penalty; /* the next such number */
     unsigned place;       /* these three are balance.c's */

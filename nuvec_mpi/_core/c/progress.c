@@ -24,6 +24,7 @@ enum {
     SWEEPS_PER_THOROUGH = 64,
     YIELDS_PER_COUNT = 32,
     POLLS_PER_YIELD = 256,
+    MOST_PATIENCE = 12,
 };
 
 /* In seconds: how long a waiter yields before it sleeps. */
@@ -259,6 +260,17 @@ static long count_switches(void)
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
 }
 
+/* Return by how much a yield takes longer, since it runs the core's other ranks first. */
+static double patience_of(Endpoint *endpoint)
+{
+    Pace *pace = &endpoint->pace;
+    if (pace->processors == 0) {
+        pace->processors = count_processors();
+    }
+    size_t ranks = endpoint->peer_count / pace->processors;
+    return ranks > 2 ? (double)smaller(ranks - 1, MOST_PATIENCE) : 1;
+}
+
 /* Give way to whoever shares the core, and learn from how long that takes. */
 static void yield(Endpoint *endpoint, double began)
 {
@@ -274,7 +286,7 @@ static void yield(Endpoint *endpoint, double began)
         pace->switches = switches;
         balance_review(endpoint, time);
     }
-    if (time - began > LOST_TIME_SLICE) {
+    if (time - began > LOST_TIME_SLICE * patience_of(endpoint)) {
         /* A busy process keeps the core after a yield, but must give it up for a wake-up. */
         pace->yield_rest = (unsigned)pace->yield_penalty;
         pace->yield_penalty = pace->yield_penalty < 256 ? 4 * pace->yield_penalty + 1 : 1024;
@@ -288,7 +300,7 @@ void progress_wait(Endpoint *endpoint, Goal *goal, double seconds, bool spin)
     Pace *pace = &endpoint->pace;
     double time = now();
     double end = time + seconds;
-    double yield_time = pace->yield_rest > 0 ? 0 : YIELD_TIME;
+    double yield_time = pace->yield_rest > 0 ? 0 : YIELD_TIME * patience_of(endpoint);
     double yield_until = spin ? time + yield_time : time;
     pace->yield_rest -= pace->yield_rest > 0;
     endpoint->waiters++;
