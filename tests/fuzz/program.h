@@ -26,7 +26,7 @@ enum {
 /* A request with all that it points to. It owns `buffers`. */
 typedef struct {
     Request request;
-    char *buffers[2 * BLOCKS_PER_AREA];
+    void *buffers[4 * BLOCKS_PER_AREA];
     size_t buffer_count;
     Part parts[BLOCKS_PER_AREA];
     Schedule schedule;
@@ -88,19 +88,74 @@ static void call_free(Call *call)
     free(call);
 }
 
-static Data take_buffer(Call *call)
+static void *add_buffer(Call *call, size_t size)
+{
+    return call->buffers[call->buffer_count++] = allocate_freely(size);
+}
+
+static Data take_contiguous(Call *call)
 {
     size_t size = take_size();
-    char *base = allocate_freely(size);
-    call->buffers[call->buffer_count++] = base;
-    return data_at(base, size);
+    return data_at(add_buffer(call, size), size);
+}
+
+/* Some runs with gaps between them, in loops that may go backward. */
+static const TypeMap *take_type_map(Call *call)
+{
+    static const size_t lengths[] = {1, 8, 12, 100, 5000};
+    size_t run_count = 1 + take_below(3);
+    TypeMap *map = add_buffer(call, sizeof(TypeMap) + (run_count + 1) * sizeof(Run));
+    map->run_count = run_count;
+    for (size_t at = 0; at < run_count; at++) {
+        size_t length = lengths[take_below(COUNT_OF(lengths))];
+        map->runs[at] = (Run){map->high + (at > 0), map->size};
+        map->high = map->runs[at].offset + (int64_t)length;
+        map->size += length;
+    }
+    map->runs[run_count].position = map->size;
+    for (size_t left = take_below(3); left > 0; left--) {
+        Loop loop = {2 + (int64_t)take_below(3), take_flag() ? -map->high - 1 : map->high + 1};
+        int64_t reach = (loop.count - 1) * (map->high + 1);
+        for (size_t at = 0; loop.stride < 0 && at < run_count; at++) {
+            map->runs[at].offset += reach;
+        }
+        map->high += reach;
+        map->size *= (size_t)loop.count;
+        map->loops[map->loop_count++] = loop;
+    }
+    map->extent = take_flag() ? -map->high - 1 : map->high + 1;
+    map->loops[map->loop_count++] = (Loop){INT64_MAX, map->extent};
+    return map;
+}
+
+/* Some bytes of items that have gaps, in memory that just holds those items. */
+static Data take_mapped(Call *call)
+{
+    const TypeMap *map = take_type_map(call);
+    size_t skipped = take_flag() ? take_byte() : 0;
+    size_t size = take_size();
+    size_t count = (skipped + size + map->size - 1) / map->size + (size == 0);
+    int64_t low;
+    int64_t high;
+    bool fits = type_map_span(map, count, &low, &high);
+    assert(fits);
+    Data memory = data_at(add_buffer(call, (size_t)(high - low)), (size_t)(high - low));
+    Data items;
+    fits = data_map(&items, &memory, -low, map, count);
+    assert(fits);
+    return data_slice(&items, skipped, size);
+}
+
+static Data take_buffer(Call *call)
+{
+    return take_below(4) == 3 ? take_mapped(call) : take_contiguous(call);
 }
 
 static Data take_parts(Call *call)
 {
     Data data = {.parts = call->parts, .count = take_below(BLOCKS_PER_AREA + 1)};
     for (size_t at = 0; at < data.count; at++) {
-        Data part = take_buffer(call);
+        Data part = take_contiguous(call);
         data.parts[at] = (Part){part.base, part.size, data.size};
         data.size += part.size;
     }
