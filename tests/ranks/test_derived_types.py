@@ -55,11 +55,18 @@ def test_neighbours_swap_the_edges_of_one_array():
     ring, grid = comm.Create_cart([size], [True]), np.zeros((5, 4))
     left, right = ring.Shift(0, 1)
     first, inner, outer, last = (block(grid, (5, 1), (0, at)) for at in range(4))
-    for turn in range(3):
+    specs = [grid, [inner, outer]], [grid, [first, last]]
+    ring.Neighbor_alltoallw(*specs)
+    persistent = ring.Neighbor_alltoallw_init(*specs)
+    calls = [
+        lambda: ring.Neighbor_alltoallw(*specs),
+        lambda: (persistent.Start(), persistent.Wait()),
+    ]
+    for turn, call in enumerate(2 * calls):
         grid[:] = 10 * ring.rank + turn
-        ring.Neighbor_alltoallw([grid, [inner, outer]], [grid, [first, last]])
+        call()
         assert (grid == 10 * np.array([left, ring.rank, ring.rank, right]) + turn).all()
-    for handle in (ring, first, inner, outer, last):
+    for handle in (persistent, ring, first, inner, outer, last):
         handle.Free()
 
 
