@@ -19,13 +19,14 @@ def type_map_of(datatype: TypeState) -> bytes:
     """Return a datatype's map. It is empty unless the core can use the type."""
     if datatype.type_map is None and datatype.committed:
         try:
-            datatype.type_map = _encode(datatype.layout) if datatype.layout.size else b""
+            datatype.type_map = _encode(datatype) if datatype.layout.size else b""
         except OverflowError:
             datatype.type_map = b""
     return datatype.type_map or b""
 
 
-def _encode(layout: Layout) -> bytes:
+def _encode(datatype: TypeState) -> bytes:
+    layout = datatype.layout
     pieces, size = list(layout.pieces), layout.size
     loops: list[tuple[int, int]] = []
     while len(loops) < _MOST_LOOPS - 1 and (outer := _outer_loop(pieces, size)):
@@ -36,8 +37,8 @@ def _encode(layout: Layout) -> bytes:
         return b""
     runs = _runs([piece.moved(-layout.true_lb, 0) for piece in pieces], size)
     loops.append((_ENDLESS, layout.extent))
-    head = [layout.size, layout.extent, layout.true_lb, layout.true_ub, layout.element]
-    head += [layout.dense, len(loops), len(runs) // 16]
+    head = [layout.size, layout.extent, layout.true_lb, layout.true_ub]
+    head += [datatype.scalar << 32 | layout.element, layout.dense, len(loops), len(runs) // 16]
     loops += [(0, 0)] * (_MOST_LOOPS - len(loops))
     head += [word for loop in loops for word in loop]
     return b"".join((array("q", head), runs, array("q", (0, size))))

@@ -435,6 +435,17 @@ def test_a_column_goes_into_a_column_and_comes_back(world, window, side):
 
 
 @pytest.mark.star
+def test_a_record_of_several_types_is_not_summed_as_its_first(world, window):
+    win, mine = window(3)
+    record = MPI.Datatype.Create_struct([2, 1], [0, 16], [MPI.INT, MPI.DOUBLE]).Commit()
+    win.Fence()
+    assert error_class(win.Accumulate, np.ones(4, "i"), 0, (0, 1, record)) == MPI.ERR_OP
+    win.Fence()
+    record.Free()
+    assert not mine.any()
+
+
+@pytest.mark.star
 def test_a_strided_array_goes_to_a_derived_type(world, window):
     win, mine = window(6)
     spread, back = MPI.DOUBLE.Create_vector(3, 1, 2).Commit(), np.zeros(8)

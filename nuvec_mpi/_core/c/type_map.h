@@ -29,8 +29,9 @@ typedef struct {
     int64_t extent;
     int64_t low; /* the offsets of an item's first byte, and of the end of its last */
     int64_t high;
-    uint64_t element;
-    uint64_t dense; /* an item is one run */
+    uint32_t element; /* of its first element */
+    uint32_t scalar;  /* 0 unless all its elements are such numbers */
+    uint64_t dense;   /* an item is one run */
     size_t loop_count;
     size_t run_count;
     Loop loops[MOST_LOOPS];

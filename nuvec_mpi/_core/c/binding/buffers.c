@@ -163,7 +163,7 @@ static int place_at(Block *block, const Buffer *whole, const ItemType *type, int
     int64_t extent = type->map ? type->map->extent : (int64_t)unit_of(type->traits);
     int outcome = UNUSUAL;
     if (type->map != NULL) {
-        *block = (Block){.element = count ? (uint32_t)type->map->element : 0};
+        *block = (Block){.element = count ? type->map->element : 0};
         outcome = data_map(&block->data, memory, offset, type->map, count);
     } else if ((size_t)offset < memory->size) {
         Data rest = data_slice(memory, (size_t)offset, memory->size - (size_t)offset);

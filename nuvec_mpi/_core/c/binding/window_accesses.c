@@ -151,7 +151,7 @@ static int find_place(WindowObject *self, const Target *target, const Arguments 
         return outcome;
     }
     const TypeMap *map = aim.type.map;
-    uint32_t element = map ? (uint32_t)map->element : (uint32_t)aim.type.traits;
+    uint32_t element = map ? map->element : (uint32_t)aim.type.traits;
     size_t unit = map ? map->size : unit_of(aim.type.traits);
     size_t size = contents->size;
     int64_t offset;
@@ -165,7 +165,7 @@ static int find_place(WindowObject *self, const Target *target, const Arguments 
         access->scalar = scalar_of(aim.type.traits);
         return target_slice(target, (size_t)offset, size, &access->place);
     }
-    access->scalar = element != 0 && element == contents->element ? scalar_of(contents->traits) : 0;
+    access->scalar = map->scalar;
     return data_map(&access->place, &target->memory, offset - target->first_byte, map, aim.count);
 }
 
