@@ -185,6 +185,8 @@ class DirectWindow(Window):
 
     def _perform(self, rank: int, step: Callable[[], int]) -> int:
         """Take a step that may need a rank's mutex. Return its errno if that is for the caller."""
+        if self.engine.progress.closed:  # a forked child must not act for its parent
+            self.context.check_usable()
         peer = self.members[rank]
         may_be_gone = not self._is_mapped and peer in self.engine.exits.known and peer.link is None
         while (code := errno.ESRCH if may_be_gone else step()) == errno.EBUSY:

@@ -336,6 +336,30 @@ def test_a_window_keeps_no_descriptor_and_leaves_no_mapping():
     ) == (0, [])
 
 
+@is_direct
+def test_a_forked_child_neither_takes_stores_nor_detaches_for_its_parent():
+    code, _ = outcome(
+        n=2,
+        body="""
+        dynamic = MPI.Win.Create_dynamic(comm=world)
+        dynamic.Attach(cell)
+        win.Fence()
+        win.Put(array("q", [8]), 1 - rank)
+        world.Barrier()
+        if not os.fork():
+            attempt(win.Sync), attempt(dynamic.Detach, cell)
+            os._exit(0)
+        os.wait()
+        win.Fence()
+        address = world.bcast(MPI.Get_address(cell))
+        dynamic.Lock(0), dynamic.Get(array("q", [0]), 0, address), dynamic.Unlock(0)
+        dynamic.Free()
+        assert bytes(win.tomemory()) == bytes(array("q", [8]))
+    """,
+    )
+    assert code == 0
+
+
 def test_a_fence_against_a_free_is_a_mismatch():
     _, lines = outcome("attempt(win.Fence if rank else win.Free)", n=2)
     assert [line.split()[1] for line in lines] == ["MismatchError"] * 2

@@ -131,11 +131,16 @@ static bool are_all_reachable(const WindowObject *self)
     return rank == self->window.count;
 }
 
-/* Call one of the owner's methods with a rank, unless an exception is set. */
+/* Call one of the owner's methods with a rank. An exception that is set stays set. */
 static void tell_owner(WindowObject *self, const char *name, size_t rank)
 {
-    if (!PyErr_Occurred()) {
-        discard_result(PyObject_CallMethod(self->owner, name, "n", (Py_ssize_t)rank));
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    discard_result(PyObject_CallMethod(self->owner, name, "n", (Py_ssize_t)rank));
+    if (type != NULL) {
+        PyErr_Restore(type, error, traceback);
     }
 }
 
@@ -147,7 +152,8 @@ static PyObject *none_unless_raised(void)
 static int empty_own_inbox(WindowObject *self)
 {
     const Window *window = &self->window;
-    if (window_empty_inbox(window, &window->targets[window->rank], false) == 0) {
+    if (!endpoint_of(self->context)->closed &&
+        window_empty_inbox(window, &window->targets[window->rank], false) == 0) {
         return 0;
     }
     return discard_result(PyObject_CallMethod(self->owner, "take_in", NULL));
