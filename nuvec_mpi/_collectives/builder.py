@@ -71,6 +71,17 @@ def swaps(context: Context) -> bool:
     return all(peer.card.rings and peer.card.host == members[0].card.host for peer in members)
 
 
+def relays(context: Context) -> bool:
+    """Return whether a handful of members pass a root's data on, along a binary tree.
+
+    That pays for sockets on one host, where a message takes long to send but not to arrive.
+    """
+    members = context.members
+    if len(members) != HANDFUL or context.split or not context.direct or swaps(context):
+        return False
+    return all(peer.card.host == members[0].card.host for peer in members)
+
+
 class Builder:
     """The steps so far. Sends and receives only start; `wait` is for all of them."""
 
@@ -81,6 +92,7 @@ class Builder:
         #: Whether members may send to each other. If not, they go through the hub, member 0.
         self.direct = context.direct or self.count <= 2
         self.uses_trees, self.swaps = uses_trees(context), swaps(context)
+        self.relays = relays(context)
         #: As the origin of some blocks, this stands for whoever sends them.
         self.sender = self.count
         self._members = context.members

@@ -39,7 +39,7 @@ from .binding import (
     vector,
     vector_w,
 )
-from .builder import HANDFUL, source, swaps, target, uses_trees
+from .builder import HANDFUL, relays, source, swaps, target, uses_trees
 from .internal import exchange
 
 #: Blocks up to this size travel in bundles, if those of all ranks stay below the second figure.
@@ -140,7 +140,8 @@ def _fan(
         total = draft.sign(SOURCE if inward else TARGET, 0, sizing)
     if one.regions and many.regions:
         draft.twins = (0, me) if inward else (me, 0)
-    limit = _tree_limit(context) if split is equal_blocks else -1
+    limit = _small(context) if not inward and relays(context) else _tree_limit(context)
+    limit = limit if split is equal_blocks else -1
     by_tree, in_place = moving.gather_by_tree if inward else moving.scatter_by_tree, not one.regions
     straight = LARGEST, moving.fan, (center, inward, in_place)
     return draft.bind(_by_size(total, (limit, by_tree, (center, in_place)), straight))

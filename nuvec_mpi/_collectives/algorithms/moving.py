@@ -8,7 +8,7 @@ from ..._core.plan import NOTHING, Blocks
 from ..builder import HANDFUL, Builder, each_of, one_of, some_of, source, target
 from .exchanging import exchange
 from .routing import MESH, all_pairs, transfer, with_root
-from .trees import broadcast, collect, distribute, tree_of
+from .trees import RADIX, broadcast, collect, distribute, tree_of
 
 
 def nothing(steps: Builder) -> None:
@@ -119,7 +119,7 @@ def bcast(steps: Builder, root: int | None, radix: int) -> None:
         return
     assert root is not None
     block, fork = source() if me == root else target(), root if steps.direct else 0
-    if steps.uses_trees:
+    if steps.uses_trees or steps.relays:
         broadcast(steps, tree_of(steps, steps.local, root, radix), block)
     elif me == root != fork:
         steps.send(fork, block)
@@ -174,7 +174,7 @@ def gather_by_tree(steps: Builder, root: int, in_place: bool) -> None:
 
 def scatter_by_tree(steps: Builder, root: int, in_place: bool) -> None:
     """Do an outward `fan` of small, equal blocks."""
-    tree = tree_of(steps, steps.local, root)
+    tree = tree_of(steps, steps.local, root, 2 if steps.relays else RADIX)
     if steps.me == root:
         blocks = [source(member) for member in tree.members]
         slots = steps.in_a_row(blocks, blocks)
