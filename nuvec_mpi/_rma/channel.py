@@ -65,8 +65,8 @@ class Reply(Awaited):
     value: Any = None
 
     def needs(self) -> list[Sequence[Peer]]:
-        fate = self.context.engine.exits.known.get(self.peer)
-        still_serves = fate is not None and fate.clean and self.peer.link is not None
+        ended = self.context.engine.exits.known.get(self.peer)
+        still_serves = ended is not None and ended.clean and self.peer.link is not None
         return [] if still_serves else [(self.peer,)]
 
 

@@ -123,6 +123,6 @@ def _link_star(engine: Engine, star: dict[int, socket.socket], seconds: float) -
         raise RankTimeoutError(
             f"{name_ranks(late)} did not connect in {seconds:g} s. {advice}", late
         )
-    fate = engine.exits.known.get(engine.peers.rank0)
-    if fate is not None and not engine.peers.rank0.was_linked:
-        raise RankFailedError(f"rank 0 did not let this rank in: it {fate.text}. {advice}", [0])
+    ended = engine.exits.known.get(engine.peers.rank0)
+    if ended is not None and not engine.peers.rank0.was_linked:
+        raise RankFailedError(f"rank 0 did not let this rank in: it {ended.text}. {advice}", [0])
