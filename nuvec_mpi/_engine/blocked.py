@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from _thread import get_ident
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from math import inf
 from types import FrameType
@@ -68,6 +68,8 @@ class BlockedCalls:
         self.home = get_ident()
         #: The ranks that a timeout has just blamed. They are why this rank is late, in turn.
         self.held_up_by: list[Peer] = []
+        #: Returns the ranks whose first links this rank needs before its program can begin.
+        self.not_joined: Callable[[], list[Peer]] = list
         #: When a search for deadlocks last took these calls in, or was asked to.
         self.searched_at = -inf
 

@@ -14,7 +14,7 @@ from .._bootstrap import addresses, shm, sockets
 from .._core.active import core
 from .._engine.engine import Engine
 from .._engine.finalize import linger
-from .._engine.peers import Card
+from .._engine.peers import Card, Peer
 
 if TYPE_CHECKING:
     from .._bootstrap.side_channel.channel import SideChannel
@@ -111,15 +111,18 @@ def _link_star(engine: Engine, star: dict[int, socket.socket], seconds: float) -
         else:
             engine.connections.dial(engine.peers.rank0, sock=star.get(0))
 
-    def unlinked() -> list[int]:
+    def unlinked() -> list[Peer]:
         known = engine.exits.known
-        return [peer.card.rank for peer in spokes if peer.link is None and peer not in known]
+        return [peer for peer in spokes if peer.link is None and peer not in known]
 
     advice = "Do all ranks have the same NUVEC_MPI_KEY, and can they reach rank 0?"
-    if not linger(engine, lambda: not unlinked(), seconds):
+    engine.blocked.not_joined = unlinked
+    joined = linger(engine, lambda: not unlinked(), seconds)
+    engine.blocked.not_joined = list
+    if not joined:
         if engine.progress.broken is not None:
             raise engine.progress.broken()
-        late = unlinked()
+        late = [peer.card.rank for peer in unlinked()]
         raise RankTimeoutError(
             f"{name_ranks(late)} did not connect in {seconds:g} s. {advice}", late
         )

@@ -57,6 +57,8 @@ def report_of(rank: Rank) -> Report:
     if blocked.home in blocked.by_thread:
         choices = [choice for leaf in open_leaves(rank) for choice in leaf.needs()]
         return Report(where, tuple(sorted({each[0].id for each in choices if len(each) == 1})))
+    if missing := blocked.not_joined():
+        return Report("starting MPI", tuple(peer.id for peer in missing))
     if blocked.held_up_by:
         return Report(f"{where}, after a timeout", tuple(peer.id for peer in blocked.held_up_by))
     return Report(where)

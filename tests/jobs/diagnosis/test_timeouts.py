@@ -2,7 +2,7 @@
 
 import pytest
 from faults import line, program, run
-from harness import load
+from harness import load, run_job
 
 LATE = program(load("diagnosis/programs/late.py"))
 
@@ -132,3 +132,25 @@ def test_one_notice_for_each_call_site(launcher):
     assert job.err.count("Barrier on COMM_WORLD: rank 0 did not arrive") == 1, job.err
     assert line(source, "sleep") in job.err
     assert line(source, "wait") in job.err
+
+
+@pytest.mark.slow
+def test_a_rank_that_waits_for_another_to_join_is_not_blamed():
+    source = """
+        import os, time
+        import nuvec_mpi
+        from nuvec_mpi._engine.connections import Connections
+
+        if os.environ["NUVEC_MPI_RANK"] == "2":
+            Connections.dial = lambda *args, **keywords: time.sleep(60)
+        from nuvec_mpi import MPI
+
+        try:
+            with nuvec_mpi.timeout(0.8):
+                MPI.COMM_WORLD.Barrier()
+        except nuvec_mpi.RankTimeoutError as error:
+            print("blamed", *error.ranks, flush=True)
+        MPI.COMM_WORLD.Abort(3)
+    """
+    result = run_job(source, 3)
+    assert result.out == "blamed 2\n", result.err
