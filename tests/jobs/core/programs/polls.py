@@ -30,12 +30,16 @@ def alarms(name, poll):
     def expire(*_):
         raise TimeoutError
 
+    def poll_for_ever():
+        # Python 3.14 can let a handler's exception escape a `try` that ends with such a loop.
+        while True:
+            assert not poll(), name
+
     signal.signal(signal.SIGALRM, expire)
     for turn in range(60 if rank == 1 else 0):
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.0002 + 0.00001 * turn)
-            while True:
-                assert not poll(), name
+            poll_for_ever()
         except TimeoutError:
             pass
     reach(name) if rank == 1 else until(name)
