@@ -222,6 +222,10 @@ class Progress:
         """Start the thread that makes progress while the program doesn't call MPI."""
         if not self._standing_by:
             self._standing_by = True
+            if sys.version_info < (3, 13):
+                # It takes whoever imports it first for the main thread, and awaits that at exit.
+                # Ours could be first, by way of numpy.
+                import threading  # noqa: F401  # here, to keep start-up short
             # Not a threading.Thread: programs that join or count their threads would see it.
             _thread.start_new_thread(self._stand_by, ())
 

@@ -44,3 +44,26 @@ def test_a_handler_that_raises_amid_a_transfer_never_gives_wrong_data(core, lane
 def test_asyncio_keeps_its_own_ctrl_c(core, imported):
     result = run_job(load("core/programs/asyncio_ctrl_c.py"), 2, imported)
     assert (result.code, result.err) == (0, ""), result.err
+
+
+@pytest.mark.interpreter
+def test_threading_knows_the_main_thread_whichever_of_ours_needs_it_first():
+    source = """
+        import _thread
+        from nuvec_mpi import MPI
+
+        def look():
+            import threading
+
+            seen.append(threading.main_thread().ident)
+            done.release()
+
+        seen, done = [], _thread.allocate_lock()
+        done.acquire()
+        _thread.start_new_thread(look, ())
+        done.acquire()
+        assert seen == [_thread.get_ident()]
+        MPI.COMM_WORLD.Barrier()
+    """
+    result = run_job(source, 2)
+    assert (result.code, result.err) == (0, ""), result.err
