@@ -47,7 +47,7 @@ _NO_BYTES = memoryview(bytearray())
 
 
 @final
-class buffer:
+class buffer(buffers.BufferHandle):
     """Contiguous bytes, in any object's memory or at an address."""
 
     __slots__ = ("_address", "_obj", "_on_host", "_view")
@@ -66,6 +66,7 @@ class buffer:
         self = cls._of(buffers.contiguous(buf, writable=False), buf)
         if isinstance(buf, buffer):
             self._address, self._on_host = buf._address, buf._on_host
+            self._is_bounded = buf._is_bounded
         elif buffers.is_tensor(buf):
             from .._data.tensors import is_on_host  # here, to keep start-up short
 
@@ -78,6 +79,7 @@ class buffer:
         export_buffers(cls)
         self = object.__new__(cls)
         self._view, self._obj, self._address, self._on_host = view, obj, address, True
+        self._is_bounded = True
         return self
 
     @staticmethod
@@ -98,13 +100,15 @@ class buffer:
 
     @staticmethod
     def fromaddress(address: int, nbytes: int, readonly: bool = False) -> buffer:
-        """Return a buffer over the memory at an address."""
+        """Return a buffer over the memory at an address. A message may reach beyond `nbytes`."""
         address, nbytes = index(address), index(nbytes)
         if nbytes < 0:
             raise ValueError(f"the size is negative: {nbytes}")
         if nbytes and not address:
             raise ValueError("there is no memory at address 0")
-        return buffer._of(at_address(address, nbytes, readonly), None, address)
+        self = buffer._of(at_address(address, nbytes, readonly), None, address)
+        self._is_bounded = False
+        return self
 
     @property
     def address(self) -> int:
@@ -152,12 +156,13 @@ class buffer:
     def toreadonly(self) -> buffer:
         """Return a read-only buffer over the same memory."""
         other = buffer._of(self._view.toreadonly(), self._obj, self._address)
-        other._on_host = self._on_host
+        other._on_host, other._is_bounded = self._on_host, self._is_bounded
         return other
 
     def release(self) -> None:
         """Let go of the memory, and become empty."""
         self._view, self._obj, self._address, self._on_host = _NO_BYTES, None, 0, True
+        self._is_bounded = True
 
     def __buffer__(self, flags: int, /) -> memoryview:
         return self._view[:]
@@ -167,7 +172,9 @@ class buffer:
 
     def __getitem__(self, item: int | slice, /) -> Any:
         if isinstance(item, slice):
-            return buffer._of(self._slice(item), self)
+            part = buffer._of(self._slice(item), self)
+            part._is_bounded = self._is_bounded
+            return part
         return self._host_view()[index(item)]
 
     def __setitem__(self, item: int | slice, value: Any, /) -> None:

@@ -19,6 +19,20 @@ FORMATS = {
 _NATIVE = "@=" + ("<" if sys.byteorder == "little" else ">")
 
 
+class BufferHandle:
+    """The base of `MPI.buffer`, by which this layer knows one."""
+
+    __slots__ = ("_is_bounded",)
+
+    #: False if it was made from a bare address, so that nobody knows where the memory ends.
+    _is_bounded: bool
+
+    @property
+    def address(self) -> int:
+        """The address of the first byte."""
+        raise NotImplementedError
+
+
 def acquire(obj: Any, writable: bool, datatype: TypeState | None) -> Acquired:
     """Return an object's flat bytes, their type (`datatype` if given) and its axes' order."""
     numpy = sys.modules.get("numpy")

@@ -11,13 +11,15 @@ from typing import Any
 from .._base.constants import ERR_BUFFER, ERR_COUNT, ERR_TYPE
 from .._base.errors import MPIError
 from . import arrays
-from .buffers import FORMATS, acquire
+from .buffers import FORMATS, BufferHandle, acquire
 from .memory import at_address, is_readable
 from .predefined import BYTE, CODES, OCTET, UNSIGNED_CHAR, TypeHandle, TypeState
 from .region import Region, over
 from .sentinels import BOTTOM, Sentinel
 
 _NO_MEMORY = memoryview(bytearray())
+_BAD_BOTTOM = "with BOTTOM, displacements must come from MPI.Get_address"
+_BAD_ADDRESS = "the items of a buffer from MPI.buffer.fromaddress reach where there is no memory"
 _new = object.__new__
 
 
@@ -210,12 +212,14 @@ class _Source:
             raise MPIError(ERR_COUNT, f"a count is negative: {count}")
         datatype, memory = committed(datatype), self.memory
         if self.obj is None or self.obj is BOTTOM:
-            return _absolute(offset, count, datatype)
+            return _absolute(offset, count, datatype, _BAD_BOTTOM)
         layout = datatype.layout
         is_whole = count * layout.extent == memory.nbytes and not offset
         try:
             return over(memory, offset, count, datatype, self.order if is_whole else 0)
         except ValueError:
+            if isinstance(self.obj, BufferHandle) and not self.obj._is_bounded:
+                return _absolute(self.obj.address + offset, count, datatype, _BAD_ADDRESS)
             # As in C, a slice may only mark where a type with gaps starts in a larger array.
             numpy = sys.modules.get("numpy")
             if (
@@ -229,13 +233,14 @@ class _Source:
             raise
 
 
-def _absolute(address: int, count: int, datatype: TypeState) -> Region:
-    """Return a region whose offsets are addresses."""
+def _absolute(address: int, count: int, datatype: TypeState, complaint: str) -> Region:
+    """Return the region of `count` items at an address, or complain if no memory is there."""
     low, high = datatype.layout.span(count)
     if low == high:
         return over(_NO_MEMORY, 0, count, datatype)
-    if address + low <= 0 or not is_readable(memory := at_address(address + low, high - low)):
-        raise MPIError(ERR_BUFFER, "with BOTTOM, displacements must come from MPI.Get_address")
+    start, end = address + low, address + high
+    if start <= 0 or end > sys.maxsize or not is_readable(memory := at_address(start, high - low)):
+        raise MPIError(ERR_BUFFER, complaint)
     return over(memory, -low, count, datatype)
 
 
