@@ -71,14 +71,14 @@ def _prepared(context: Context, kind: int, root: int = 0, op: int = 0) -> Prepar
 def _gather_small(context: Context, kind: int, op: int, payload: Payload) -> list[Payload]:
     schedule, call, _ = _prepared(context, kind, 0, op)
     small = type(payload) is bytes and len(payload) <= _INLINE
-    return context.core.run_payloads(schedule, call, 0, (payload if small else b"",), None)
+    return context.entry.run_payloads(schedule, call, 0, (payload if small else b"",), None)
 
 
 def _gather_rest(context: Context, call: int, payload: Payload, parts: list[Payload]) -> None:
     """Fetch the parts that were only announced."""
     args = source(), tuple(not part for part in parts)
     schedule = build(context, call, moving.allgather, args, 1, len(parts)).schedule
-    large = context.core.run_payloads(schedule, call, _SECOND_STEP, (payload,), None)
+    large = context.entry.run_payloads(schedule, call, _SECOND_STEP, (payload,), None)
     parts[:] = [part or fetched for part, fetched in zip(parts, large, strict=True)]
 
 
@@ -97,16 +97,16 @@ def bcast(context: Context, obj: Any, root: int) -> Any:
     """Return the root's object."""
     schedule, call, is_root = _prepared(context, kinds.OBJECT_BCAST, root)
     if not is_root:
-        return load(context.core.run_payloads(schedule, call, 0, (), None)[0])
+        return load(context.entry.run_payloads(schedule, call, 0, (), None)[0])
     payload = dump(obj)
-    context.core.run_payloads(schedule, call, 0, (payload,), None)
+    context.entry.run_payloads(schedule, call, 0, (payload,), None)
     return None if context.split else load(payload if type(payload) is bytes else snapshot(payload))
 
 
 def gather(context: Context, obj: Any, root: int) -> list[Any] | None:
     """Return every rank's object on the root, and None elsewhere."""
     schedule, call, gives = _prepared(context, kinds.OBJECT_GATHER, root)
-    parts = context.core.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), None)
+    parts = context.entry.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), None)
     return [*map(load, parts)] if parts else None
 
 
@@ -122,14 +122,14 @@ def scatter(context: Context, objects: Iterable[Any] | None, root: int) -> Any:
     """Return this rank's item of the root's sequence."""
     schedule, call, count = _prepared(context, kinds.OBJECT_SCATTER, root)
     payloads = dump_each(objects, count) if count else ()
-    return load(context.core.run_payloads(schedule, call, 0, payloads, None)[0])
+    return load(context.entry.run_payloads(schedule, call, 0, payloads, None)[0])
 
 
 def alltoall(context: Context, objects: Iterable[Any] | None) -> list[Any]:
     """Return the item that each rank has for this one."""
     schedule, call, count = _prepared(context, kinds.OBJECT_ALLTOALL)
     return [
-        *map(load, context.core.run_payloads(schedule, call, 0, dump_each(objects, count), None))
+        *map(load, context.entry.run_payloads(schedule, call, 0, dump_each(objects, count), None))
     ]
 
 
@@ -139,7 +139,7 @@ def neighbors(
     """Return an object from each source, and None for a source that is PROC_NULL."""
     args = neighborhood, kind == kinds.OBJECT_NEIGHBOR_ALLGATHER
     built = build(context, kind, moving.neighbors, args, len(payloads), len(neighborhood.sources))
-    return [*map(load, context.core.run_payloads(built.schedule, kind, 0, payloads, None))]
+    return [*map(load, context.entry.run_payloads(built.schedule, kind, 0, payloads, None))]
 
 
 def _fold(objects: list[Any], function: Function) -> Any:
@@ -154,7 +154,7 @@ def reduce(context: Context, obj: Any, function: Function, op: int, root: int) -
     """Return the fold of every rank's object on the root, and None elsewhere."""
     schedule, call, gives = _prepared(context, kinds.OBJECT_REDUCE, root, op)
     combine = _combiner(function) if len(context.members) > HANDFUL else None
-    parts = context.core.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), combine)
+    parts = context.entry.run_payloads(schedule, call, 0, (dump(obj),) if gives else (), combine)
     return _fold([*map(load, parts)], function) if parts else None
 
 
@@ -191,7 +191,9 @@ def _fold_in_pairs(
 ) -> Any:
     call, args = kinds.encode(kinds.OBJECT_ALLREDUCE, op), (reducing.in_pairs, source())
     schedule = build(context, call, reducing.allreduce_in_groups, args, 1, 1).schedule
-    return load(context.core.run_payloads(schedule, call, step, (payload,), _combiner(function))[0])
+    return load(
+        context.entry.run_payloads(schedule, call, step, (payload,), _combiner(function))[0]
+    )
 
 
 def _fold_at_hub(context: Context, parts: list[Payload], function: Function, op: int) -> Any:
@@ -199,10 +201,10 @@ def _fold_at_hub(context: Context, parts: list[Payload], function: Function, op:
     call = kinds.encode(kinds.OBJECT_ALLREDUCE, op)
     schedule = _prepared(context, kinds.OBJECT_BCAST)[0]
     if context.index:
-        return load(context.core.run_payloads(schedule, call, _SECOND_STEP, (), None)[0])
+        return load(context.entry.run_payloads(schedule, call, _SECOND_STEP, (), None)[0])
     with before(context, kinds.OBJECT_ALLREDUCE):
         result = dump(_fold([*map(load, parts)], function))
-    context.core.run_payloads(schedule, call, _SECOND_STEP, (result,), None)
+    context.entry.run_payloads(schedule, call, _SECOND_STEP, (result,), None)
     return load(snapshot(result))
 
 
@@ -210,7 +212,7 @@ def scan(context: Context, obj: Any, function: Function, op: int, inclusive: boo
     """Return the fold of the lower ranks' objects, and this rank's if `inclusive`."""
     kind = kinds.OBJECT_SCAN if inclusive else kinds.OBJECT_EXSCAN
     payload, (schedule, call, _) = dump(obj), _prepared(context, kind, 0, op)
-    (lower,) = context.core.run_payloads(schedule, call, 0, (payload,), _combiner(function))
+    (lower,) = context.entry.run_payloads(schedule, call, 0, (payload,), _combiner(function))
     if not inclusive:
         return load(lower)
     own = load(snapshot(payload))

@@ -40,6 +40,9 @@ class Context(ContextState):
     ) -> None:
         self.engine = engine
         ContextState.__init__(self, engine.contexts, context_id, members, split)
+        #: Where the program's calls enter the core. A freed communicator puts a refusal here,
+        #: so no call needs a check, and what is pending goes on through `core`.
+        self.entry = self.core
         # In this order, news of a failure that comes meanwhile is not overwritten.
         self.core.troubled = False
         engine.contexts.add(self)

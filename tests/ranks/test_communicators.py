@@ -122,6 +122,46 @@ def test_a_duplicate_is_made_by_its_subclass(world):
     copy.Free()
 
 
+@pytest.mark.star
+@pytest.mark.parametrize("second", [MPI.Cartcomm, lambda comm: MPI.Comm.fromhandle(comm.handle)])
+@pytest.mark.parametrize("free_the_first", [True, False])
+def test_a_freed_communicator_is_refused_through_another_handle(world, second, free_the_first):
+    first, data = world.Create_cart([world.size]), np.zeros(world.size)
+    freed, stale = (first, second(first))[:: 1 if free_the_first else -1]
+    calls = {
+        "Send Isend Bsend Send_init send isend bsend sendrecv Sendrecv_replace": (data, 0),
+        "Recv Irecv Recv_init Bcast Ibcast Bcast_init bcast gather scatter allgather": (data,),
+        "alltoall reduce allreduce scan neighbor_allgather Iagree": (data,),
+        "Allreduce Iallreduce Alltoall Scan Neighbor_allgather": (data, data.copy()),
+        "recv irecv Probe Iprobe mprobe Barrier Ibarrier barrier Get_rank Get_name": (),
+        "Get_group Get_topo Dup Idup Split Shrink Revoke Disconnect Free free": (),
+    }
+    stale.allgather(stale.Bcast(data))  # a repeated call takes a shorter way
+    freed.Free()
+    assert stale and stale != MPI.COMM_NULL
+    if world.rank == 0:  # alone, so the error can't come from another rank
+        for names, arguments in calls.items():
+            for name in names.split():
+                with pytest.raises(MPI.Exception, match="freed through another handle") as caught:
+                    getattr(stale, name)(*arguments)
+                assert caught.value.error_class == MPI.ERR_COMM
+        with pytest.raises(MPI.Exception, match="freed through another handle"):
+            MPI.Win.Allocate(8, comm=stale)
+
+
+def test_what_is_pending_on_a_freed_communicator_finishes(world):
+    comm, left, right = world.Dup(), (world.rank - 1) % world.size, (world.rank + 1) % world.size
+    large, rooms, total = np.full(50_000, world.rank), np.zeros((3, 50_000), int), np.zeros(1, int)
+    pending = [comm.Isend(large, right, tag) for tag in range(3)]
+    pending += [comm.Irecv(rooms[0], left, 0), comm.Iallreduce(large[:1], total)]
+    persistent, message = comm.Recv_init(rooms[1], left, 1), comm.Mprobe(left, 2)
+    MPI.Intracomm(comm).Free()
+    persistent.Start()
+    MPI.Request.Waitall([*pending, persistent, message.Irecv(rooms[2])])
+    persistent.Free()
+    assert (rooms == left).all() and total[0] == sum(range(world.size))
+
+
 def test_a_graph_may_have_proc_null_for_a_neighbour(world):
     below = world.rank - 1 if world.rank else MPI.PROC_NULL
     above = world.rank + 1 if world.rank + 1 < world.size else MPI.PROC_NULL

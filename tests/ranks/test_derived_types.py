@@ -78,3 +78,45 @@ def test_a_large_blocking_send_reaches_a_blocking_receive():
         elif rank == 1:
             comm.Recv(room := np.zeros(len(data) + 1), 0, status=status)
             assert np.array_equal(room, [*data, 0]) and status.count == data.nbytes
+
+
+def bare(array):
+    """Return a buffer as Heat makes it: as long as the elements, whatever their strides."""
+    return MPI.buffer.fromaddress(array.ctypes.data, array.nbytes)
+
+
+@pytest.mark.parametrize("same", [lambda b: b, MPI.buffer, lambda b: b[:8], MPI.buffer.toreadonly])
+@pytest.mark.parametrize("step", [1, -1])
+def test_items_may_reach_beyond_a_buffer_from_an_address(same, step):
+    column = (np.arange(50.0).reshape(5, 10) + 100 * rank)[::step, 1]
+    columns = np.array([column + 100 * (other - rank) for other in range(size)])
+    strided = MPI.DOUBLE.Create_hvector(5, 1, column.strides[0]).Commit()
+    spaced = MPI.DOUBLE.Create_resized(0, 24).Commit()
+    mine, table = [same(bare(column)), 1, strided], np.zeros((5 * size, 3))
+    room, starts = bare(table[:, 1]), [5 * other for other in range(size)]
+    sent = [mine[0], [1] * size, [0] * size, [strided] * size]
+    for call in 2 * [
+        lambda: comm.Allgather(mine, [room, 5, spaced]),
+        lambda: comm.Iallgatherv(mine, [room, [5] * size, starts, spaced]).Wait(),
+        lambda: comm.Alltoallw(sent, [room, [5] * size, [24 * s for s in starts], [spaced] * size]),
+    ]:
+        table[:] = 0
+        call()
+        assert np.array_equal(table[:, 1], columns.ravel()) and not table[:, ::2].any()
+    result = np.zeros(5)
+    comm.Sendrecv(mine, (rank + 1) % size, 0, [bare(result[:0]), 5, MPI.DOUBLE], (rank - 1) % size)
+    assert np.array_equal(result, columns[rank - 1])
+    strided.Free()
+    spaced.Free()
+
+
+@pytest.mark.star
+def test_only_a_buffer_from_an_address_has_no_bounds_and_its_memory_must_exist():
+    data = np.zeros(4)
+    with pytest.raises(ValueError, match="of a buffer that has 32"):
+        comm.Send([MPI.buffer(data), 5, MPI.DOUBLE], rank)
+    for stride in (2**50, -(2**50)):
+        far = MPI.DOUBLE.Create_hvector(2, 1, stride).Commit()
+        with pytest.raises(MPI.Exception, match="fromaddress reach where there is no memory"):
+            comm.Send([bare(data), 1, far], rank)
+        far.Free()

@@ -33,6 +33,20 @@ if TYPE_CHECKING:
     from .comm import Comm
 
 
+class _Freed:
+    """Refuses every call on a communicator that has been freed through another handle."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _freed_elsewhere()
+
+
+_FREED: Any = _Freed()
+
+
+def _freed_elsewhere() -> MPIError:
+    return MPIError(constants.ERR_COMM, "this communicator was freed through another handle")
+
+
 class CommState(Communicator):
     """A context, and what a program keeps on its communicator."""
 
@@ -95,6 +109,7 @@ class CommState(Communicator):
     def free(self) -> None:
         for state in self.private:
             state.free()
+        self.entry = _FREED
         Communicator.free(self)
 
 
@@ -166,6 +181,8 @@ class CommBase(Handle[CommState]):
             if PROCESS.world is None and self._is_constant():
                 raise _not_initialized()
             raise MPIError(constants.ERR_COMM, "this communicator is null or was freed")
+        if state.freed:
+            raise _freed_elsewhere()
         return state
 
     @classmethod

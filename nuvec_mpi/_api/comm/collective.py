@@ -32,76 +32,76 @@ class Collectives(CommBase):
 
     def Barrier(self) -> None:
         """Block until every rank has called this."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.barrier, None, None, None, 0, BLOCKING)
 
     def Bcast(self, buf: BufSpec, root: int = 0) -> None:
         """Copy the root's buffer into everybody's."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.bcast, buf, buf, None, root, BLOCKING)
 
     def Gather(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB | None, root: int = 0) -> None:
         """Collect an equal block from each rank on the root."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.gather, sendbuf, recvbuf, None, root, BLOCKING)
 
     def Gatherv(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV | None, root: int = 0) -> None:
         """Collect a block of any size from each rank on the root."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.gatherv, sendbuf, recvbuf, None, root, BLOCKING)
 
     def Scatter(self, sendbuf: BufSpecB | None, recvbuf: BufSpec | InPlace, root: int = 0) -> None:
         """Give each rank an equal block of the root's buffer."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.scatter, sendbuf, recvbuf, None, root, BLOCKING)
 
     def Scatterv(self, sendbuf: BufSpecV | None, recvbuf: BufSpec | InPlace, root: int = 0) -> None:
         """Give each rank a block, of any size, of the root's buffer."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.scatterv, sendbuf, recvbuf, None, root, BLOCKING)
 
     def Allgather(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB) -> None:
         """Collect an equal block from each rank on every rank."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.allgather, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Allgatherv(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV) -> None:
         """Collect a block of any size from each rank on every rank."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.allgatherv, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Alltoall(self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpecB) -> None:
         """Send each rank an equal block, and receive one from each."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.alltoall, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Alltoallv(self, sendbuf: BufSpecV | InPlace, recvbuf: BufSpecV) -> None:
         """Like `Alltoall`, with a size for each block."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.alltoallv, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Alltoallw(self, sendbuf: BufSpecW | InPlace, recvbuf: BufSpecW) -> None:
         """Like `Alltoall`, with a size and a datatype for each block."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.alltoallw, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Reduce(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec | None, op: Op = SUM, root: int = 0
     ) -> None:
         """Combine the ranks' buffers, element by element, on the root."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.reduce, sendbuf, recvbuf, op, root, BLOCKING)
 
     def Allreduce(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> None:
         """Combine the ranks' buffers, element by element, with the same bits on every rank."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.allreduce, sendbuf, recvbuf, op, 0, BLOCKING)
 
     def Reduce_scatter_block(
         self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpec | BufSpecB, op: Op = SUM
     ) -> None:
         """Combine the ranks' buffers, and give each rank an equal block of the result."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.reduce_scatter_block, sendbuf, recvbuf, op, 0, BLOCKING)
 
     def Reduce_scatter(
@@ -112,14 +112,14 @@ class Collectives(CommBase):
         op: Op = SUM,
     ) -> None:
         """Combine the ranks' buffers, and give each rank its count of the result."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.reduce_scatter, sendbuf, recvbuf, op, recvcounts, BLOCKING)
 
     # Objects
 
     def barrier(self) -> None:
         """Block until every rank has called this."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.barrier, None, None, None, 0, BLOCKING)
 
     def bcast(self, obj: Any, root: int = 0) -> Any:

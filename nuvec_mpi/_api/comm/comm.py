@@ -102,7 +102,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def Split(self, color: int = 0, key: int = 0) -> Comm:
         """Return a communicator of the ranks with this color, ordered by key."""
-        state = self._state or self._live()
+        state = self._live()
         if type(color) is not int or type(key) is not int:
             color, key = integer(color), integer(key)
         return self._alike(split(state, SPLIT, None if color == UNDEFINED else color, key))
@@ -125,7 +125,7 @@ class Comm(PointToPoint, Collectives, NonblockingCollectives):
 
     def Free(self) -> None:
         """Give up the communicator. Operations that were started on it still complete."""
-        state = self._state or self._live()
+        state = self._live()
         if state.predefined:
             raise state.refuse(ERR_COMM, f"{state.label} cannot be freed")
         if state.attributes is not None:

@@ -180,22 +180,22 @@ class Intracomm(Comm):
 
     def Scan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> None:
         """Combine the buffers of this rank and the lower ones."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.scan, sendbuf, recvbuf, op, 0, BLOCKING)
 
     def Exscan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> None:
         """Combine the buffers of the lower ranks."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(plans.exscan, sendbuf, recvbuf, op, 0, BLOCKING)
 
     def Iscan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> Request:
         """Start a `Scan`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.scan, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Iexscan(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> Request:
         """Start an `Exscan`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.exscan, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Scan_init(

@@ -32,84 +32,84 @@ class NonblockingCollectives(CommBase):
 
     def Ibarrier(self) -> Request:
         """Start a `Barrier`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.barrier, None, None, None, 0, NONBLOCKING)
 
     def Ibcast(self, buf: BufSpec, root: int = 0) -> Request:
         """Start a `Bcast`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.bcast, buf, buf, None, root, NONBLOCKING)
 
     def Igather(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB | None, root: int = 0
     ) -> Request:
         """Start a `Gather`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.gather, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Igatherv(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV | None, root: int = 0
     ) -> Request:
         """Start a `Gatherv`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.gatherv, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Iscatter(
         self, sendbuf: BufSpecB | None, recvbuf: BufSpec | InPlace, root: int = 0
     ) -> Request:
         """Start a `Scatter`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.scatter, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Iscatterv(
         self, sendbuf: BufSpecV | None, recvbuf: BufSpec | InPlace, root: int = 0
     ) -> Request:
         """Start a `Scatterv`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.scatterv, sendbuf, recvbuf, None, root, NONBLOCKING)
 
     def Iallgather(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecB) -> Request:
         """Start an `Allgather`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.allgather, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Iallgatherv(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpecV) -> Request:
         """Start an `Allgatherv`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.allgatherv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ialltoall(self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpecB) -> Request:
         """Start an `Alltoall`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.alltoall, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ialltoallv(self, sendbuf: BufSpecV | InPlace, recvbuf: BufSpecV) -> Request:
         """Start an `Alltoallv`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.alltoallv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ialltoallw(self, sendbuf: BufSpecW | InPlace, recvbuf: BufSpecW) -> Request:
         """Start an `Alltoallw`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.alltoallw, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ireduce(
         self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec | None, op: Op = SUM, root: int = 0
     ) -> Request:
         """Start a `Reduce`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.reduce, sendbuf, recvbuf, op, root, NONBLOCKING)
 
     def Iallreduce(self, sendbuf: BufSpec | InPlace, recvbuf: BufSpec, op: Op = SUM) -> Request:
         """Start an `Allreduce`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.allreduce, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Ireduce_scatter_block(
         self, sendbuf: BufSpecB | InPlace, recvbuf: BufSpec | BufSpecB, op: Op = SUM
     ) -> Request:
         """Start a `Reduce_scatter_block`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.reduce_scatter_block, sendbuf, recvbuf, op, 0, NONBLOCKING)
 
     def Ireduce_scatter(
@@ -120,7 +120,7 @@ class NonblockingCollectives(CommBase):
         op: Op = SUM,
     ) -> Request:
         """Start a `Reduce_scatter`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(plans.reduce_scatter, sendbuf, recvbuf, op, recvcounts, NONBLOCKING)
 
     def Barrier_init(self, info: Info = INFO_NULL) -> Prequest:

@@ -28,7 +28,7 @@ class PointToPoint(CommBase):
 
     def Send(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer. It may be reused when this returns."""
-        (self._state or self._live()).core.send(buf, dest, tag, False, BLOCKING)
+        (self._state or self._live()).entry.send(buf, dest, tag, False, BLOCKING)
 
     def Recv(
         self,
@@ -38,7 +38,7 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> None:
         """Receive a message into a buffer."""
-        (self._state or self._live()).core.receive(buf, source, tag, status, BLOCKING)
+        (self._state or self._live()).entry.receive(buf, source, tag, status, BLOCKING)
 
     def Sendrecv(
         self,
@@ -51,7 +51,7 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> None:
         """Send one buffer and receive into another, at the same time."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.exchange(sendbuf, dest, sendtag, recvbuf, source, recvtag, status, BLOCKING)
 
     def Sendrecv_replace(
@@ -64,16 +64,16 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> None:
         """Send a buffer, and receive into the same one."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.exchange(buf, dest, sendtag, buf, source, recvtag, status, BLOCKING)
 
     def Isend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start to send a buffer."""
-        return (self._state or self._live()).core.send(buf, dest, tag, False, NONBLOCKING)
+        return (self._state or self._live()).entry.send(buf, dest, tag, False, NONBLOCKING)
 
     def Irecv(self, buf: BufSpec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
         """Start to receive into a buffer."""
-        return (self._state or self._live()).core.receive(buf, source, tag, None, NONBLOCKING)
+        return (self._state or self._live()).entry.receive(buf, source, tag, None, NONBLOCKING)
 
     def Isendrecv(
         self,
@@ -107,14 +107,14 @@ class PointToPoint(CommBase):
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Literal[True]:
         """Block until a message fits, and leave it to be received."""
-        (self._state or self._live()).core.probe(source, tag, status, False, True)
+        (self._state or self._live()).entry.probe(source, tag, status, False, True)
         return True
 
     def Iprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> bool:
         """Return whether a message that fits is waiting."""
-        return (self._state or self._live()).core.probe(source, tag, status, False, False) is True
+        return (self._state or self._live()).entry.probe(source, tag, status, False, False) is True
 
     def Mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
@@ -130,11 +130,11 @@ class PointToPoint(CommBase):
 
     def Send_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Prequest:
         """Set up a persistent send."""
-        return (self._state or self._live()).core.send(buf, dest, tag, False, PERSISTENT)
+        return (self._state or self._live()).entry.send(buf, dest, tag, False, PERSISTENT)
 
     def Recv_init(self, buf: BufSpec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Prequest:
         """Set up a persistent receive."""
-        return (self._state or self._live()).core.receive(buf, source, tag, None, PERSISTENT)
+        return (self._state or self._live()).entry.receive(buf, source, tag, None, PERSISTENT)
 
     def Psend_init(
         self, buf: BufSpec, partitions: int, dest: int, tag: int = 0, info: Info = INFO_NULL
@@ -163,11 +163,11 @@ class PointToPoint(CommBase):
 
     def Ssend(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer, and block until its receive has started."""
-        (self._state or self._live()).core.send(buf, dest, tag, True, BLOCKING)
+        (self._state or self._live()).entry.send(buf, dest, tag, True, BLOCKING)
 
     def Rsend(self, buf: BufSpec, dest: int, tag: int = 0) -> None:
         """Send a buffer whose receive has started."""
-        (self._state or self._live()).core.send(buf, dest, tag, False, BLOCKING)
+        (self._state or self._live()).entry.send(buf, dest, tag, False, BLOCKING)
 
     def Ibsend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start a `Bsend`."""
@@ -176,11 +176,11 @@ class PointToPoint(CommBase):
 
     def Issend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start an `Ssend`."""
-        return (self._state or self._live()).core.send(buf, dest, tag, True, NONBLOCKING)
+        return (self._state or self._live()).entry.send(buf, dest, tag, True, NONBLOCKING)
 
     def Irsend(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Start an `Rsend`."""
-        return (self._state or self._live()).core.send(buf, dest, tag, False, NONBLOCKING)
+        return (self._state or self._live()).entry.send(buf, dest, tag, False, NONBLOCKING)
 
     def Bsend_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Set up a persistent `Bsend`."""
@@ -193,11 +193,11 @@ class PointToPoint(CommBase):
 
     def Ssend_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Set up a persistent `Ssend`."""
-        return (self._state or self._live()).core.send(buf, dest, tag, True, PERSISTENT)
+        return (self._state or self._live()).entry.send(buf, dest, tag, True, PERSISTENT)
 
     def Rsend_init(self, buf: BufSpec, dest: int, tag: int = 0) -> Request:
         """Set up a persistent `Rsend`."""
-        return (self._state or self._live()).core.send(buf, dest, tag, False, PERSISTENT)
+        return (self._state or self._live()).entry.send(buf, dest, tag, False, PERSISTENT)
 
     def Attach_buffer(self, buf: Buffer | None) -> None:
         """Attach a buffer for this communicator's buffered sends."""
@@ -220,7 +220,7 @@ class PointToPoint(CommBase):
 
     def send(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send an object."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.send_payload(b"" if dest == PROC_NULL else dump(obj), dest, tag, False, BLOCKING)
 
     def bsend(self, obj: Any, dest: int, tag: int = 0) -> None:
@@ -229,7 +229,7 @@ class PointToPoint(CommBase):
 
     def ssend(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send an object, and block until its receive has started."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.send_payload(b"" if dest == PROC_NULL else dump(obj), dest, tag, True, BLOCKING)
 
     def recv(
@@ -240,7 +240,7 @@ class PointToPoint(CommBase):
         status: Status | None = None,
     ) -> Any:
         """Receive and return an object. No buffer is needed, whatever its size."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         if buf is not None:
             import warnings  # here, to keep start-up short
 
@@ -262,7 +262,7 @@ class PointToPoint(CommBase):
 
     def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """Start to send an object, as it is now."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.send_payload(payload_for(obj, dest), dest, tag, False, NONBLOCKING)
 
     def ibsend(self, obj: Any, dest: int, tag: int = 0) -> Request:
@@ -272,27 +272,27 @@ class PointToPoint(CommBase):
 
     def issend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """Start an `ssend`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.send_payload(payload_for(obj, dest), dest, tag, True, NONBLOCKING)
 
     def irecv(
         self, buf: Buffer | None = None, source: int = ANY_SOURCE, tag: int = ANY_TAG
     ) -> Request:
         """Start to receive an object. No buffer is needed, whatever its size."""
-        return (self._state or self._live()).core.receive_payload(source, tag, None, NONBLOCKING)
+        return (self._state or self._live()).entry.receive_payload(source, tag, None, NONBLOCKING)
 
     def probe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Literal[True]:
         """Block until a message fits, and leave it to be received."""
-        (self._state or self._live()).core.probe(source, tag, status, False, True)
+        (self._state or self._live()).entry.probe(source, tag, status, False, True)
         return True
 
     def iprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> bool:
         """Return whether a message that fits is waiting."""
-        return (self._state or self._live()).core.probe(source, tag, status, False, False) is True
+        return (self._state or self._live()).entry.probe(source, tag, status, False, False) is True
 
     def mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None

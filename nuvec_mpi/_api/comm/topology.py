@@ -87,52 +87,52 @@ class Topocomm(Intracomm):
 
     def Neighbor_allgather(self, sendbuf: BufSpec, recvbuf: BufSpecB) -> None:
         """Send a buffer to each neighbour, and receive an equal block from each."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(_neighbor_allgather, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_allgatherv(self, sendbuf: BufSpec, recvbuf: BufSpecV) -> None:
         """Send a buffer to each neighbour, and receive a block of any size from each."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(_neighbor_allgatherv, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_alltoall(self, sendbuf: BufSpecB, recvbuf: BufSpecB) -> None:
         """Send each neighbour an equal block, and receive one from each."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(_neighbor_alltoall, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_alltoallv(self, sendbuf: BufSpecV, recvbuf: BufSpecV) -> None:
         """Like `Neighbor_alltoall`, with a size for each block."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(_neighbor_alltoallv, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Neighbor_alltoallw(self, sendbuf: BufSpecW, recvbuf: BufSpecW) -> None:
         """Like `Neighbor_alltoall`, with a size and a datatype for each block."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         core.collective(_neighbor_alltoallw, sendbuf, recvbuf, None, 0, BLOCKING)
 
     def Ineighbor_allgather(self, sendbuf: BufSpec, recvbuf: BufSpecB) -> Request:
         """Start a `Neighbor_allgather`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(_neighbor_allgather, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_allgatherv(self, sendbuf: BufSpec, recvbuf: BufSpecV) -> Request:
         """Start a `Neighbor_allgatherv`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(_neighbor_allgatherv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_alltoall(self, sendbuf: BufSpecB, recvbuf: BufSpecB) -> Request:
         """Start a `Neighbor_alltoall`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(_neighbor_alltoall, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_alltoallv(self, sendbuf: BufSpecV, recvbuf: BufSpecV) -> Request:
         """Start a `Neighbor_alltoallv`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(_neighbor_alltoallv, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Ineighbor_alltoallw(self, sendbuf: BufSpecW, recvbuf: BufSpecW) -> Request:
         """Start a `Neighbor_alltoallw`."""
-        core = (self._state or self._live()).core
+        core = (self._state or self._live()).entry
         return core.collective(_neighbor_alltoallw, sendbuf, recvbuf, None, 0, NONBLOCKING)
 
     def Neighbor_allgather_init(
