@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import socket
+import sys
 from contextlib import suppress
+
+_SO_NWRITE = 0x1024  # of macOS, which Python's socket module lacks
 
 
 class Link:
@@ -19,11 +22,8 @@ class Link:
 
     def unsent(self) -> bool:
         """Return whether closing now could lose bytes that were written."""
-        import fcntl  # here, to keep start-up short
-        import termios
-
         try:
-            return not self.rings and any(fcntl.ioctl(self.sock, termios.TIOCOUTQ, bytes(4)))
+            return not self.rings and _has_unsent_bytes(self.sock)
         except OSError:
             return True
 
@@ -31,3 +31,12 @@ class Link:
         """Tell the peer that nothing more will be written."""
         with suppress(OSError):
             self.sock.shutdown(socket.SHUT_WR)
+
+
+def _has_unsent_bytes(sock: socket.socket) -> bool:
+    if sys.platform == "darwin":  # where TIOCOUTQ is only for terminals
+        return sock.getsockopt(socket.SOL_SOCKET, _SO_NWRITE) > 0
+    import fcntl  # here, to keep start-up short
+    import termios
+
+    return any(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)))
