@@ -123,6 +123,10 @@ class Handle(Generic[State]):
         """An integer that names the object in this process."""
         return self.toint()
 
+    def tohandle(self) -> int:
+        """Return `handle`."""
+        return self.toint()
+
     @classmethod
     def fromhandle(cls, handle: int) -> Self:
         """Return the object whose `handle` is given."""

@@ -123,7 +123,7 @@ def test_a_duplicate_is_made_by_its_subclass(world):
 
 
 @pytest.mark.star
-@pytest.mark.parametrize("second", [MPI.Cartcomm, lambda comm: MPI.Comm.fromhandle(comm.handle)])
+@pytest.mark.parametrize("second", [MPI.Cartcomm, lambda c: MPI.Comm.fromhandle(c.tohandle())])
 @pytest.mark.parametrize("free_the_first", [True, False])
 def test_a_freed_communicator_is_refused_through_another_handle(world, second, free_the_first):
     first, data = world.Create_cart([world.size]), np.zeros(world.size)

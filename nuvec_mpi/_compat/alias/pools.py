@@ -2,12 +2,15 @@
 
 A real MPI kills the whole job then, so that package expects no error. Here the error ends
 the pool's manager thread, and nobody would ever complete the futures that it held.
+
+All that is used of `core` is private to mpi4py. Its names are looked up when it is imported, so
+that a missing one fails at once, and the tests kill a worker during each function wrapped here.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from functools import wraps
 from typing import Any
 from weakref import WeakSet
@@ -41,7 +44,7 @@ def guard(core: Any) -> None:
                 try:
                     manager(pool, *args)
                 except MPIError as error:
-                    _break(pool, error, core.BrokenExecutor)
+                    _break(pool, error)
 
             super().__init__(executor, manage, *args)
 
@@ -75,11 +78,11 @@ def guard(core: Any) -> None:
         setattr(core, name, releasing(getattr(core, name)))
 
 
-def _break(pool: Any, error: MPIError, kind: type[Exception]) -> None:
+def _break(pool: Any, error: MPIError) -> None:
     pool.size = pool.size or 0
     pool.broken(str(error))  # from now on `submit` raises; it also fails the queued futures
     for future in list(pool.queue.taken):
         if future.running():
-            broken = kind(str(error))
+            broken = BrokenExecutor(str(error))
             broken.__cause__ = error.with_traceback(None)
             future.set_exception(broken)
