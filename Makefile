@@ -15,6 +15,7 @@ ENVS := $(CURDIR)/build/envs
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # Most of what the tests' environments hold is never imported, so it is compiled on demand.
 PIP_INSTALL_LAZILY := $(PIP_INSTALL) --no-compile
+ALIAS_HOOK := nuvec_mpi_alias.pth nuvec_mpi_alias.start _nuvec_mpi_alias.py
 RANK_TESTS := -m pytest --quiet --with-mpi -p no:cacheprovider tests/ranks
 ON_3_RANKS := $(BIN)/nuvec-mpirun -n 3 $(BIN)/python
 
@@ -122,7 +123,7 @@ lint: .venv/.dev
 clean:
 	rm -rf .venv build dist nuvec_mpi/_core/_compiled*.so* nuvec_mpi/_core/not_compiled.txt
 
-.venv/.ready: pyproject.toml nuvec_mpi_alias.pth
+.venv/.ready: pyproject.toml $(ALIAS_HOOK)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(PIP_INSTALL) --editable .
 	touch $@
@@ -136,7 +137,7 @@ build/envs/bench/.ready: pyproject.toml
 	$(@D)/bin/python $(PIP_INSTALL) .
 	touch $@
 
-$(REAL_MPI): build/envs/%/.ready: pyproject.toml nuvec_mpi_alias.pth
+$(REAL_MPI): build/envs/%/.ready: pyproject.toml $(ALIAS_HOOK)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP_INSTALL_LAZILY) --editable '.[test]' $(MPI_WHEEL_$*)
 	touch $@

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).resolve().parents[2]
-FILES = ["pyproject.toml", "hatch_build.py", "README.md", "nuvec_mpi_alias.pth", ".gitignore"]
+ALIAS_HOOK = ["nuvec_mpi_alias.pth", "nuvec_mpi_alias.start", "_nuvec_mpi_alias.py"]
+FILES = ["pyproject.toml", "hatch_build.py", "README.md", ".gitignore", *ALIAS_HOOK]
 JOB = "from nuvec_mpi import MPI; print(MPI.COMM_WORLD.allreduce(1))"
 
 

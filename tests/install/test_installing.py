@@ -31,10 +31,15 @@ def origin(request, new_source, git_url):
     return new_source() if request.param == "path" else git_url
 
 
+def assert_alias_hook(environment):
+    for name in ("nuvec_mpi_alias.pth", "nuvec_mpi_alias.start", "_nuvec_mpi_alias.py"):
+        assert environment.installed(name)
+
+
 def assert_compiled(environment):
     assert environment.wheel_tag().startswith(TAG)
     assert not environment.wheel_tag().endswith("-any")
-    assert environment.installed("nuvec_mpi_alias.pth")
+    assert_alias_hook(environment)
     assert not environment.installed(f"{CORE}/not_compiled.txt")
     assert environment.core() == "c"
     assert environment.job().stderr == ""
@@ -42,7 +47,7 @@ def assert_compiled(environment):
 
 def assert_pure(environment, *words):
     assert environment.wheel_tag() == "py3-none-any"
-    assert environment.installed("nuvec_mpi_alias.pth")
+    assert_alias_hook(environment)
     assert not environment.installed(f"{CORE}/_compiled*.so*")
     core, said = environment.core(), environment.job().stderr
     assert core.startswith("python (")
@@ -90,7 +95,7 @@ def test_an_editable_install_builds_in_the_tree_and_no_wheel_takes_that(
 ):
     source = new_source()
     editable = new_environment().install("--editable", source)
-    assert editable.installed("nuvec_mpi_alias.pth")
+    assert_alias_hook(editable)
     assert editable.core() == "c"
     [module] = (source / CORE).glob("_compiled*.so")
 
