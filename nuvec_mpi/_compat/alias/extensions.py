@@ -13,6 +13,7 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from ..._base.errors import unsupported
+from ..real_mpi4py import MODULE
 
 
 class ExtensionRefusedError(ImportError, NotImplementedError):
@@ -79,7 +80,7 @@ class _GuardedModule(ModuleType):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle and dill know modules by their exact type.
-        return import_module, (self.__name__,)
+        return import_module, (MODULE,)
 
 
 def refuse_extensions(module: ModuleType) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 from .. import real_mpi4py
 from ..real_mpi4py import MINIMAL, MODULE, PACKAGE, is_replaced_by_minimal
@@ -79,10 +79,21 @@ class _Finder:
             from .extensions import refuse_extensions  # here, to keep start-up short
 
             refuse_extensions(ours)
+            _take_the_name(ours)
             sys.modules[MODULE] = ours
 
 
 _finder = _Finder()
+
+
+def _take_the_name(ours: ModuleType) -> None:
+    """Have pickles find our classes and functions in `mpi4py.MPI`, so that a real MPI loads them.
+
+    A constant is looked for in the module of its class.
+    """
+    for name, value in vars(ours).items():
+        if isinstance(value, (type, FunctionType)) and value.__qualname__ == name:
+            value.__module__ = MODULE
 
 
 class _AdaptingLoader(SourceFileLoader):

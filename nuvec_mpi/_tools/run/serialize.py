@@ -14,11 +14,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import _lru_cache_wrapper as _Cached
 from functools import lru_cache
+from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
 
+#: Ranks always have the alias. Their caller may not, and would take this name for mpi4py's own.
+_ALIAS, _OURS = "mpi4py.MPI", "nuvec_mpi.MPI"
 #: cloudpickle's list of modules that go by value is shared by all threads.
 _by_value = threading.Lock()
 
@@ -56,6 +59,8 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
         if id(obj) in self._numbers:
             return _callers_class, (self._numbers[id(obj)],)
+        if isinstance(obj, ModuleType) and obj.__name__ == _OURS:
+            return import_module, (_OURS,)
         return super().reducer_override(obj)
 
 
@@ -67,7 +72,7 @@ class _ResultUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _callers_class.__name__):
             return self._classes.__getitem__
-        return super().find_class(module, name)
+        return super().find_class(_OURS if module == _ALIAS else module, name)
 
 
 def _callers_class(number: int) -> type:

@@ -24,13 +24,27 @@ def without_mpi4py(source, tmp_path):
 
 @pytest.mark.parametrize("value", [None, "", "0", "off"])
 def test_a_process_that_did_not_ask_is_untouched(value):
-    source = "import sys; print([name for name in sys.modules if 'mpi' in name.split('_')])"
+    source = "import sys; print([name for name in sys.modules if name.startswith('nuvec_mpi')])"
     assert python("-c", source, env={"NUVEC_MPI_ALIAS": value})[:3] == (0, "[]\n", "")
 
 
 @pytest.mark.interpreter
 def test_the_variable():
     assert python("-c", VENDOR, env={"NUVEC_MPI_ALIAS": "1"})[:3] == (0, "nuvec-mpi\n", "")
+
+
+@pytest.mark.parametrize(("value", "loaded"), [("1", True), (" Off", False), (None, False)])
+def test_the_start_file_does_what_the_pth_file_does(value, loaded):
+    """Python runs it from 3.15 on; here its line is run by hand."""
+    project = Path(__file__).resolve().parents[3]
+    entry = (project / "nuvec_mpi_alias.start").read_text().splitlines()[-1]
+    source = f"""
+import pkgutil, sys
+pkgutil.resolve_name({entry!r})()
+print("nuvec_mpi" in sys.modules, type(sys.meta_path[0]).__module__.startswith("nuvec_mpi"))
+"""
+    result = python("-S", "-c", source, env={"NUVEC_MPI_ALIAS": value}, cwd=project)
+    assert result[:3] == (0, f"{loaded} {loaded}\n", "")
 
 
 @pytest.mark.interpreter
@@ -106,6 +120,40 @@ function = lambda: MPI
 assert pickle.loads(cloudpickle.dumps(function))() is MPI is dill.loads(dill.dumps(MPI))
 """
     assert python("-m", "nuvec_mpi", "-c", source)[:3] == (0, "", "")
+
+
+def test_pickles_pass_between_the_star_and_a_real_mpi(mpich, tmp_path):
+    program = Path(__file__).with_name("programs") / "exchange_pickles.py"
+    star, real = [sys.executable, "-m", "nuvec_mpi"], [mpich / "bin/python"]
+    for writer, reader, vendor in ((star, real, "MPICH"), (real, star, "nuvec-mpi")):
+        wrote = start(writer, [program, "dump", tmp_path / vendor]).wait()
+        assert wrote.code == 0, wrote.err
+        read = start(reader, [program, "load", tmp_path / vendor]).wait()
+        assert (read.code, read.out) == (0, f"{vendor}\n"), read.err
+
+
+def test_pickles_name_mpi4py_only_once_the_program_has_imported_it():
+    source = """
+import pickle
+from nuvec_mpi import MPI
+before = pickle.dumps([MPI.SUM, MPI.IN_PLACE, MPI.Status()])
+import mpi4py.MPI
+after = pickle.dumps(pickle.loads(before))
+print(b"mpi4py" in before, b"nuvec_mpi" in after, pickle.loads(after)[0] is MPI.SUM)
+"""
+    assert python("-m", "nuvec_mpi", "-c", source)[:3] == (0, "False False True\n", "")
+
+
+def test_the_caller_of_run_needs_no_alias_for_its_results():
+    source = """
+import sys, nuvec_mpi
+def work():
+    from mpi4py import MPI
+    return MPI, MPI.SUM, MPI.Exception(MPI.ERR_TAG)
+[(MPI, op, error)] = nuvec_mpi.run(work, n=1)
+print(MPI.__name__, op is MPI.SUM, type(error) is MPI.Exception, "mpi4py" in sys.modules)
+"""
+    assert python("-c", source)[:3] == (0, "nuvec_mpi.MPI True True False\n", "")
 
 
 def test_mpi4pys_own_runner_and_utilities():
