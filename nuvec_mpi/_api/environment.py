@@ -18,7 +18,7 @@ from .._engine.context import derive_id
 from .._runtime.finalize import finalize
 from .._runtime.init import init
 from .._runtime.world import PROCESS
-from .comm.base import PREDEFINED, CommState
+from .comm.base import PREDEFINED, AwaitingInit, CommState
 from .comm.predefined import COMM_SELF, COMM_WORLD, PARENT
 from .errhandler import ERRORS_RETURN, Errhandler
 from .handle import predefine
@@ -67,6 +67,14 @@ class _Start:
 START = _Start()
 
 
+def await_init() -> None:
+    """Give the predefined communicators their identities, for handles made before `Init`."""
+    for comm, name in ((COMM_WORLD, "COMM_WORLD"), (COMM_SELF, "COMM_SELF")):
+        if comm._state is None:
+            comm._state = AwaitingInit()
+            predefine(comm, name)
+
+
 def join_world() -> None:
     """Give the predefined communicators their ranks, unless that has been done."""
     if PROCESS.world is not None:
@@ -76,7 +84,11 @@ def join_world() -> None:
         (COMM_WORLD, "COMM_WORLD", engine.peers.world),
         (COMM_SELF, "COMM_SELF", (engine.me,)),
     ):
-        state = CommState(engine, derive_id(name, members[0].id), members)
+        if (state := comm._state) is None:
+            state = object.__new__(CommState)
+        else:
+            state.__class__ = CommState
+        CommState.__init__(state, engine, derive_id(name, members[0].id), members)
         state.name, state.errhandler, state.predefined = f"MPI_{name}", START.errhandler, True
         comm._state = PREDEFINED[name] = state
         predefine(comm, name)
@@ -113,7 +125,7 @@ def Init_thread(required: int = THREAD_MULTIPLE) -> int:
 
 
 def Finalize() -> None:
-    """Leave the job. This happens at exit anyway, and does not wait for the other ranks."""
+    """Leave the job, and wait until every other rank has called this too or has ended."""
     Query_thread()
     if PROCESS.finalized:
         raise MPIError(ERR_OTHER, "MPI is finalized already")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .._api.environment import START, Init_thread, Is_initialized
+from .._api.environment import START, Init_thread, Is_initialized, await_init
 from .._api.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN
 from .rc import option
 
@@ -24,3 +24,5 @@ def start(namespace: dict[str, Any]) -> None:
     START.errhandler = _HANDLERS.get(option("errors"), ERRORS_ARE_FATAL)
     if option("initialize"):
         Init_thread(_LEVELS.index(option("thread_level")) if option("threads") else 0)
+    else:
+        await_init()

@@ -113,6 +113,19 @@ class CommState(Communicator):
         Communicator.free(self)
 
 
+class AwaitingInit(CommState):
+    """The state of a predefined communicator before `Init`, which turns it into a real one."""
+
+    predefined = True
+    split = 0
+
+    def __init__(self) -> None:
+        pass
+
+    def __bool__(self) -> bool:
+        return False  # so that calls go to `_live`, which refuses them
+
+
 #: The states of "COMM_WORLD" and "COMM_SELF", once MPI is initialized.
 PREDEFINED: dict[str, CommState] = {}
 _NO_ATTRIBUTES = Attributes("Comm")
@@ -177,8 +190,8 @@ class CommBase(Handle[CommState]):
 
     def _live(self) -> CommState:
         state = self._state
-        if state is None:
-            if PROCESS.world is None and self._is_constant():
+        if not state:
+            if state is not None or (PROCESS.world is None and self._is_constant()):
                 raise _not_initialized()
             raise MPIError(constants.ERR_COMM, "this communicator is null or was freed")
         if state.freed:
