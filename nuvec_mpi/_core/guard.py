@@ -157,6 +157,10 @@ class Guard:
         """Return whether this thread holds the lock."""
         return self._owner == get_ident()
 
+    def keep_from_others(self, seconds: float) -> None:
+        """Wait for other threads to leave their sections, and let none begin another, ever."""
+        self._lock.acquire(timeout=seconds)
+
     def reset_after_fork(self) -> None:
         """Take the lock away from a thread that the child doesn't have."""
         if not self.is_held():

@@ -90,9 +90,9 @@ class SpawnedJob:
         with engine.lock:
             engine.progress.watch(self.fileno(), POLLIN, on_news)
 
-    def notify_failure(self) -> None:
-        """Say that this process has failed. The ranks get their usual grace."""
-        self._tell("failed")
+    def notify_failure(self, by_choice: bool = False) -> None:
+        """Say that this process has failed. The ranks get their grace as if one of them had."""
+        self._tell("failed", by_choice=by_choice)
 
     def has_succeeded(self) -> bool:
         """Return whether the job has ended, and ended well."""

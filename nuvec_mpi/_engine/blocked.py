@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from _thread import get_ident
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -78,4 +79,6 @@ class BlockedCalls:
 
     def all(self) -> list[BlockedCall]:
         """Return the calls that are blocked now."""
+        if sys.is_finalizing():  # the other threads are gone, and their frames with them
+            return [call for thread, call in self.by_thread.items() if thread == get_ident()]
         return list(self.by_thread.values())

@@ -51,6 +51,10 @@ class PeerExit(NamedTuple):
     owes: Sequence[PeerId] = ()
     #: If it only ended because these ranks had failed.
     blames: tuple[int, ...] = ()
+    #: It has failed only by its exit code, which is no reason to stop the ranks that can go on.
+    by_choice: bool = False
+    #: It stays in `Finalize` until all ranks have ended, and will tell its links when they have.
+    waits: bool = False
 
     @property
     def clean(self) -> bool:

@@ -1,7 +1,8 @@
-"""How a rank ends: say goodbye, deliver what is owed, half-close, drain."""
+"""How a rank ends: say goodbye, deliver what is owed, perhaps wait, half-close, drain."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from math import inf
 
@@ -96,6 +97,37 @@ def _outlast_clients(engine: Engine, own: PeerExit, patience: float) -> None:
     linger(engine, lambda: clients <= ended, patience)
 
 
+def _await_all(engine: Engine) -> None:
+    """Wait until every rank of the job has ended, or is in `Finalize`.
+
+    One rank watches all, and tells the others: the first that waits here, and so as a rule rank 0,
+    which has all the links already.
+    """
+    exits, world = engine.exits, engine.peers.world
+    earlier, unseen = deque(world[: engine.me.card.rank]), deque(world)
+    unseen.remove(engine.me)
+
+    def is_over() -> bool:
+        while earlier and not exits.all_ended:
+            news = exits.known.get(peer := earlier[0])
+            if news is None:
+                engine.connections.need_link(peer)
+            if news is None or (news.waits and peer.link is not None):
+                return False
+            earlier.popleft()
+        for _ in range(0 if exits.all_ended else len(unseen)):
+            if (peer := unseen.popleft()) not in exits.known:
+                engine.connections.need_link(peer)
+                unseen.append(peer)
+        return exits.all_ended or not unseen
+
+    if linger(engine, is_over, inf):
+        with engine.lock:
+            for peer in set(world).intersection(engine.progress.links):
+                if peer in exits.known and exits.known[peer].waits:
+                    engine.control.tell(peer, "all ended")
+
+
 def leave(engine: Engine, own: PeerExit) -> MismatchError | None:
     """End the engine in good order. Return a mismatch that no call has raised."""
     progress, ended, settled = engine.progress, engine.exits.known, engine.surveys.are_settled
@@ -116,15 +148,16 @@ def leave(engine: Engine, own: PeerExit) -> MismatchError | None:
 
     try:
         # A receiver may be hours behind, but a failing job doesn't wait for it.
-        patience = (
-            (block_timeout() or engine.settings.timeout or inf) if own.clean else _COURTESY / 2
-        )
+        patient = own.clean or own.by_choice
+        patience = (block_timeout() or engine.settings.timeout or inf) if patient else _COURTESY / 2
         if own.clean:
             linger(engine, settled, _INQUIRY_TIME)
             _outlast_clients(engine, own, patience)
         say_goodbye(engine, own)
         linger(engine, settled, _COURTESY)
         linger(engine, delivered, patience)
+        if own.waits:
+            _await_all(engine)
         linger(engine, flushed, patience)
         with engine.lock:
             engine.connections.leave_word()

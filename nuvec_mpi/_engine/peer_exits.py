@@ -38,6 +38,10 @@ class PeerExits:
         self.known = known
         #: This rank's own, once it is leaving.
         self.own: PeerExit | None = None
+        #: Whether a call of another rank has failed for want of this one, which fails by choice.
+        self.needed = False
+        #: Whether a rank in `Finalize` has seen all ranks of the job end.
+        self.all_ended = False
         #: Goes up with every change, so that waiters know when to look again.
         self.changes = 0
         #: Each is called with a peer and how it ended, whenever we learn more.
@@ -50,6 +54,8 @@ class PeerExits:
         self._missed: set[int] = set()
         control.handlers["goodbye"] = self._record
         control.handlers["exit"] = self._on_hearsay
+        control.handlers["needed"] = lambda sender: setattr(self, "needed", True)
+        control.handlers["all ended"] = lambda sender: setattr(self, "all_ended", True)
         control.on_undeliverable = self.pass_on
 
     # Learning
@@ -142,12 +148,21 @@ class PeerExits:
             supervisor.send({"event": "lost peer", "ranks": list(error.ranks)})
         return error
 
+    def miss(self, peers: Iterable[Peer]) -> None:
+        """Tell the ranks that linger after a failing exit that a call has needed them."""
+        for peer in peers:
+            if self.known[peer].by_choice:
+                self._control.tell(peer, "needed")
+
+    def recent_blame(self) -> tuple[int, ...]:
+        """Return the ranks that an error has just blamed."""
+        return self._blamed if monotonic() - self._blamed_at < _AFTERMATH else ()
+
     def with_blame(self, own: PeerExit) -> PeerExit:
         """Return how this rank ends, saying so if it leaves over an error that it has caught."""
         if own.blames or own.traceback:
             return own  # a traceback tells the story itself
-        recent = monotonic() - self._blamed_at < _AFTERMATH
-        if not (recent and self._blamed) or self._peers.me.card.rank in self._blamed:
+        if not self.recent_blame() or self._peers.me.card.rank in self._blamed:
             return own
         text = f"{own.text}, after an error that {name_ranks(self._blamed)} had caused"
         return own._replace(text=text, blames=self._blamed)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import mmap
+import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +27,8 @@ _BRIEF_WAIT = 0.005
 #: Each CONTROL frame ends a turn, so it takes several to handle what has arrived.
 _CATCH_UP = 32
 _RESERVE = 8 * 1024 * 1024
+#: Seconds for another thread to finish a change of state, as the process exits.
+_LAST_TURN = 5.0
 
 #: The standby threads of all engines in this process. They never act for the program.
 standby_threads: set[int] = set()
@@ -65,6 +68,8 @@ class Progress:
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._timer_numbers = count()
         self._standing_by = False
+        #: Held by the standby thread while it handles events.
+        self._on_duty = _thread.allocate_lock()
         #: Never touched. A rank that runs out of memory gives this up, to be able to say so.
         self._reserve = mmap.mmap(-1, _RESERVE, mmap.MAP_PRIVATE)
 
@@ -220,7 +225,7 @@ class Progress:
 
     def stand_by(self) -> None:
         """Start the thread that makes progress while the program doesn't call MPI."""
-        if not self._standing_by:
+        if not self._standing_by and not sys.is_finalizing():
             self._standing_by = True
             if sys.version_info < (3, 13):
                 # It takes whoever imports it first for the main thread, and awaits that at exit.
@@ -233,12 +238,20 @@ class Progress:
         standby_threads.add(_thread.get_ident())
         try:
             while self.core.stand_by():
-                self.dispatch()
+                with self._on_duty:
+                    self.dispatch()
         except Exception as cause:
             with self.lock:
                 self.break_down(cause)
         finally:
             standby_threads.discard(_thread.get_ident())
+
+    def halt_other_threads(self) -> None:
+        """Keep them out for good. Python is about to stop them, even in the middle of a change."""
+        self._on_duty.acquire(timeout=_LAST_TURN)
+        self.lock.keep_from_others(_LAST_TURN)
+        if section := getattr(self.core, "section", None):  # only the Python core has a guard
+            section.keep_from_others(_LAST_TURN)
 
     # Ending. The caller holds the lock.
 

@@ -64,7 +64,8 @@ class JobPlan:
         self.rsh = ["ssh"]
         #: The interpreter on other hosts, if its path is not the same as here.
         self.python: str | None = None
-        self.grace = 3.0
+        #: Seconds for the ranks to end, if the user has said how many.
+        self.grace: float | None = None
         self.keep_going = False
         #: Seconds after which the whole job is ended.
         self.time_limit: float | None = None

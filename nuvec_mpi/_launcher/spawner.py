@@ -22,6 +22,7 @@ class SpawnedJob(Job):
 
     def __init__(self, plan: JobPlan, connection: int) -> None:
         super().__init__(plan, own_process=True, on_failure=self._report)
+        self._parent_has_left = False
         self._parent = MessageChannel(
             self.loop, connection, connection, self._on_parent_failure, self._on_parent_gone
         )
@@ -32,7 +33,12 @@ class SpawnedJob(Job):
     def _on_parent_failure(self, message: LauncherMessage) -> None:
         # Its failure has been reported, and what our ranks make of it is no news.
         self._verdict.interrupted_by = self._verdict.interrupted_by or signal.SIGTERM
-        self._start_grace()
+        self._parent_has_left = True
+        if not message["by_choice"] or self._verdict.has_missed:
+            self._start_grace()
+
+    def _must_end(self) -> bool:
+        return super()._must_end() or (self._parent_has_left and self._verdict.has_missed)
 
     def _on_parent_gone(self) -> None:
         self._kill()

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
+from functools import partial
+from math import inf
 from types import FrameType, TracebackType
 from typing import NoReturn
 
-from .._base.errors import Fault, MismatchError, RankFailedError, RankTimeoutError
+from .._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
 from .._engine import sites
 from .._engine.engine import Engine
 from .._engine.exit_states import Ending, PeerExit
 from .._engine.finalize import leave, linger, say_goodbye
-from . import exits, world
+from . import exits, teardown, world
 from .world import PROCESS, without_our_frames
 
 #: Seconds more that a bystander waits, so that the first cause ends the job with its own code.
@@ -33,6 +35,8 @@ class _Ending:
     failure: PeerExit | None = None
     #: The `sys.exit` that has ended the program.
     exit: exits.Exit | None = None
+    #: Whether the program has asked, as `python -m mpi4py` does, that this exit abort the job.
+    aborts = False
     #: The bottom frame of the thread that initialized MPI.
     outermost: FrameType | None = None
 
@@ -44,13 +48,12 @@ _ENDING = _Ending()
 
 
 def finalize() -> None:
-    """Leave the job, and carry on as a plain process."""
+    """Leave the job, wait until all ranks have, and carry on as a plain process."""
     assert PROCESS.world is not None
     PROCESS.finalized = True
     PROCESS.tell_launcher("bye")
-    if error := leave(
-        PROCESS.world, PeerExit(f"called Finalize at {_call_site()}", Ending.FINISHED)
-    ):
+    own = PeerExit(f"called Finalize at {_call_site()}", Ending.FINISHED, waits=True)
+    if error := leave(PROCESS.world, own):
         raise error
 
 
@@ -108,7 +111,7 @@ def hook_exit() -> None:
 
 def _note_exit(call: exits.Exit) -> None:
     if call.thread == PROCESS.main_thread:
-        _ENDING.exit = call
+        _ENDING.exit, _ENDING.aborts = call, bool(PROCESS.exit_code)
         if call.code and PROCESS.world is not None and PROCESS.placement.size > 1:
             with PROCESS.world.lock:
                 PROCESS.world.progress.after(_HELD_UP, _look_at_exit)
@@ -127,9 +130,19 @@ def _look_at_exit() -> None:
 def _announce_exit() -> PeerExit:
     assert _ENDING.exit is not None
     PROCESS.exit_code, text = _ENDING.exit.code, _ENDING.exit.text
-    PROCESS.tell_launcher("exiting", text=text, code=PROCESS.exit_code)
-    ending = Ending.FAILED if PROCESS.exit_code else Ending.LEFT
-    return PeerExit(f"exited with code {PROCESS.exit_code}: it {text}", ending)
+    code, aborts = PROCESS.exit_code, _ENDING.aborts or _follows_fault()
+    PROCESS.tell_launcher("exiting", text=text, code=code, aborts=aborts)
+    ending = Ending.FAILED if code else Ending.LEFT
+    by_choice = bool(code) and not aborts
+    return PeerExit(f"exited with code {code}: it {text}", ending, by_choice=by_choice)
+
+
+def _follows_fault() -> bool:
+    """Return whether this rank leaves over an error that it has caught. Others may be stuck."""
+    if (engine := PROCESS.world) is None or PROCESS.finalized:
+        return False
+    with engine.lock:
+        return bool(engine.exits.recent_blame()) or any(each.refusal for each in engine.contexts)
 
 
 def _fail(error: BaseException) -> None:
@@ -174,6 +187,7 @@ def _own_exit() -> PeerExit:
     if _ENDING.exit is not None:
         return _announce_exit()
     if PROCESS.exit_code:
+        PROCESS.tell_launcher("exiting", text="", code=PROCESS.exit_code, aborts=True)
         return PeerExit(f"exited with code {PROCESS.exit_code}")
     if outermost is None or outermost.f_globals.get("__name__") == "threading":
         return PeerExit("reached the end of its program", Ending.SEEMS_FINISHED)
@@ -184,26 +198,47 @@ def _own_exit() -> PeerExit:
 
 
 def _at_exit() -> None:
-    """Finalize, after every atexit handler of the program has run."""
+    """After the program's atexit handlers: finalize, as a rule after its destructors too."""
+    own = _own_exit()
+    engines = [engine for engine in PROCESS.engines if not engine.progress.closed]
+    # After an exception the peers have been told, and the job is to end soon.
+    told = _ENDING.failure is not None and any(len(each.peers.by_id) > 1 for each in engines)
+    # A program that runs the handlers itself is about to call `os._exit`.
+    is_exiting = sites.is_ours(exits.outermost(sys._getframe()))
+    if engines and is_exiting and not told:
+        teardown.after_globals(partial(_warn_libraries, own), partial(_finalize_at_exit, own))
+        for engine in engines:
+            engine.progress.halt_other_threads()
+    else:
+        _warn_libraries(own)
+        _finalize_at_exit(own)
+
+
+def _warn_libraries(own: PeerExit) -> None:
+    if PROCESS.world is not None and not PROCESS.finalized and own.clean:
+        with suppress(MPIError):  # what the callback raised has been printed
+            PROCESS.before_exit()
+
+
+def _finalize_at_exit(own: PeerExit) -> None:
     try:
-        _leave_at_exit()
+        _leave_at_exit(own)
     except KeyboardInterrupt:  # a rank may wait here for hours, to deliver what it has sent
         PROCESS.exit_code = PROCESS.exit_code or _INTERRUPTED
         _leave_now(PeerExit("was stopped by KeyboardInterrupt as it exited", Ending.INTERRUPTED))
         _force_exit_code(PROCESS.exit_code)
 
 
-def _leave_at_exit() -> None:
-    own = _own_exit()
+def _leave_at_exit(own: PeerExit) -> None:
     mismatch: MismatchError | None = None
     if PROCESS.world is not None and not PROCESS.finalized and own.clean:
-        PROCESS.before_exit()
-        PROCESS.tell_launcher("bye", at_exit=True)
+        PROCESS.tell_launcher("bye", at_exit=True, aborts=_follows_fault())
     PROCESS.finalized = True
     for job in () if own.clean else PROCESS.children:
-        job.notify_failure()
-    if not own.clean and _ends_job() and PROCESS.world is not None:
-        _wait_for_survivors(PROCESS.world, own)
+        job.notify_failure(own.by_choice)
+    ends_job = not own.clean and _ends_job()
+    if ends_job and PROCESS.world is not None:
+        ends_job = _wait_for_survivors(PROCESS.world, own)
     for engine in PROCESS.engines:
         mismatch = leave(engine, own) or mismatch
     if mismatch is not None:
@@ -213,11 +248,11 @@ def _leave_at_exit() -> None:
         _force_exit_code(PROCESS.exit_code)
     if PROCESS.children:
         _wait_for_children()
-    if own.clean and mismatch is None:
-        PROCESS.placement.finalize()
-    elif _ends_job():
+    if ends_job:
         exits.flush_output()
         PROCESS.placement.abort(PROCESS.exit_code)
+    elif own.clean or own.by_choice:
+        PROCESS.placement.finalize()
 
 
 def _wait_for_children() -> None:
@@ -229,17 +264,21 @@ def _wait_for_children() -> None:
         _force_exit_code(PROCESS.exit_code)
 
 
-def _wait_for_survivors(engine: Engine, own: PeerExit) -> None:
-    """Give the others time to save their work, as our own launcher would."""
+def _wait_for_survivors(engine: Engine, own: PeerExit) -> bool:
+    """Give the others time, as our own launcher would. Return whether the job must be ended."""
     say_goodbye(engine, own)
-    others = set(engine.peers.world) - {engine.me}
-    if not engine.progress.closed:
-        with engine.lock:
-            for peer in others:
-                engine.connections.need_link(peer)
-        linger(engine, lambda: others <= engine.exits.known.keys(), world._GRACE)
-        if own.blames:
-            linger(engine, lambda: False, _BYSTANDER_DELAY)
+    others, ended = set(engine.peers.world) - {engine.me}, engine.exits.known.keys()
+    if engine.progress.closed:
+        return not own.by_choice
+    with engine.lock:
+        for peer in others:
+            engine.connections.need_link(peer)
+    if own.by_choice:
+        linger(engine, lambda: others <= ended or engine.exits.needed, inf)
+    all_ended = linger(engine, lambda: others <= ended, world._GRACE)
+    if own.blames:
+        linger(engine, lambda: False, _BYSTANDER_DELAY)
+    return not (own.by_choice and all_ended)
 
 
 def _fault_behind(error: BaseException | None) -> Fault | None:
@@ -262,10 +301,15 @@ def _call_site() -> str:
 
 
 def _force_exit_code(code: int) -> None:
-    """Have the process end with `code`, but only after Python has closed its files."""
+    """Have the process end with `code`, but only after Python and C have closed their files."""
     import ctypes  # here, to keep start-up short
 
     libc = ctypes.CDLL(None)
     register = libc["__cxa_atexit"]
     register.argtypes = [ctypes.c_void_p] * 3
-    register(ctypes.cast(libc._exit, ctypes.c_void_p), code, None)
+    # In these C libraries, an `exit` from an exit handler goes on with the remaining handlers.
+    if sys.platform == "darwin" or hasattr(libc, "gnu_get_libc_version"):
+        register(ctypes.cast(libc.exit, ctypes.c_void_p), code, None)
+    else:
+        register(ctypes.cast(libc._exit, ctypes.c_void_p), code, None)
+        register(ctypes.cast(libc.fflush, ctypes.c_void_p), None, None)

@@ -26,8 +26,8 @@ class ChildJob(Protocol):
     def has_succeeded(self) -> bool:
         """Return whether the job has ended, and ended well."""
 
-    def notify_failure(self) -> None:
-        """Say that this process has failed."""
+    def notify_failure(self, by_choice: bool = False) -> None:
+        """Say that this process has failed, if only by the exit code that it chose."""
 
     def wait(self) -> int:
         """Let the job run to its end, and return its exit code."""

@@ -131,4 +131,5 @@ def error_for(rank: Rank, subject: Operation | ContextState, ended: Iterable[Pee
         lines.append("This call needs a rank that has ended. Did it leave too early?")
     error = RankFailedError(f"{opening}: " + "\n".join(lines), ranks)
     error._follows_interrupt = any(news.may_follow_interrupt for news in exits.values())
+    rank.exits.miss(ended)
     return rank.exits.note(error)

@@ -29,7 +29,8 @@ For the job:
   -l, -prepend-rank        start each line of output with [RANK]
   --tag-output             start each line of output with [1,RANK]<stdout>:
   --stdin RANK|none        who gets standard input (default: rank 0)
-  --grace SECONDS          after a failure, time for the other ranks to end (default: 3)
+  --grace SECONDS          time for the ranks to end after a failure or a signal
+                           (default: 3, but no limit after SIGTERM)
   --keep-going             after a failure, wait for the other ranks
   --timeout SECONDS        end the whole job after this time
   --trace FILE             write a timeline of all MPI calls, which Perfetto opens

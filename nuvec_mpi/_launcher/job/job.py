@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Protocol
 
 from ..._base.deadline import Deadline
+from ..._base.wording import name_ranks
 from ..._bootstrap.supervisor import LauncherMessage
 from .. import processes
 from ..loop import Loop
@@ -23,6 +24,10 @@ from .rank_status import RankStatus
 from .start_order import start_ranks
 from .verdict import Verdict
 
+#: Seconds for the ranks to end, unless --grace gives them.
+_GRACE = 3.0
+#: Seconds after SIGTERM at which we say whom we wait for.
+_WAITING_NOTICE = 1.0
 #: Seconds that a report waits for the rank that may have caused it.
 _CAUSE_TIMEOUT = 0.5
 #: So many times as long if that rank is exiting: taking a large interpreter apart is slow.
@@ -74,7 +79,7 @@ class Job:
             "joined": self._on_joined,
             "bye": self._on_bye,
             "detached": self._on_detached,
-            "exiting": lambda rank, m: self._verdict.leaving(rank.number, m["text"], m["code"]),
+            "exiting": self._on_exiting,
             "lost peer": lambda rank, m: self._verdict.lost_peers(rank.number, m["ranks"]),
             "raised": self._on_raised,
             "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
@@ -98,8 +103,11 @@ class Job:
         self._signalled: dict[int, float] = {}
         self._suspended: set[int] = set()
         self._grace: Deadline | None = None
+        self._grace_seconds = _GRACE if plan.grace is None else plan.grace
+        #: Whether the ranks have had SIGTERM, and those that handle it may take their time.
+        self._terminated = False
         self._cause_timer: Deadline | None = None
-        self._started = self._ending = self._output_abandoned = False
+        self._started = self._ending = self._timed_out = self._output_abandoned = False
         self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
         #: By purpose.
         self._services: dict[str, Service] = {
@@ -157,13 +165,43 @@ class Job:
             self._kill(f"still running at a further {processes.signal_name(number)}")
             self._abandon_output_after(0.5)
             return
+        self._pass_on(number)
+        if self._terminated:
+            self.loop.later(_WAITING_NOTICE, self._say_who_is_awaited)
+            if not self._must_end():  # a batch system's signal may have reached a rank before us
+                self.loop.cancel(self._grace)
+                self._grace = None
+        if not self._terminated or self.plan.grace is not None:
+            self._start_grace()
+            if not self.plan.keep_going:
+                self._abandon_output_after(self._grace_seconds + 1)
+
+    def _pass_on(self, number: int) -> None:
         self._verdict.report(patient=False)
-        self._verdict.interrupted_by = number
+        self._verdict.interrupted_by, self._terminated = number, number == signal.SIGTERM
         self._signal(self._running, number)
         self._signal(self._running, signal.SIGCONT)  # a stopped rank could not act on it
-        self._start_grace()
-        if not self.plan.keep_going:
-            self._abandon_output_after(self.plan.grace + 1)
+
+    def _say_who_is_awaited(self) -> None:
+        if not self._ending:
+            self.output.say(
+                f"waiting for {name_ranks(self._running)} to end after SIGTERM; "
+                "a second signal kills the job"
+            )
+
+    def _on_time_limit(self) -> None:
+        if self._ending:
+            return
+        text = f"the job has reached its time limit of {self.plan.time_limit:g} s"
+        if not self._started:
+            self._fail(text, _TIMED_OUT)
+            return
+        self._verdict.job_failed(text, _TIMED_OUT)
+        if self._verdict.interrupted_by is None:
+            self._pass_on(signal.SIGTERM)
+        why = f"still running {self._grace_seconds:g} s after the time limit (see --grace)"
+        self.loop.later(self._grace_seconds, lambda: self._kill(why))
+        self._timed_out = True
 
     def _abandon_output_after(self, seconds: float) -> None:
         """After `seconds`, stop waiting for a reader of our output that doesn't read."""
@@ -195,8 +233,7 @@ class Job:
             host.watch(self._silence_limit)
         self._address_chooser.begin(list(self._hosts.values()))
         if (limit := self.plan.time_limit) is not None:
-            text = f"the job has reached its time limit of {limit:g} s"
-            self.loop.later(limit, lambda: None if self._ending else self._fail(text, _TIMED_OUT))
+            self.loop.later(limit, self._on_time_limit)
 
     def _start_ranks(self, coordinators: dict[Host, str]) -> None:
         if self._ending:
@@ -250,6 +287,9 @@ class Job:
         return self._sources[rank, stream]
 
     def _on_exit(self, rank: Rank, code: int) -> None:
+        if code == -signal.SIGTERM and rank.connection is not None and self._terminated:
+            rank.script_code = code  # the program that a script has started may have a handler
+            return
         self._verdict.exited(rank.number, code)
         self._lose(rank, processes.describe_exit(code), quietly=rank.finalized and code == 0)
         self._review()
@@ -293,13 +333,20 @@ class Job:
 
     def _on_bye(self, rank: Rank, message: LauncherMessage) -> None:
         rank.finalized = True
+        self._verdict.set_by_choice(rank.number, not message.get("aborts"))
         if message.get("at_exit"):
             self._verdict.leaving(rank.number)
+
+    def _on_exiting(self, rank: Rank, message: LauncherMessage) -> None:
+        self._verdict.set_by_choice(rank.number, rank.finalized or not message.get("aborts"))
+        self._verdict.leaving(rank.number, message["text"], message["code"])
 
     def _on_detached(self, rank: Rank, message: LauncherMessage) -> None:
         rank.connection, rank.assembling = None, False
         if not rank.finalized:
             self._verdict.leaving(rank.number)
+        if rank.script_code is not None and not rank.ended:
+            self._on_exit(rank, rank.script_code)
 
     def _on_raised(self, rank: Rank, message: LauncherMessage) -> None:
         rank.assembling = False
@@ -336,6 +383,7 @@ class Job:
 
     def _review(self) -> None:
         """Draw the consequences of whatever has just happened."""
+        self._verdict.hold_to_promises()
         if not self._verdict.report(patient=True):
             self.loop.cancel(self._cause_timer)  # the next report gets its full time
             self._cause_timer = None
@@ -345,8 +393,11 @@ class Job:
             self._finish()
         elif not self._ending:
             self._release_stranded()
-            if self._verdict.failed and not self._console.paused:
+            if self._grace is None and not self._console.paused and self._must_end():
                 self._start_grace()
+
+    def _must_end(self) -> bool:
+        return self._verdict.must_end(self._terminated)
 
     def _report_now(self, rounds: int = 1) -> None:
         if rounds < _SLOW_EXIT and self._verdict.awaits_code():
@@ -378,10 +429,11 @@ class Job:
         self._signal((rank.number for rank in stranded), signal.SIGKILL)
 
     def _start_grace(self) -> None:
-        if self._grace is None and not self.plan.keep_going:
-            cause = "failure" if self._verdict.interrupted_by is None else "signal"
-            why = f"still running {self.plan.grace:g} s after the {cause} (see --grace)"
-            self._grace = self.loop.later(self.plan.grace, lambda: self._kill(why))
+        if self._grace is None and not (self.plan.keep_going or self._timed_out):
+            failed = self._verdict.interrupted_by is None or (self._terminated and self._must_end())
+            cause = "failure" if failed else "signal"
+            why = f"still running {self._grace_seconds:g} s after the {cause} (see --grace)"
+            self._grace = self.loop.later(self._grace_seconds, lambda: self._kill(why))
 
     def _fail(self, text: str, code: int) -> None:
         self._verdict.job_failed(text, code)
@@ -397,6 +449,8 @@ class Job:
         if self._ending:
             return
         self._ending = True
+        if self._terminated and not self.plan.keep_going:
+            self._abandon_output_after(self._grace_seconds + 1)
         for host in list(self._live):
             if host.heard or host.forked:
                 host.send("finish")
@@ -409,7 +463,7 @@ class Job:
             return _FINISH_TIMEOUT
         if not (host.name and host.heard):
             return float("inf")
-        return _SILENCE_AFTER_FAILURE if self._verdict.failed else _SILENCE
+        return _SILENCE_AFTER_FAILURE if self._must_end() else _SILENCE
 
     def _on_output_error(self, error: OSError) -> None:
         if isinstance(error, BrokenPipeError):  # as in `nuvec-mpirun ... | head`

@@ -23,6 +23,8 @@ class Rank:
         #: How many worlds it has joined: a script may run one program after another.
         self.worlds = 0
         self.finalized = False
+        #: The exit code of a script that SIGTERM has ended, while the program in it still runs.
+        self.script_code: int | None = None
         #: How it ended, once it has: "exited with code 3".
         self.exit_text = ""
 

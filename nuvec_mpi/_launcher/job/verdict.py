@@ -49,6 +49,8 @@ class _Failure:
         self.text = text
         self.code = code
         self.blamed = set(blamed)
+        #: Whether a signal killed it.
+        self.signalled = False
         #: The rest of a sentence that starts with the rank.
         self.told = text if kind in (_Kind.EXIT, _Kind.ABORT) else f"raised an exception:\n{text}"
 
@@ -72,6 +74,8 @@ class Verdict:
         self._promised: dict[int, int] = {}  # the codes that ranks are about to exit with
         self._missed: dict[int, set[int]] = {}  # whom each rank's RankFailedErrors have named
         self._exited: set[int] = set()
+        self._by_choice: set[int] = set()  # the ranks that end in good order, with whatever code
+        self._broken = False  # by something that is no rank's failure
         self._killed: dict[int, str] = {}
         self._failures: dict[int, _Failure] = {}
         self._unreported: set[int] = set()
@@ -84,6 +88,33 @@ class Verdict:
         """Whether anything has gone wrong."""
         return bool(self._failures) or self.code is not None
 
+    @property
+    def has_missed(self) -> bool:
+        """Whether any call has failed for want of a rank."""
+        return bool(self._missed)
+
+    def must_end(self, terminated: bool) -> bool:
+        """Return whether the job can't go on. If it is `terminated`, ranks are expected to go."""
+        return self._broken or any(
+            self._is_fatal(rank, failure, terminated) for rank, failure in self._failures.items()
+        )
+
+    def _is_fatal(self, rank: int, failure: _Failure, terminated: bool) -> bool:
+        if terminated and self._is_interruption(failure):
+            return False
+        if failure.kind is _Kind.EXIT and rank in self._by_choice and not failure.signalled:
+            return not terminated and self._is_needed(rank)
+        return True
+
+    def _is_needed(self, rank: int) -> bool:
+        # An error names the first cause: this rank, or one that it had missed itself.
+        names = {rank, *self._missed.get(rank, ())}
+        return any(other != rank and names & missed for other, missed in self._missed.items())
+
+    def set_by_choice(self, rank: int, by_choice: bool) -> None:
+        """Note whether `rank` ends in good order, so that only its exit code can be bad."""
+        (self._by_choice.add if by_choice else self._by_choice.discard)(rank)
+
     def leaving(self, rank: int, detail: str = "", code: int = 0) -> None:
         """Note that `rank` is on its way out, for better or worse."""
         self._left.setdefault(rank, max(self._left.values(), default=0) + 1)
@@ -94,11 +125,18 @@ class Verdict:
         """Note that a call of `rank` has failed for want of these ranks."""
         self._missed.setdefault(rank, set()).update(missed)
 
+    def hold_to_promises(self) -> None:
+        """Take the exit codes of ranks that are needed as given: they may take long to end."""
+        for rank in self._undecided(self._promised if self._missed else ()):
+            if self._promised[rank] and self._is_needed(rank):
+                self._judge_code(rank, self._promised.pop(rank))
+
     def returned(self, rank: int) -> None:
         """Note that `rank` is a script that has gone on to its next program."""
         if rank not in self._failures:
             for notes in (self._left, self._details, self._promised, self._missed):
                 notes.pop(rank, None)
+            self._by_choice.discard(rank)
 
     def raised(self, rank: int, class_name: str, text: str, blamed: Collection[int]) -> None:
         """Note an uncaught exception."""
@@ -134,15 +172,19 @@ class Verdict:
     def _judge_code(self, rank: int, code: int) -> None:
         if code and code == self.accounted_for.get(rank):
             self.code = code if self.code is None else self.code
+            self._broken = True
         elif code:
             text = describe_exit(code)
             if code > 0 and rank in self._details:
                 text += f": it {self._details[rank]}"
-            self._fail(rank, _Failure(_Kind.EXIT, text, code if code > 0 else 128 - code))
+            failure = _Failure(_Kind.EXIT, text, code if code > 0 else 128 - code)
+            failure.signalled = code < 0
+            self._fail(rank, failure)
 
     def job_failed(self, text: str, code: int) -> None:
         """Report a failure that no rank's end explains."""
         self.report(patient=False)
+        self._broken = True
         if text:
             self._say(text)
         if self.code is None:

@@ -1,8 +1,10 @@
 """A program for test_deaths.py."""
 
+import signal
+from contextlib import suppress
+
 from rank_tools import attempt, comm, rank, reach, until
 
-import nuvec_mpi
 from nuvec_mpi import MPI
 from nuvec_mpi._runtime.world import PROCESS
 
@@ -11,7 +13,9 @@ if rank == 0:
     comm.Isend(data, 1)
     comm.Barrier()
     until("deaf")
-    with nuvec_mpi.timeout(0.1):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    with suppress(KeyboardInterrupt):  # nothing else ends the wait for rank 1
         MPI.Finalize()
     data[:] = b"x" * len(data)
     reach("reused")
