@@ -53,6 +53,8 @@ def spawn(
             "NUVEC_MPI_ALIAS": "1",
             "NUVEC_MPI_TRANSPORT": "star",
         }
+        if universe := PROCESS.placement.universe_size():
+            exported["MPIEXEC_UNIVERSE_SIZE"] = str(universe)
         try:
             job = SpawnedJob(list(map(tuple, programs)), exported, keep_going)
             PROCESS.add_child(job)

@@ -8,7 +8,6 @@ process that has started the job's ranks on its host, and only if it is sure whi
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 from .._base.settings import Settings
 from .._bootstrap import shm
@@ -49,13 +48,7 @@ def starter(placement: Placement, supervisor: Supervisor | None) -> int | None:
     identity = {os.fsencode(f"{name}={os.environ[name]}") for name in names if name in os.environ}
     for pid in ancestors:
         # A wrapper has been given this rank's variables. The first process without them set them.
-        if not identity.issubset(_read(pid, "environ").split(b"\0")):
-            name = os.fsdecode(_read(pid, "comm")).strip()
+        if not identity.issubset(lineage.process_entry(pid, "environ").split(b"\0")):
+            name = os.fsdecode(lineage.process_entry(pid, "comm")).strip()
             return pid if name in _STARTERS[placement.launcher] else None
     return None
-
-
-def _read(pid: int, entry: str) -> bytes:
-    with suppress(OSError), open(f"/proc/{pid}/{entry}", "rb") as file:
-        return file.read()
-    return b""

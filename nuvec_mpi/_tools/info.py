@@ -41,7 +41,7 @@ def print_info() -> int:
 
 
 def _transport(settings: Settings) -> list[tuple[str, str]]:
-    placement = discover()
+    placement = library.own_placement() if settings.transport == "mpi" else discover()
     if settings.transport == "star":
         choice = "star (the default; NUVEC_MPI_TRANSPORT=mpi or auto would delegate)"
     elif settings.transport == "mpi":

@@ -1,6 +1,7 @@
 """The program and the checks that the tests of all launchers share."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,22 @@ if MPI.COMM_WORLD.rank == 1:
     MPI.COMM_WORLD.Abort(7)
 time.sleep(60)
 """
+#: Prints the rank, APPNUM and UNIVERSE_SIZE.
+ATTRIBUTES = """
+import os
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+told = world.rank, world.Get_attr(MPI.APPNUM), world.Get_attr(MPI.UNIVERSE_SIZE)
+os.write(1, b"%a\\n" % (told,))
+"""
 OPEN_MPI_ENV = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+#: Put this before a command, and it runs on a terminal of its own.
+ON_TERMINAL = [
+    sys.executable,
+    "-c",
+    "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))",
+]
 #: Put this after a launcher, and each rank runs the program twice.
 TWICE = ["sh", "-c", '"$@" && "$@"', "sh"]
 

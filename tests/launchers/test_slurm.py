@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from harness import Job, start, wait_until
 from hosts import Cluster
-from launching import PROGRAM, check
+from launching import ATTRIBUTES, ON_TERMINAL, PROGRAM, check
 
 pytestmark = pytest.mark.launchers
 
@@ -28,6 +28,7 @@ TaskPlugin=task/none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 ReturnToService=2
+LaunchParameters=use_interactive_step
 NodeName=n01 NodeHostname=a NodeAddr=10.1.0.1 CPUs=4
 NodeName=n02 NodeHostname=b NodeAddr=10.1.0.2 CPUs=4
 PartitionName=all Nodes=ALL Default=YES State=UP
@@ -92,3 +93,53 @@ def test_a_batch_script_is_a_world_of_one_and_its_steps_are_worlds(slurm, tmp_pa
     result = slurm(program=[*command, f"--wrap={script}"])
     check(result._replace(out=(tmp_path / "out").read_text()), "a")
     check(result._replace(out=(tmp_path / "steps").read_text()), "aa", times=2)
+
+
+@pytest.mark.parametrize(
+    ("shell", "mpi"),
+    [
+        ("salloc", "none"),
+        ("srun --pty --mpi=none -n3", "none"),
+        ("srun --pty --mpi=none -n3", "pmix"),
+        ("srun --pty --mpi=pmix -n3", "none"),
+        ("srun --pty --mpi=pmi2 -n1 -c3", "none"),
+        ("srun --pty --mpi=pmi2 -n1 -c3", "pmi2"),
+    ],
+)
+def test_an_interactive_shell_is_a_world_of_one_and_its_steps_are_worlds(
+    slurm, tmp_path, shell, mpi
+):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    python = shlex.join([sys.executable, str(tmp_path / "program.py")])
+    (tmp_path / "typed").write_text(f"""
+        [ -t 0 ] || exit 0
+        srun --mpi={mpi} --overlap -n3 -c1 {python} > {tmp_path}/step
+        {python} > {tmp_path}/alone
+        setsid --wait {python} >> {tmp_path}/alone
+        exit
+    """)
+    command = [*shell.split(), "-w", "n01", "-N1"]
+    if shell == "salloc":
+        result = slurm(
+            *ON_TERMINAL, program=[*command, "-n3"], SHELL="/bin/sh", ENV=f"{tmp_path}/typed"
+        )
+    else:
+        result = slurm(*ON_TERMINAL, program=[*command, "bash", "--rcfile", tmp_path / "typed"])
+    check(result._replace(out=(tmp_path / "step").read_text()), "aaa")
+    check(result._replace(out=(tmp_path / "alone").read_text()), "a", times=2)
+
+
+def test_a_program_on_the_terminal_of_srun_is_a_rank(slurm):
+    program = "from nuvec_mpi import MPI; print('sum', MPI.COMM_WORLD.allreduce(1))"
+    result = slurm(*ON_TERMINAL, "srun", "--pty", "--mpi=none", "-N1", "-n3", program=program)
+    assert (result.code, result.out.split()) == (0, ["sum", "3"]), result
+
+
+@pytest.mark.parametrize(("mpi", "library"), [("pmi2", "mpich"), ("pmix", "openmpi")])
+def test_attributes_are_those_of_a_real_library(slurm, request, mpi, library):
+    command = ["srun", f"--mpi={mpi}", "-N1", "-n2"]
+    python = request.getfixturevalue(library) / "bin/python"
+    real = slurm(*command, program=[python, "-c", ATTRIBUTES], OMPI_MCA_pml="ob1")
+    ours = slurm(*command, program=ATTRIBUTES, NUVEC_MPI_ALIAS="1")
+    assert real.code == 0, real
+    assert sorted(ours.out.splitlines()) == sorted(real.out.splitlines()), ours

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -161,10 +160,9 @@ def furnish(state: CommState | None, info: Info, handler: Errhandler | None) -> 
 def _built_in(state: CommState, keyval: int) -> int | None:
     """Return one of the attributes that MPI itself defines."""
     if keyval == constants.APPNUM:
-        return int(os.environ.get("NUVEC_MPI_APPNUM") or 0)
+        return PROCESS.placement.appnum()
     if keyval == constants.UNIVERSE_SIZE:
-        text = os.environ.get("MPIEXEC_UNIVERSE_SIZE", "")
-        return int(text) if text.isdecimal() else None
+        return PROCESS.placement.universe_size()
     if keyval == constants.WTIME_IS_GLOBAL:
         return int(len({peer.card.host for peer in state.members}) == 1)
     if keyval == constants.LASTUSEDCODE:

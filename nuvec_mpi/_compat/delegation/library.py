@@ -12,6 +12,7 @@ from types import ModuleType
 from ..._base.errors import SettingError
 from ..._base.settings import Settings
 from ..._runtime.launchers import lineage, slurm
+from ..._runtime.launchers.unsupported import UnsupportedLauncherError
 from ..._runtime.placement import Placement, discover
 from .. import rc, real_mpi4py
 from .kill_timer import kill_after
@@ -94,7 +95,8 @@ def checked(placement: Placement) -> ModuleType:
         ) from error.__cause__
     # Sites build their libraries for srun in many ways, so there the only test is to try.
     by_srun = placement.launcher in ("slurm", *LAUNCHERS) and slurm.in_step()
-    if placement.size > 1 and not by_srun and (problem := mismatch(mpi, placement)):
+    worth_a_try = by_srun or placement.serves_any_library
+    if placement.size > 1 and not worth_a_try and (problem := mismatch(mpi, placement)):
         raise _foreign(problem)
     return mpi
 
@@ -108,28 +110,30 @@ def _foreign(problem: str) -> SettingError:
 
 def start() -> ModuleType:
     """Return mpi4py's `MPI` module, initialized as `mpi4py.rc` asks."""
-    placement = _placement()
+    placement = own_placement()
     mpi = checked(placement)
     lineage.claim()
     if not mpi.Is_initialized() and rc.option("initialize"):
         _wait_for_all_ranks_to_start(mpi)
     if mpi.Is_initialized() and not mpi.Is_finalized():
         size = mpi.COMM_WORLD.Get_size()
-        if placement.size not in (1, size):
+        if placement.size not in (1, size) or placement.rank >= size:
+            ranks = placement.size if placement.size > 1 else "more"
             raise _foreign(
-                f"{name_of(mpi)} formed a world of {size} in a job of {placement.size} ranks "
+                f"{name_of(mpi)} formed a world of {size} in a job of {ranks} ranks "
                 f"({placement.reason})"
             )
     return mpi
 
 
-def _placement() -> Placement:
+def own_placement() -> Placement:
+    """Return this process's place in a delegated job, as far as we can tell it."""
     try:
         placement = discover()
-    except SettingError:
-        if "PMIX_RANK" not in os.environ:
-            raise
-        return Placement()  # a launcher that we don't know, and the library may
+    except UnsupportedLauncherError as error:  # the library may know it
+        placement = Placement(error.rank or 0, error.size or 1, error.origin)
+        placement.serves_any_library = True
+        return placement
     if placement.launcher == "none" and lineage.taken().keys() & lineage.digests().values():
         # A rank's child is a world of one, but the library would take it for that rank.
         for name in [name for name in os.environ if name.startswith(("PMI_", "PMIX_", "OMPI_"))]:

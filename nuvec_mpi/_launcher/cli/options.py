@@ -24,6 +24,7 @@ For the job:
   -N, -ppn, --npernode N   ranks on each host
   --map-by node            deal ranks to the hosts in turn
   -x NAME[=VALUE]          set a variable; also -genv NAME VALUE
+  -usize N                 the attribute UNIVERSE_SIZE, which sizes a default pool
   --rsh CMD                how to run a command on another host (default: ssh)
   --python PATH            Python on other hosts (default: the same path as here)
   -l, -prepend-rank        start each line of output with [RANK]
@@ -108,6 +109,7 @@ class Options:
             "map-by": self._read_mapping,
             "genv": lambda: plan.exported.update(self._variable()),
             "x": self._read_export,
+            "usize": lambda: plan.exported.update(MPIEXEC_UNIVERSE_SIZE=str(self._count())),
             "iface": lambda: plan.exported.update(NUVEC_MPI_INTERFACE=value()),
             "rsh launcher-exec bootstrap-exec": self._read_rsh,
             "python": sets(plan, "python", value),

@@ -132,6 +132,8 @@ def hydra_arguments(plan: JobPlan, tuning: list[list[str]]) -> list[str]:
         words += ["-prepend-pattern", plan.label.format(rank="%r", stream="output")]
     if plan.keep_going:
         words.append("-disable-auto-cleanup")
+    if universe := plan.exported.get("MPIEXEC_UNIVERSE_SIZE"):
+        words += ["-usize", universe]
     counts = Counter(index for _, index in places)
     for index, program in enumerate(plan.programs):
         words += [":"] * bool(index) + ["-n", str(counts[index])]

@@ -16,6 +16,8 @@ class Placement:
     """This process's place in a job. The base class is a world of one."""
 
     launcher = "none"
+    #: Whether only a try can tell which real MPI libraries work under this launcher.
+    serves_any_library = False
 
     def __init__(self, rank: int = 0, size: int = 1, reason: str = "") -> None:
         self.rank = rank
@@ -40,6 +42,14 @@ class Placement:
 
     def finalize(self) -> None:
         """Tell the launcher that this process is about to exit in good order."""
+
+    def appnum(self) -> int | None:
+        """Return the index of this rank's program on the launcher's command line, if it tells."""
+        return 0
+
+    def universe_size(self) -> int | None:
+        """Return how many processes the job may grow to, if the launcher or the user has said."""
+        return optional_number("MPIEXEC_UNIVERSE_SIZE")
 
     def describe(self, settings: Settings) -> list[tuple[str, str]]:
         """Return rows that say how `assemble` would find rank 0 and the key."""
@@ -72,6 +82,11 @@ def number(name: str, least: int = 0) -> int:
         found = repr(value) if value else "not set"
         raise SettingError(f"{name} is {found}; expected a whole number, {least} or more")
     return int(value)
+
+
+def optional_number(name: str) -> int | None:
+    """Return a variable's number, or None if it holds none."""
+    return int(text(name)) if text(name).isdecimal() else None
 
 
 def place(rank_name: str, size_name: str) -> tuple[int, int, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import stat
+from _thread import allocate_lock
 from contextlib import suppress
 from functools import cache
 from select import POLLIN
@@ -15,7 +16,7 @@ from ..._base.settings import Settings
 from ..._bootstrap import addresses, sockets
 from ..._bootstrap.side_channel.channel import SideChannel
 from ..._bootstrap.side_channel.join import name_each
-from . import slurm
+from . import lineage, slurm
 from .base import Placement, number, place, text
 from .meeting import host_by_card, join_by_card, never_came
 
@@ -77,6 +78,32 @@ class Pmi(Placement):
         super().__init__(rank, size, reason)
         self._line = line
         self._pid = os.getpid()
+        self._answers: dict[str, int | None] = {}
+        self._asking = allocate_lock()
+
+    def appnum(self) -> int | None:
+        return self._ask_once("get_appnum", "appnum")
+
+    def universe_size(self) -> int | None:
+        return self._ask_once("get_universe_size", "size") or super().universe_size()
+
+    def _ask_once(self, command: str, field: str) -> int | None:
+        """Return a number that the launcher knows. Few programs want one, so it is asked late."""
+        if os.getpid() == self._pid:
+            with self._asking:
+                if command not in self._answers:
+                    self._answers[command] = self._ask(command, field)
+        return self._answers.get(command)
+
+    def _ask(self, command: str, field: str) -> int | None:
+        deadline = Deadline(Settings().connect_timeout)
+        try:
+            line = self._line = self._line or _Line(self._inherited_socket())
+            line.open(deadline)
+            answer = line.ask(deadline, command).get(field, "")
+        except (OSError, SettingError):  # a world of one starts even if it has no connection
+            return None
+        return int(answer) if answer.isdecimal() else None  # -1 is for "not known"
 
     def describe(self, settings: Settings) -> list[tuple[str, str]]:
         return [
@@ -134,12 +161,10 @@ class Pmi(Placement):
         if not text("PMI_FD"):
             raise self._stranded("neither PMI_FD nor PMI_PORT is set")
         fd = number("PMI_FD")
-        with suppress(OSError, OverflowError):
-            # The number may be stale, and by now belong to a socket that the program opened.
-            if stat.S_ISSOCK(os.fstat(fd).st_mode) and os.get_inheritable(fd):
-                os.set_inheritable(fd, False)
-                return socket.socket(fileno=os.dup(fd))
-        raise self._stranded(f"PMI_FD={fd} is not a socket that this process inherited")
+        if not lineage.pmi_connection():
+            raise self._stranded(f"PMI_FD={fd} is not a socket that this process inherited")
+        os.set_inheritable(fd, False)
+        return socket.socket(fileno=os.dup(fd))
 
     def _stranded(self, why: str) -> SettingError:
         return super()._stranded(
@@ -207,6 +232,9 @@ def detect() -> Placement | None:
         return _by_port()
     if not (text("PMI_RANK") and text("PMI_SIZE")):
         return None
-    if not text("PMI_FD") and (text("PMIX_RANK") or slurm.in_step()):
-        return None  # Some launchers set the two as hints, and offer another way to meet.
+    # Some launchers set the two as hints, and offer another way to meet. And a launcher that is
+    # typed in the shell of `srun --pty` passes on that shell's variables, but not its connection.
+    unusable = not text("PMI_FD") or (text("PMI_SIZE") == "1" and not lineage.pmi_connection())
+    if unusable and (text("PMIX_RANK") or slurm.in_step()):
+        return None
     return Pmi(*place("PMI_RANK", "PMI_SIZE"))

@@ -1,4 +1,4 @@
-"""PMIx: Open MPI's mpirun, and `srun --mpi=pmix`."""
+"""PMIx: Open MPI's mpirun, `srun --mpi=pmix`, prterun and their like."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import hashlib
 import os
 import time
 from contextlib import suppress
+from functools import cache
+from itertools import accumulate
 
 from ..._base.deadline import Deadline
-from ..._base.errors import SettingError
 from ..._base.settings import Settings
 from ..._bootstrap.side_channel.channel import SideChannel
 from .. import keys
 from . import slurm
-from .base import Placement, number, place, text
+from .base import Placement, number, optional_number, place, text
 from .meeting import host_by_card, join_by_card, never_came
 
 
@@ -22,15 +23,22 @@ class Pmix(Placement):
 
     launcher = "pmix"
 
-    def __init__(self, rank: int, size: int, reason: str, local: bool, step: bool) -> None:
+    def __init__(self, rank: int, size: int, reason: str, local: bool) -> None:
         super().__init__(rank, size, reason)
         self._local = local
-        self._step = step
+        self._appnum = 0
+        self._universe_size: int | None = None
         folder = text("PMIX_SERVER_TMPDIR")
         # One server's folder can serve several jobs.
         job = hashlib.sha256(os.fsencode(text("PMIX_NAMESPACE"))).hexdigest()[:16]
         usable = local and folder and os.access(folder, os.W_OK | os.X_OK)
         self._card_file = os.path.join(folder, f"nuvec-mpi-{job}") if usable else None
+
+    def appnum(self) -> int | None:
+        return self._appnum
+
+    def universe_size(self) -> int | None:
+        return super().universe_size() or self._universe_size
 
     def describe(self, settings: Settings) -> list[tuple[str, str]]:
         way = self._card_file or "libpmix"
@@ -51,9 +59,7 @@ class Pmix(Placement):
             raise self._stranded("PMIX_NAMESPACE is not set")
         library = pmix_client.load()
         if library is None:
-            if self._step:
-                return slurm.Step()._meet(settings, deadline)
-            raise self._stranded("no libpmix was found. Put its folder in LD_LIBRARY_PATH")
+            return self._meet_without_library(settings, deadline)
         client = pmix_client.Client(library, deadline)
         try:
             if self.rank == 0:
@@ -65,6 +71,9 @@ class Pmix(Placement):
             others = (rank for rank in range(self.size) if rank != self.rank)
             what = f"at least one of the {self.size} ranks did not reach the PMIx fence"
             raise never_came(what, deadline, others) from None
+
+    def _meet_without_library(self, settings: Settings, deadline: Deadline) -> SideChannel:
+        raise self._stranded("no libpmix was found. Put its folder in LD_LIBRARY_PATH")
 
     def _meet_by_file(self, path: str, settings: Settings, deadline: Deadline) -> SideChannel:
         def publish(card: str) -> None:
@@ -90,22 +99,66 @@ class Pmix(Placement):
         raise never_came("rank 0 did not announce itself", deadline, [0])
 
 
+class OpenMpi(Pmix):
+    """A rank of Open MPI's mpirun, whose variables say all about the job."""
+
+    def __init__(self) -> None:
+        rank, size, reason = place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+        super().__init__(rank, size, reason, text("OMPI_COMM_WORLD_LOCAL_SIZE") == str(size))
+        self._universe_size = optional_number("OMPI_UNIVERSE_SIZE")
+        counts = (int(each) for each in text("OMPI_APP_CTX_NUM_PROCS").split() if each.isdecimal())
+        self._appnum = sum(end <= rank for end in accumulate(counts))
+
+
+class SlurmPmix(Pmix):
+    """A task of `srun --mpi=pmix`."""
+
+    def __init__(self) -> None:
+        super().__init__(*place("PMIX_RANK", "SLURM_STEP_NUM_TASKS"), slurm.on_one_node())
+        self._universe_size = self.size
+
+    def _meet_without_library(self, settings: Settings, deadline: Deadline) -> SideChannel:
+        return slurm.Step()._meet(settings, deadline)
+
+
+class Asked(Pmix):
+    """A rank of any other PMIx launcher, such as prterun. Only its server knows the size."""
+
+    serves_any_library = True
+
+    def __init__(self) -> None:
+        from . import pmix_client, unsupported  # here, to keep start-up short
+
+        rank = number("PMIX_RANK")
+        try:
+            facts = pmix_client.ask_about_job(Deadline(Settings().connect_timeout))
+            if facts.size is None or facts.size <= rank:
+                raise ConnectionError(f"it says {facts.size}")
+        except OSError as error:
+            why = f"it did not say if this is one of several ranks ({str(error) or 'no answer'})"
+            raise unsupported.refusal("a PMIx launcher", "PMIX_RANK", why=why) from None
+        reason = f"PMIX_RANK={rank}, and the PMIx server counts {facts.size}"
+        super().__init__(rank, facts.size, reason, facts.local_size == facts.size)
+        self._universe_size, self._appnum = facts.universe_size, facts.appnum or 0
+
+
+@cache
+def _asked(namespace: str, rank: str) -> Asked:
+    return Asked()
+
+
 def detect() -> Placement | None:
     """Return this process's place under a launcher that speaks PMIx."""
+    namespace, rank = text("PMIX_NAMESPACE"), text("PMIX_RANK")
     # An srun inside a job of Open MPI inherits that job's variables, but names its own space.
-    by_slurm = text("PMIX_NAMESPACE").startswith("slurm.")
+    by_slurm = namespace.startswith("slurm.")
     if text("OMPI_COMM_WORLD_RANK") and not by_slurm:
-        rank, size, reason = place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
-        local = text("OMPI_COMM_WORLD_LOCAL_SIZE") == str(size)
-        return Pmix(rank, size, reason, local, step=False)
-    if not (text("PMIX_RANK") and text("PMIX_NAMESPACE")):
+        return OpenMpi()
+    if not (rank and namespace):
         return None
-    if slurm.in_step():
-        return Pmix(*place("PMIX_RANK", "SLURM_STEP_NUM_TASKS"), slurm.on_one_node(), step=True)
-    if number("PMIX_RANK") > 0:
-        raise SettingError(
-            f"PMIX_RANK is {text('PMIX_RANK')}, so this process is one of several, but neither "
-            "OMPI_COMM_WORLD_SIZE nor a Slurm step says of how many. "
-            "Set NUVEC_MPI_RANK, NUVEC_MPI_SIZE and NUVEC_MPI_COORDINATOR"
-        )
-    return None
+    if not by_slurm:
+        return _asked(namespace, rank)
+    # A step without PMIx inherits the variables of the shell in which its srun was typed.
+    job, _, step = namespace.removeprefix("slurm.pmix.").partition(".")
+    inherited = job == text("SLURM_JOB_ID") and step != text("SLURM_STEP_ID")
+    return SlurmPmix() if slurm.in_step() and not inherited else None

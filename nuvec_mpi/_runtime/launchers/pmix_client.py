@@ -1,4 +1,4 @@
-"""Just enough of libpmix, through ctypes, to pass one string from rank 0 to the others."""
+"""Just enough of libpmix, through ctypes, to learn of the job and pass rank 0's card around."""
 
 from __future__ import annotations
 
@@ -6,15 +6,20 @@ import ctypes
 import glob
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from ..._base.deadline import Deadline
 from ..._bootstrap.sockets import within
 from . import lineage
 from .base import text
+from .child import call_in_child
 
 _KEY = b"nuvec.card"
 _STRING = 3
+#: The types of the numbers that describe a job: int, int32, uint16 and uint32.
+_NUMBERS = {6: ctypes.c_int, 9: ctypes.c_int32, 13: ctypes.c_uint16, 14: ctypes.c_uint32}
+_NO_OPTIONS = (None, ctypes.c_size_t(0))
 _GLOBAL = 3
 _EVERY_RANK = 0xFFFFFFFE
 #: Where launchers keep the library, under their `lib`. Open MPI 4 may have only the component.
@@ -31,6 +36,15 @@ class _Value(ctypes.Structure):
         ("string", ctypes.c_char_p),
         ("rest_of_union", ctypes.c_char * 64),
     )
+
+
+class Facts(NamedTuple):
+    """What a PMIx server says of a job. It may leave any of it out."""
+
+    size: int | None
+    local_size: int | None
+    universe_size: int | None
+    appnum: int | None
 
 
 def _candidates() -> Iterator[str]:
@@ -75,29 +89,71 @@ class Client:
         """As any other rank, return rank 0's card."""
         return within(self._deadline, lambda: self._session(None))
 
+    def facts(self) -> Facts:
+        """Return what the server says of this rank's job."""
+        return within(self._deadline, self._read_facts)
+
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, self._prefix + name)(*arguments):
             raise ConnectionError(f"PMIx_{name} of {self._library._name} failed with {status}")
 
-    def _session(self, card: str | None) -> str:
-        no_options = (None, ctypes.c_size_t(0))
+    @contextmanager
+    def _connected(self) -> Iterator[_Proc]:
         me = _Proc()
-        self._call("Init", ctypes.byref(me), *no_options)
+        self._call("Init", ctypes.byref(me), *_NO_OPTIONS)
         try:
+            yield me
+        finally:
+            with suppress(ConnectionError):
+                self._call("Finalize", *_NO_OPTIONS)
+
+    def _get(self, owner: _Proc, key: bytes) -> _Value:
+        found = ctypes.POINTER(_Value)()
+        self._call("Get", ctypes.byref(owner), key, *_NO_OPTIONS, ctypes.byref(found))
+        return found.contents
+
+    def _number(self, owner: _Proc, key: bytes) -> int | None:
+        with suppress(ConnectionError):
+            value = self._get(owner, key)
+            if value.type in _NUMBERS:
+                return _NUMBERS[value.type].from_buffer(value, _Value.string.offset).value
+        return None
+
+    def _read_facts(self) -> Facts:
+        with self._connected() as me:
+            job = _Proc(me.namespace, _EVERY_RANK)
+            return Facts(
+                self._number(job, b"pmix.job.size"),
+                self._number(job, b"pmix.local.size"),
+                self._number(job, b"pmix.univ.size"),
+                self._number(me, b"pmix.appnum"),
+            )
+
+    def _session(self, card: str | None) -> str:
+        with self._connected() as me:
             everyone = (ctypes.byref(_Proc(me.namespace, _EVERY_RANK)), ctypes.c_size_t(1))
             if card is not None:
                 value = _Value(_STRING, card.encode())
                 self._call("Put", ctypes.c_uint8(_GLOBAL), _KEY, ctypes.byref(value))
             self._call("Commit")
-            self._call("Fence", *everyone, *no_options)
+            self._call("Fence", *everyone, *_NO_OPTIONS)
             if card is None:
-                found = ctypes.POINTER(_Value)()
-                root = ctypes.byref(_Proc(me.namespace, 0))
-                self._call("Get", root, _KEY, *no_options, ctypes.byref(found))
-                card = found.contents.string.decode() if found.contents.type == _STRING else ""
+                found = self._get(_Proc(me.namespace, 0), _KEY)
+                card = found.string.decode() if found.type == _STRING else ""
             # The card is fetched on demand, so rank 0 stays until all have it.
-            self._call("Fence", *everyone, *no_options)
+            self._call("Fence", *everyone, *_NO_OPTIONS)
             return card
-        finally:
-            with suppress(ConnectionError):
-                self._call("Finalize", *no_options)
+
+
+def ask_about_job(deadline: Deadline) -> Facts:
+    """Return what the launcher knows of the job, or raise OSError.
+
+    A child process asks, because MPI_Init fails in a process that has used PMIx.
+    """
+
+    def ask() -> Facts:
+        if (library := load()) is None:
+            raise ConnectionError("no libpmix was found; put its folder in LD_LIBRARY_PATH")
+        return Client(library, deadline).facts()
+
+    return call_in_child(ask)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import os
+import signal
+import sys
 
 from ..._base.deadline import Deadline
 from ..._base.errors import SettingError
 from ..._bootstrap import addresses
+from . import lineage
 from .base import Placement, number, place, text
 from .meeting import Searching
 
 #: Larger ids stand for a batch script, an interactive shell and the like.
 _LAST_STEP = 0xFFFFFFF0
+#: Fields of /proc/PID/stat, counted from the one after the name.
+_TERMINAL, _IGNORED_SIGNALS = 4, 30
 
 
 class Step(Searching):
@@ -99,11 +105,41 @@ def on_one_node() -> bool:
 
 
 def in_step() -> bool:
-    """Return whether this is a task of `srun`, and not a batch script or a terminal."""
-    if not (text("SLURM_STEP_NUM_TASKS") and text("SLURM_STEP_ID")) or text("SLURM_PTY_PORT"):
+    """Return whether this is a task of `srun`, and not of a batch script or a terminal."""
+    if not (text("SLURM_STEP_NUM_TASKS") and text("SLURM_STEP_ID")):
         return False
     # Some versions print the special ids as negative numbers.
-    return not text("SLURM_STEP_ID").startswith("-") and number("SLURM_STEP_ID") <= _LAST_STEP
+    if text("SLURM_STEP_ID").startswith("-") or number("SLURM_STEP_ID") > _LAST_STEP:
+        return False
+    # `srun --pty` sets this, but the tasks of an `srun` that is typed there inherit it.
+    return not (text("SLURM_PTY_PORT") and _is_interactive())
+
+
+def _is_interactive() -> bool:
+    """Return whether the task that this process belongs to is a prompt on a terminal."""
+    task: list[int] = []
+    for pid in (os.getpid(), *lineage.ancestors()):
+        if lineage.process_entry(pid, "comm").strip() == b"slurmstepd":
+            at_prompt = hasattr(sys, "ps1") and _has_terminal()
+            return at_prompt or any(map(_controls_jobs, task))
+        task.append(pid)
+    return _has_terminal()  # a container may hide the ancestors
+
+
+def _controls_jobs(pid: int) -> bool:
+    """Return whether a process is an interactive shell: on a terminal, it ignores SIGTSTP."""
+    fields = lineage.process_entry(pid, "stat").rpartition(b")")[2].split()
+    if len(fields) <= _IGNORED_SIGNALS or not int(fields[_TERMINAL]):
+        return False
+    return bool(int(fields[_IGNORED_SIGNALS]) >> (signal.SIGTSTP - 1) & 1)
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
 
 
 def detect() -> Placement | None:

@@ -9,7 +9,7 @@ from ..._bootstrap import addresses
 from ..._bootstrap.side_channel.channel import SideChannel
 from ..._bootstrap.side_channel.world import meet_at
 from .. import keys
-from .base import Placement, place, text
+from .base import Placement, optional_number, place, text
 
 _RANK, _SIZE, _COORDINATOR = _NAMES = ("NUVEC_MPI_RANK", "NUVEC_MPI_SIZE", "NUVEC_MPI_COORDINATOR")
 #: nuvec-mpirun removes these, so its rank has one only from a launcher that the rank has started.
@@ -27,6 +27,9 @@ class Variables(Placement):
         self._host = (
             addresses.parse(self._coordinator, _COORDINATOR)[0] if self._coordinator else ""
         )
+
+    def appnum(self) -> int | None:
+        return optional_number("NUVEC_MPI_APPNUM") or 0
 
     def describe(self, settings: Settings) -> list[tuple[str, str]]:
         return [("coordinator", self._coordinator), ("key", f"from {keys.source()}")]

@@ -1,9 +1,11 @@
 """The star under the real mpiexec of MPICH and of Open MPI."""
 
+import sys
+
 import pytest
 from harness import LAUNCHER, start
 from hosts import Cluster
-from launching import ABORT, OPEN_MPI_ENV, PROGRAM, TWICE, check, tool
+from launching import ABORT, ATTRIBUTES, ON_TERMINAL, OPEN_MPI_ENV, PROGRAM, TWICE, check, tool
 
 
 def hydra(*flags):
@@ -14,6 +16,12 @@ def open_mpi(*flags):
     return [tool("NUVEC_TEST_OPENMPI", "bin", "mpiexec"), "--oversubscribe", *flags]
 
 
+def prterun(*flags):
+    path = tool("NUVEC_TEST_OPENMPI", "bin", "prterun")
+    fixed = ["--prefix", path.parents[1], "--allow-run-as-root", "--map-by", ":oversubscribe"]
+    return [path, *fixed, *flags]
+
+
 def run(launcher, program=PROGRAM, **env):
     return start(launcher, program, env={**OPEN_MPI_ENV, **env}).wait()
 
@@ -21,7 +29,7 @@ def run(launcher, program=PROGRAM, **env):
 both = pytest.mark.parametrize("mpiexec", [hydra, open_mpi])
 
 
-@both
+@pytest.mark.parametrize("mpiexec", [hydra, open_mpi, prterun])
 def test_one_host(mpiexec):
     check(run(mpiexec("-n", 3)), 3)
 
@@ -69,7 +77,7 @@ def test_a_second_program_says_why_it_cannot_join_under_hydra():
 
 
 @pytest.mark.slow
-@both
+@pytest.mark.parametrize("mpiexec", [hydra, open_mpi, prterun])
 def test_two_hosts(mpiexec):
     with Cluster() as cluster:
         a, _ = cluster.host("a", "10.1.0.1/24"), cluster.host("b", "10.1.0.2/24")
@@ -77,4 +85,116 @@ def test_two_hosts(mpiexec):
             flags = ["-launcher", "rsh", "-launcher-exec", cluster.rsh, "-iface", "eth0"]
         else:
             flags = ["--prtemca", "plm_ssh_agent", cluster.rsh, "--bind-to", "none"]
-        check(run([*a.enter, *mpiexec(*flags, "-host", "a:2,b:2", "-n", 4)]), "aabb")
+        check(run([*a.enter, *mpiexec(*flags, "--host", "a:2,b:2", "-n", 4)]), "aabb")
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("size", [2, 1])
+def test_a_hydra_job_inside_one_with_the_same_variables(size):
+    inner = [*map(str, hydra("-usize", 9, "-n", size)), sys.executable, "-c", ATTRIBUTES]
+    program = f"""
+        import subprocess
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 0:
+            subprocess.run({inner!r}, check=True)
+    """
+    result = run(hydra("-n", size), program, NUVEC_MPI_ALIAS="1", NUVEC_MPI_CONNECT_TIMEOUT="10")
+    expected = [f"({rank}, 0, 9)" for rank in range(size)]
+    assert (result.code, sorted(result.out.splitlines())) == (0, expected), result
+
+
+@pytest.mark.slow
+def test_a_descendant_with_a_socket_of_its_own_in_pmi_fd_is_no_rank():
+    middle = """
+import os, socket, subprocess, sys
+ours, theirs = socket.socketpair()
+spare = os.dup(ours.fileno()), os.dup(theirs.fileno())
+fd = os.dup2(spare[0], int(os.environ["PMI_FD"]))
+child = "from nuvec_mpi import MPI; assert MPI.COMM_WORLD.size == 1"
+subprocess.run([sys.executable, "-c", child], pass_fds=[fd], check=True)
+"""
+    program = f"""
+        import subprocess, sys
+        from nuvec_mpi import MPI
+        subprocess.run([sys.executable, "-c", {middle!r}], check=True)
+    """
+    result = run(hydra("-n", 2), program, NUVEC_MPI_CONNECT_TIMEOUT="10")
+    assert result.code == 0, result
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    ("mpiexec", "flags", "universe"),
+    [
+        (hydra, ["-usize", 5], 5),
+        (hydra, [], None),
+        (open_mpi, ["-H", "localhost:5"], 5),
+        (prterun, ["-H", "localhost:5"], 5),
+        (lambda *flags: [*LAUNCHER, *flags], ["-usize", 5], 5),
+    ],
+)
+def test_appnum_and_universe_size_are_the_launchers(mpiexec, flags, universe):
+    python = [sys.executable, "-c", ATTRIBUTES]
+    command = ["-n", 1, *python, ":", "-n", 2, *python]
+    result = run(mpiexec(*flags), command, NUVEC_MPI_ALIAS="1")
+    expected = [str((rank, min(rank, 1), universe)) for rank in range(3)]
+    assert (result.code, sorted(result.out.splitlines())) == (0, expected), result
+
+
+@pytest.mark.slow
+def test_a_default_pool_fills_the_universe():
+    program = """
+        from mpi4py import MPI
+        from mpi4py.futures import MPIPoolExecutor
+
+        def universe():
+            return MPI.COMM_WORLD.Get_attr(MPI.UNIVERSE_SIZE)
+
+        if __name__ == "__main__":
+            with MPIPoolExecutor() as pool:
+                print(pool.num_workers, pool.submit(universe).result())
+    """
+    result = run(hydra("-usize", 3, "-n", 1), program, NUVEC_MPI_ALIAS="1")
+    assert result[:2] == (0, "2 3\n"), result
+
+
+@pytest.mark.slow
+def test_a_real_library_still_starts_under_prterun(openmpi):
+    program = [
+        openmpi / "bin/python",
+        "-c",
+        "from nuvec_mpi import MPI; print(MPI.COMM_WORLD.size)",
+    ]
+    result = run(prterun("-n", 2), program, NUVEC_MPI_TRANSPORT="mpi")
+    assert (result.code, result.out.split()) == (0, ["2", "2"]), result
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    ("variables", "name"),
+    [
+        ({"PALS_RANKID": "0"}, "PALS"),
+        ({"PMIX_RANK": "0", "PMIX_NAMESPACE": "gone", "NUVEC_MPI_CONNECT_TIMEOUT": "5"}, "PMIx"),
+    ],
+)
+def test_a_launcher_that_we_cannot_speak_to_is_named_with_the_way_out(variables, name):
+    result = run([], "from nuvec_mpi import MPI\n", **variables)
+    assert result.code == 1 and name in result.err and "NUVEC_MPI_COORDINATOR" in result.err, result
+
+
+@pytest.mark.slow
+def test_a_library_that_cannot_speak_to_it_either_is_no_way_out(mpich):
+    marks = {"JSM_NAMESPACE_RANK": "0", "JSM_NAMESPACE_SIZE": "2"}
+    program = [mpich / "bin/python", "-c", "from nuvec_mpi import MPI"]
+    result = run([], program, NUVEC_MPI_TRANSPORT="mpi", **marks)
+    assert result.code != 0 and "a world of 1 in a job of 2 ranks (IBM's jsrun" in result.err
+
+
+@pytest.mark.parametrize(("terminal", "place"), [([], "0 of 3"), (ON_TERMINAL, "0 of 1")])
+def test_only_the_shell_of_an_interactive_slurm_step_is_no_rank(terminal, place):
+    step = {"SLURM_STEP_ID": "1", "SLURM_STEP_NUM_TASKS": "3", "SLURM_STEP_NUM_NODES": "1"}
+    program = """
+        from nuvec_mpi._runtime.placement import discover
+        print(discover().rank, "of", discover().size)
+    """
+    assert run(terminal, program, SLURM_PTY_PORT="1", SLURM_PROCID="0", **step).out.strip() == place

@@ -37,6 +37,11 @@ def environ(monkeypatch, tmp_path):
         (f"{OPEN_MPI} {STEP}", ("pmix", 4, 5)),
         (f"{STEP} PMIX_RANK=2 PMIX_NAMESPACE=slurm.pmix.7.0", ("pmix", 2, 6)),
         (f"{STEP} PMI_RANK=0 PMI_SIZE=6", ("slurm", 0, 6)),
+        (f"{STEP} PMI_RANK=0 PMI_SIZE=1 PMI_FD=999", ("slurm", 0, 6)),
+        (f"{OPEN_MPI} PMI_RANK=0 PMI_SIZE=1 PMI_FD=999", ("pmix", 4, 5)),
+        (f"{STEP} SLURM_STEP_ID=1 PMIX_RANK=2 PMIX_NAMESPACE=slurm.pmix.7.0", ("slurm", 0, 6)),
+        (f"{STEP} PALS_RANKID=0 ALPS_APP_PE=0", ("slurm", 0, 6)),
+        (f"{OURS} PALS_RANKID=1", ("variables", 1, 2)),
         ("NUVEC_MPI_RANK=0 NUVEC_MPI_SIZE=1", ("variables", 0, 1)),
     ],
 )
@@ -58,7 +63,9 @@ def test_the_innermost_launcher_wins(environ, variables, expected):
         "JOB_COMPLETION_INDEX=3",
         "MLX_RANK=1",
         BATCH,
-        f"{STEP} SLURM_PTY_PORT=1",
+        "MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=1",
+        f"{STEP} SLURM_STEP_ID=4294967290 PALS_RANKID=0",
+        f"{STEP} SLURM_STEP_ID=4294967290 PMIX_RANK=0 PMIX_NAMESPACE=slurm.pmix.7.4294967290",
         f"{STEP} SLURM_STEP_ID=4294967290",
     ],
 )
@@ -82,7 +89,12 @@ def test_looking_like_a_rank_is_not_enough(environ, variables):
         (f"{STEP} SLURM_STEP_NODELIST=a[1", "SLURM_STEP_NODELIST"),
         ("MLX_RANK=1 MLX_JACCL_COORDINATOR=a:1", "MLX_IBV_DEVICES"),
         ("MLX_RANK=1 MLX_HOSTFILE=/no/such/file", "MLX_HOSTFILE"),
-        ("PMIX_RANK=1 PMIX_NAMESPACE=x", "one of several"),
+        ("ALPS_APP_PE=0", "Cray's aprun"),
+        ("PALS_RANKID=0", "PALS"),
+        (f"{BATCH} PALS_RANKID=0", "PALS"),
+        (f"{STEP} MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2", "mpirun_rsh"),
+        ("JSM_NAMESPACE_RANK=1 JSM_NAMESPACE_SIZE=2", "jsrun"),
+        ("MLX_RANK=0 MLX_WORLD_SIZE=2", "nccl"),
     ],
 )
 def test_bad_variables_are_named(environ, variables, cause):
