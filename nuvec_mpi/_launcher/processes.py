@@ -21,7 +21,7 @@ def spawn(
     command: Sequence[str], env: Mapping[str, str], stdio: Sequence[int], session: bool = False
 ) -> int:
     """Start `command` as the leader of a new process group or session, and return its id."""
-    path = _locate(command[0], env.get("PATH", os.defpath))
+    path = locate(command[0], env.get("PATH", os.defpath))
     moves = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(stdio)]
 
     def start(path: str, argv: Sequence[str]) -> int:
@@ -58,7 +58,8 @@ def _start_session(
     return child.pid
 
 
-def _locate(name: str, search_path: str) -> str:
+def locate(name: str, search_path: str) -> str:
+    """Return the path of a command."""
     if "/" in name:
         return name
     for folder in search_path.split(os.pathsep):

@@ -18,6 +18,7 @@ from .. import processes
 from ..loop import Loop, MessageChannel, read_some
 from ..output.merging import WINDOW
 from ..plan import LaunchError
+from . import other_python
 from .address_prober import AddressProber
 from .rank_listener import MOST_UNAUTHENTICATED, RankConnection, RankListener
 
@@ -133,6 +134,7 @@ class Agent:
             with suppress(OSError):
                 if directory or order["remote"]:
                     env["PWD"] = os.getcwd()
+            other_python.guard(command, env)
             self._spawn(rank, command, env, self._open_input(rank, order))
         os.close(home)
 
