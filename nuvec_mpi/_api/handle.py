@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import weakref
 from _thread import RLock
+from collections.abc import Callable
 from itertools import count
 from operator import index
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -29,6 +30,8 @@ _numbering = RLock()
 _next_number = count(1)
 _numbers: dict[int, int] = {}
 _numbered: dict[int, tuple[tuple[type], weakref.ref[Any]]] = {}
+#: These raise if a real MPI library is to get an integer. They are told if only C can want it.
+export_checks: list[Callable[[bool], None]] = []
 
 
 class Handle(Generic[State]):
@@ -134,6 +137,8 @@ class Handle(Generic[State]):
 
     def toint(self) -> int:
         """Return an integer that names the object in this process."""
+        for check in export_checks:
+            check(False)
         state = self._state
         if state is None:
             return 0

@@ -7,7 +7,7 @@ from typing import Any
 from .._base.constants import F_STATUS_SIZE
 from .._base.errors import unsupported
 from .._data.memory import address_of
-from .handle import Handle
+from .handle import Handle, export_checks
 from .status import Status
 
 __all__ = ["_addressof", "_handleof", "_sizeof"]
@@ -34,4 +34,8 @@ def _addressof(arg: Any) -> int:
 
 def _handleof(arg: Any) -> int:
     """Return an object's `handle`, or the address of a status."""
-    return arg.handle if isinstance(arg, Handle) else _addressof(arg)
+    if not isinstance(arg, Handle):
+        return _addressof(arg)
+    for check in export_checks:
+        check(True)
+    return arg.handle

@@ -7,6 +7,8 @@ from typing import Any
 
 from .._api.environment import START, Init_thread, Is_initialized, await_init
 from .._api.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN
+from .._api.handle import export_checks
+from .linked import loads
 from .rc import option
 
 _LEVELS = ("single", "funneled", "serialized", "multiple")
@@ -21,8 +23,11 @@ def start(namespace: dict[str, Any]) -> None:
         from .._trace import recorder  # here, to keep start-up short
 
         recorder.start(namespace)
+    loads.before_star()
+    export_checks[:] = [loads.check_export]
     START.errhandler = _HANDLERS.get(option("errors"), ERRORS_ARE_FATAL)
     if option("initialize"):
         Init_thread(_LEVELS.index(option("thread_level")) if option("threads") else 0)
     else:
         await_init()
+    loads.after_star()

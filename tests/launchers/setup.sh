@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the heavy launchers for `make test-launchers`: setup.sh FOLDER
+# Installs the heavy launchers and packages for `make test-launchers`: setup.sh FOLDER
 # Whatever cannot be installed here is reported, and its tests skip.
 set -eu
 envs=$1
@@ -10,18 +10,21 @@ if [ ! -x "$envs/torch/bin/torchrun" ]; then
     "$envs/torch/bin/python" -m pip install --quiet torch==2.13.0
 fi
 
-from_conda_forge() { # FOLDER PROGRAM PACKAGE
-    if [ -x "$envs/$1/bin/$2" ]; then
+from_conda_forge() { # FOLDER PROGRAM PACKAGE...
+    prefix=$envs/$1 program=$2
+    shift 2
+    if [ -x "$prefix/bin/$program" ]; then
         return
     elif conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        "$conda" create --yes --quiet --prefix "$envs/$1" --channel conda-forge "$3"
+        "$conda" create --yes --quiet --prefix "$prefix" --channel conda-forge "$@"
     else
-        echo "$3 needs micromamba, mamba or conda" >&2
+        echo "$* needs micromamba, mamba or conda" >&2
     fi
 }
 
 from_conda_forge ompi4 mpiexec openmpi=4.1
 from_conda_forge openssh sshd openssh # Debian's package would start a server
+from_conda_forge petsc python python=3.11 mpich petsc4py 'h5py=*=mpi_mpich*'
 
 if [ ! -x /usr/sbin/slurmctld ]; then
     if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then

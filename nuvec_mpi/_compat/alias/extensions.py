@@ -13,11 +13,9 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from ..._base.errors import unsupported
+from ..errors import ExtensionRefusedError
+from ..linked import loads
 from ..real_mpi4py import MODULE
-
-
-class ExtensionRefusedError(ImportError, NotImplementedError):
-    """An extension needs a real MPI. Packages with a fallback catch it as an ImportError."""
 
 
 def _refusal(who: str) -> str:
@@ -90,8 +88,9 @@ def refuse_extensions(module: ModuleType) -> None:
         """Raise for a name that the module lacks."""
         if name != "__pyx_capi__":
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        if _extension_loaded_by(sys._getframe(1)) is not None:
-            _refuse("this extension")
+        if (extension := _extension_loaded_by(sys._getframe(1))) is not None:
+            _refuse(f"the extension {extension.__name__}")
+        loads.check_export(raw=False)  # petsc4py asks only when it is given a communicator
         raise AttributeError(_refusal("an extension"))  # which `hasattr` takes for a no
 
     # As a method of the class, this would make every `MPI.SUM` several times slower.
