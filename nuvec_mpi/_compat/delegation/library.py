@@ -79,6 +79,8 @@ def objection(placement: Placement) -> str | None:
     """Say why `auto` should not delegate on this rank, or return None if it should."""
     if placement.launcher not in LAUNCHERS:
         return "no launcher of a real MPI started this process"
+    if placement.has_used_pmix:
+        return "under this launcher, only NUVEC_MPI_TRANSPORT=mpi delegates"
     try:
         return mismatch(load(), placement)
     except NoLibraryError as error:

@@ -18,6 +18,8 @@ class Placement:
     launcher = "none"
     #: Whether only a try can tell which real MPI libraries work under this launcher.
     serves_any_library = False
+    #: Whether finding this place took PMIx, after which no real library can start.
+    has_used_pmix = False
 
     def __init__(self, rank: int = 0, size: int = 1, reason: str = "") -> None:
         self.rank = rank

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import os
 import time
@@ -124,14 +125,18 @@ class SlurmPmix(Pmix):
 class Asked(Pmix):
     """A rank of any other PMIx launcher, such as prterun. Only its server knows the size."""
 
-    serves_any_library = True
+    has_used_pmix = True
 
     def __init__(self) -> None:
         from . import pmix_client, unsupported  # here, to keep start-up short
 
         rank = number("PMIX_RANK")
         try:
-            facts = pmix_client.ask_about_job(Deadline(Settings().connect_timeout))
+            if (library := pmix_client.load()) is None:
+                raise ConnectionError("no libpmix was found; put its folder in LD_LIBRARY_PATH")
+            self._client = pmix_client.Client(library, Deadline(Settings().connect_timeout))
+            atexit.register(self._client.disconnect)  # the launcher fails a rank that does not
+            facts = self._client.connect()
             if facts.size is None or facts.size <= rank:
                 raise ConnectionError(f"it says {facts.size}")
         except OSError as error:
@@ -140,6 +145,12 @@ class Asked(Pmix):
         reason = f"PMIX_RANK={rank}, and the PMIx server counts {facts.size}"
         super().__init__(rank, facts.size, reason, facts.local_size == facts.size)
         self._universe_size, self._appnum = facts.universe_size, facts.appnum or 0
+
+    def assemble(self, settings: Settings) -> SideChannel:
+        try:
+            return super().assemble(settings)
+        finally:
+            self._client.disconnect()
 
 
 @cache
@@ -156,6 +167,9 @@ def detect() -> Placement | None:
         return OpenMpi()
     if not (rank and namespace):
         return None
+    if not by_slurm and Settings().transport == "mpi":
+        # MPI_Init fails in a process that has used PMIx.
+        return Placement(number("PMIX_RANK"), 1, f"PMIX_RANK={rank}; the library asks for the size")
     if not by_slurm:
         return _asked(namespace, rank)
     # A step without PMIx inherits the variables of the shell in which its srun was typed.

@@ -13,7 +13,6 @@ from ..._base.deadline import Deadline
 from ..._bootstrap.sockets import within
 from . import lineage
 from .base import text
-from .child import call_in_child
 
 _KEY = b"nuvec.card"
 _STRING = 3
@@ -80,6 +79,7 @@ class Client:
         self._library = library
         self._prefix = "PMIx_" if hasattr(library, "PMIx_Init") else "OPAL_MCA_PMIX3X_PMIx_"
         self._deadline = deadline
+        self._connected_pid: int | None = None
 
     def publish(self, card: str) -> None:
         """As rank 0, hand `card` to every rank."""
@@ -89,9 +89,20 @@ class Client:
         """As any other rank, return rank 0's card."""
         return within(self._deadline, lambda: self._session(None))
 
-    def facts(self) -> Facts:
-        """Return what the server says of this rank's job."""
+    def connect(self) -> Facts:
+        """Return what the server says of this rank's job, and stay connected until `disconnect`.
+
+        Sessions in the meantime share the connection. A rank that hung up and called again
+        would make the other ranks' fence fail.
+        """
         return within(self._deadline, self._read_facts)
+
+    def disconnect(self) -> None:
+        """Undo `connect`, if that has not been done."""
+        if self._connected_pid == os.getpid():
+            self._connected_pid = None
+            with suppress(ConnectionError):
+                self._call("Finalize", *_NO_OPTIONS)
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, self._prefix + name)(*arguments):
@@ -120,14 +131,16 @@ class Client:
         return None
 
     def _read_facts(self) -> Facts:
-        with self._connected() as me:
-            job = _Proc(me.namespace, _EVERY_RANK)
-            return Facts(
-                self._number(job, b"pmix.job.size"),
-                self._number(job, b"pmix.local.size"),
-                self._number(job, b"pmix.univ.size"),
-                self._number(me, b"pmix.appnum"),
-            )
+        me = _Proc()
+        self._call("Init", ctypes.byref(me), *_NO_OPTIONS)
+        self._connected_pid = os.getpid()
+        job = _Proc(me.namespace, _EVERY_RANK)
+        return Facts(
+            self._number(job, b"pmix.job.size"),
+            self._number(job, b"pmix.local.size"),
+            self._number(job, b"pmix.univ.size"),
+            self._number(me, b"pmix.appnum"),
+        )
 
     def _session(self, card: str | None) -> str:
         with self._connected() as me:
@@ -143,17 +156,3 @@ class Client:
             # The card is fetched on demand, so rank 0 stays until all have it.
             self._call("Fence", *everyone, *_NO_OPTIONS)
             return card
-
-
-def ask_about_job(deadline: Deadline) -> Facts:
-    """Return what the launcher knows of the job, or raise OSError.
-
-    A child process asks, because MPI_Init fails in a process that has used PMIx.
-    """
-
-    def ask() -> Facts:
-        if (library := load()) is None:
-            raise ConnectionError("no libpmix was found; put its folder in LD_LIBRARY_PATH")
-        return Client(library, deadline).facts()
-
-    return call_in_child(ask)

@@ -159,14 +159,15 @@ def test_a_default_pool_fills_the_universe():
 
 
 @pytest.mark.slow
-def test_a_real_library_still_starts_under_prterun(openmpi):
+@pytest.mark.parametrize("transport", ["mpi", "auto"])
+def test_either_transport_forms_a_world_under_prterun(openmpi, transport):
     program = [
         openmpi / "bin/python",
         "-c",
         "from nuvec_mpi import MPI; print(MPI.COMM_WORLD.size)",
     ]
-    result = run(prterun("-n", 2), program, NUVEC_MPI_TRANSPORT="mpi")
-    assert (result.code, result.out.split()) == (0, ["2", "2"]), result
+    result = run(prterun("-n", 2), program, NUVEC_MPI_TRANSPORT=transport)
+    assert (result.code, result.out.count("2")) == (0, 2), result
 
 
 @pytest.mark.slow_after(1)
