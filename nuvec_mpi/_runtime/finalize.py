@@ -226,7 +226,7 @@ def _finalize_at_exit(own: PeerExit) -> None:
     except KeyboardInterrupt:  # a rank may wait here for hours, to deliver what it has sent
         PROCESS.exit_code = PROCESS.exit_code or _INTERRUPTED
         _leave_now(PeerExit("was stopped by KeyboardInterrupt as it exited", Ending.INTERRUPTED))
-        _force_exit_code(PROCESS.exit_code)
+        force_exit_code(PROCESS.exit_code)
 
 
 def _leave_at_exit(own: PeerExit) -> None:
@@ -245,7 +245,7 @@ def _leave_at_exit(own: PeerExit) -> None:
         if PROCESS.supervisor is None:
             print(f"nuvec_mpi.MismatchError: {mismatch}", file=sys.stderr)
         _fail(mismatch)
-        _force_exit_code(PROCESS.exit_code)
+        force_exit_code(PROCESS.exit_code)
     if PROCESS.children:
         _wait_for_children()
     if ends_job:
@@ -261,7 +261,7 @@ def _wait_for_children() -> None:
     if any(codes) and not PROCESS.exit_code:
         PROCESS.exit_code = next(filter(None, codes))
         PROCESS.tell_launcher("exiting", text="spawned a job that failed", code=PROCESS.exit_code)
-        _force_exit_code(PROCESS.exit_code)
+        force_exit_code(PROCESS.exit_code)
 
 
 def _wait_for_survivors(engine: Engine, own: PeerExit) -> bool:
@@ -300,7 +300,7 @@ def _call_site() -> str:
     return sites.place(sites.caller(sys._getframe())[1])
 
 
-def _force_exit_code(code: int) -> None:
+def force_exit_code(code: int) -> None:
     """Have the process end with `code`, but only after Python and C have closed their files."""
     import ctypes  # here, to keep start-up short
 

@@ -139,7 +139,7 @@ class Guard:
             self._fail(started)
 
     def _fail(self, packages: list[str]) -> None:
-        finalize._force_exit_code(1)
+        finalize.force_exit_code(1)
         self._refused = packages
         exits.flush_output()
         os.write(2, os.fsencode(f"ExtensionRefusedError: {self._report(packages)}\n"))
