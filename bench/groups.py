@@ -120,6 +120,13 @@ COMMUNICATORS = (
     Case("Dup", "`Dup` and `Free`", "features:dup"),
     Case("Create_cart", "`Create_cart` and `Free`", "features:create_cart"),
 )
+FILES = (
+    *_sized("file-columns", "`Write_all`, a column each", "files:columns", KIB, 8 * KIB, MIB),
+    *_sized("file-blocks", "`Write_all`, blocks of 1 KiB in turn", "files:blocks", MIB),
+    *_sized("file-scattered", "`Write_all`, records dealt at random", "files:scattered", MIB),
+    *_sized("file-gaps", "`Write_all`, all columns but one", "files:gaps", MIB),
+    *_sized("file-Iwrite", "`Iwrite_at_all`, a column each", "files:nonblocking", MIB),
+)
 MANY = tuple(
     case
     for case in COLLECTIVES
@@ -137,6 +144,7 @@ ALLGATHER_SIZES = _collective("Allgather", 8, KIB, 8 * KIB, 64 * KIB, 256 * KIB,
 ONE_HOST = Comparison("default", ("mpich", "ompi"), ("python", "no-pull"))
 TCP = Comparison("direct", ("ompi-tcp",), ("python", "none"), ("mpich-tcp",))
 EVERYONE = Comparison("default", ONE_HOST.peers, ONE_HOST.variants, ("direct", "ompi-tcp", "gloo"))
+ROMIO = Comparison("default", ("mpich",), ("python",))
 CROWDED = Comparison("default", ("ompi-yield",))
 
 GROUPS = (
@@ -146,6 +154,7 @@ GROUPS = (
     Group("array", "A large array in an object", ONE_HOST, ARRAY, 0.35, 0.4),
     Group("features", "Datatypes, windows and `Split`", ONE_HOST, FEATURES, 0.8, 1.2),
     Group("communicators", "Other new communicators", ONE_HOST, COMMUNICATORS),
+    Group("files", "Interleaved collective writes", ROMIO, FILES, 1.5, 1.5),
     Group("many", "Small collectives on many ranks", CROWDED, MANY, ranks=32),
     Group("programs", "Whole programs", ONE_HOST, PROGRAMS, 0.85, 1.05),
     Group("tcp-small", "Small calls over TCP", TCP, (*EXCHANGES, *COLLECTIVES), 0.8, 1.2),

@@ -10,7 +10,6 @@ from .._base import constants as c
 from .._base.arguments import integer
 from .._base.constants import MODE_RDONLY, SEEK_SET
 from .._base.errors import MPIError
-from .._engine.operations import DONE
 from .._runtime import finalize
 from . import errhandler as errhandlers
 from .buffer import buffer
@@ -38,7 +37,7 @@ if TYPE_CHECKING:
 
 __all__ = ["FILE_NULL", "File", "Register_datarep"]
 
-_READ, _WRITE = False, True
+_READ, _WRITE, _COLLECTIVE = False, True, True
 
 
 class _Handled:
@@ -75,10 +74,10 @@ _NO_FILE = _Handled()
 
 
 class _Transfer(Pending):
-    """A request for an access, which has been made. A collective one awaits the others' news."""
+    """A request for an access. Only a collective one has anything left to do."""
 
-    def __init__(self, opened: OpenFile, access: Access, collective: bool) -> None:
-        super().__init__(opened.context, opened.settle_later(access) if collective else DONE)
+    def __init__(self, opened: OpenFile, access: Access) -> None:
+        super().__init__(opened.context, opened.settle_later(access))
         self._access = access
 
     def describe(self, status: Status) -> None:
@@ -180,7 +179,7 @@ class File(Handle[FileState]):
         return self._opened.storage.atomic
 
     def Sync(self) -> None:
-        """Wait until what all ranks have written is on the disk. Collective."""
+        """Wait until what all ranks have written is on the disk, for all to read. Collective."""
         self._opened.sync()
 
     @classmethod
@@ -248,19 +247,19 @@ class File(Handle[FileState]):
 
     # The ways in which an access ends
 
-    def _now(self, access: Access, status: Status | None, collective: bool = False) -> None:
-        self._opened.settle(access, collective)
+    def _now(self, access: Access, status: Status | None) -> None:
+        self._opened.settle(access)
         if status is not None:
             expect(status, Status)._fill(c.ANY_SOURCE, c.ANY_TAG, access.nbytes)
 
-    def _later(self, access: Access, collective: bool = False) -> Request:
-        return Request._of(_Transfer(self._opened, access, collective))
+    def _later(self, access: Access) -> Request:
+        return Request._of(_Transfer(self._opened, access))
 
     def _begin(self, name: str, make: Callable[..., Access], *args: Any) -> None:
         state = self._live()
         if state.split is not None:
             raise state.io.refuse(c.ERR_IO, f"call {state.split[0]}_end first")
-        state.split = name, self._later(make(*args), collective=True)
+        state.split = name, self._later(make(*args))
 
     def _end(self, name: str, status: Status | None) -> None:
         state = self._live()
@@ -281,15 +280,15 @@ class File(Handle[FileState]):
 
     def Read_at_all(self, offset: int, buf: BufSpec, status: Status | None = None) -> None:
         """Like `Read_at`, on all ranks."""
-        self._now(self._opened.at(integer(offset), buf, _READ), status, collective=True)
+        self._now(self._opened.at(integer(offset), buf, _READ, _COLLECTIVE), status)
 
     def Iread_at_all(self, offset: int, buf: BufSpec) -> Request:
         """Like `Read_at_all`, with a request for the outcome."""
-        return self._later(self._opened.at(integer(offset), buf, _READ), collective=True)
+        return self._later(self._opened.at(integer(offset), buf, _READ, _COLLECTIVE))
 
     def Read_at_all_begin(self, offset: int, buf: BufSpec) -> None:
         """Begin a `Read_at_all`."""
-        self._begin("Read_at_all", self._opened.at, integer(offset), buf, _READ)
+        self._begin("Read_at_all", self._opened.at, integer(offset), buf, _READ, _COLLECTIVE)
 
     def Read_at_all_end(self, buf: BufSpec, status: Status | None = None) -> None:
         """End the `Read_at_all` that has begun."""
@@ -305,15 +304,15 @@ class File(Handle[FileState]):
 
     def Write_at_all(self, offset: int, buf: BufSpec, status: Status | None = None) -> None:
         """Like `Write_at`, on all ranks."""
-        self._now(self._opened.at(integer(offset), buf, _WRITE), status, collective=True)
+        self._now(self._opened.at(integer(offset), buf, _WRITE, _COLLECTIVE), status)
 
     def Iwrite_at_all(self, offset: int, buf: BufSpec) -> Request:
         """Like `Write_at_all`, with a request for the outcome."""
-        return self._later(self._opened.at(integer(offset), buf, _WRITE), collective=True)
+        return self._later(self._opened.at(integer(offset), buf, _WRITE, _COLLECTIVE))
 
     def Write_at_all_begin(self, offset: int, buf: BufSpec) -> None:
         """Begin a `Write_at_all`."""
-        self._begin("Write_at_all", self._opened.at, integer(offset), buf, _WRITE)
+        self._begin("Write_at_all", self._opened.at, integer(offset), buf, _WRITE, _COLLECTIVE)
 
     def Write_at_all_end(self, buf: BufSpec, status: Status | None = None) -> None:
         """End the `Write_at_all` that has begun."""
@@ -331,15 +330,15 @@ class File(Handle[FileState]):
 
     def Read_all(self, buf: BufSpec, status: Status | None = None) -> None:
         """Like `Read`, on all ranks."""
-        self._now(self._opened.next(buf, _READ), status, collective=True)
+        self._now(self._opened.next(buf, _READ, _COLLECTIVE), status)
 
     def Iread_all(self, buf: BufSpec) -> Request:
         """Like `Read_all`, with a request for the outcome."""
-        return self._later(self._opened.next(buf, _READ), collective=True)
+        return self._later(self._opened.next(buf, _READ, _COLLECTIVE))
 
     def Read_all_begin(self, buf: BufSpec) -> None:
         """Begin a `Read_all`."""
-        self._begin("Read_all", self._opened.next, buf, _READ)
+        self._begin("Read_all", self._opened.next, buf, _READ, _COLLECTIVE)
 
     def Read_all_end(self, buf: BufSpec, status: Status | None = None) -> None:
         """End the `Read_all` that has begun."""
@@ -355,15 +354,15 @@ class File(Handle[FileState]):
 
     def Write_all(self, buf: BufSpec, status: Status | None = None) -> None:
         """Like `Write`, on all ranks."""
-        self._now(self._opened.next(buf, _WRITE), status, collective=True)
+        self._now(self._opened.next(buf, _WRITE, _COLLECTIVE), status)
 
     def Iwrite_all(self, buf: BufSpec) -> Request:
         """Like `Write_all`, with a request for the outcome."""
-        return self._later(self._opened.next(buf, _WRITE), collective=True)
+        return self._later(self._opened.next(buf, _WRITE, _COLLECTIVE))
 
     def Write_all_begin(self, buf: BufSpec) -> None:
         """Begin a `Write_all`."""
-        self._begin("Write_all", self._opened.next, buf, _WRITE)
+        self._begin("Write_all", self._opened.next, buf, _WRITE, _COLLECTIVE)
 
     def Write_all_end(self, buf: BufSpec, status: Status | None = None) -> None:
         """End the `Write_all` that has begun."""
@@ -381,7 +380,7 @@ class File(Handle[FileState]):
 
     def Read_ordered(self, buf: BufSpec, status: Status | None = None) -> None:
         """Read at the shared pointer, in the order of the ranks. Collective."""
-        self._now(self._opened.ordered(buf, _READ), status, collective=True)
+        self._now(self._opened.ordered(buf, _READ), status)
 
     def Read_ordered_begin(self, buf: BufSpec) -> None:
         """Begin a `Read_ordered`."""
@@ -401,7 +400,7 @@ class File(Handle[FileState]):
 
     def Write_ordered(self, buf: BufSpec, status: Status | None = None) -> None:
         """Write at the shared pointer, in the order of the ranks. Collective."""
-        self._now(self._opened.ordered(buf, _WRITE), status, collective=True)
+        self._now(self._opened.ordered(buf, _WRITE), status)
 
     def Write_ordered_begin(self, buf: BufSpec) -> None:
         """Begin a `Write_ordered`."""

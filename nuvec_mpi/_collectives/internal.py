@@ -18,6 +18,9 @@ from .._engine.transfers import Call
 from .algorithms import moving
 from .builder import build, keep, source, target
 
+#: The `total` of a trade, so that it can't pair with an exchange of the same kind.
+_TRADING = 1
+
 
 def exchange(context: Context, kind: int, part: bytes) -> list[bytes]:
     """Return every member's bytes, in both groups."""
@@ -41,14 +44,38 @@ def start_exchange(
     context: Context, kind: int, part: bytes, then: Callable[[list[bytes]], object]
 ) -> Operation:
     """Start an `exchange`, which gives its result to a function before it is done."""
+    algorithm = moving.allgather_then_call
+    return _start(context, kind, algorithm, [part], lambda parts: then(list(map(bytes, parts))))
 
-    def combine(parts: list[Any]) -> bytes:
-        then(list(map(bytes, parts)))
+
+def trade(context: Context, kind: int, parts: list[bytes]) -> list[Any]:
+    """Give each member its part, and return the buffers that they have for this one."""
+    schedule = build(context, kind, moving.alltoall, (), len(parts), len(parts)).schedule
+    return context.core.run_payloads(schedule, kind, _TRADING, parts, None)
+
+
+def start_trade(
+    context: Context, kind: int, parts: list[bytes], then: Callable[[list[Any]], object]
+) -> Operation:
+    """Start a `trade`, which gives its result to a function before it is done."""
+    return _start(context, kind, moving.alltoall_then_call, parts, then, _TRADING)
+
+
+def _start(
+    context: Context,
+    kind: int,
+    algorithm: Callable[..., None],
+    parts: list[bytes],
+    then: Callable[[list[Any]], object],
+    total: int = 0,
+) -> Operation:
+    def combine(received: list[Any]) -> bytes:
+        then(received)
         return b""
 
-    schedule = build(context, kind, moving.allgather_then_call, (), 1, 0).schedule
-    plan = Plan(schedule, kind, [(memoryview(part), 0, 0)], [])
-    plan.combine = combine
+    schedule = build(context, kind, algorithm, (), len(parts), 0).schedule
+    plan = Plan(schedule, kind, [(memoryview(part), 0, 0) for part in parts], [])
+    plan.total, plan.combine = total, combine
     return Call(context.core.run_plan(plan, NONBLOCKING)._state)
 
 

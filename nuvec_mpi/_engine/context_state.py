@@ -12,6 +12,7 @@ from .._base.errors import Fault
 from .._core import active
 from .._core.codes import COLLECTIVE, ON_RETIRED
 from .._core.plan import Trail
+from .operations import Operation
 from .peers import Peer, Peers
 from .progress import Progress
 from .signature import Signature, Topic
@@ -72,6 +73,8 @@ class ContextState:
     #: Further ids under which its messages travel, and its requests on still others.
     side_contexts: Mapping[int, active.Context] = {}
     side_requests: tuple[active.Request, ...] = ()
+    #: Work in the background that other ranks wait for. Between its calls, this rank is not stuck.
+    tasks: tuple[Operation, ...] = ()
 
     def __init__(
         self, table: Contexts, context_id: int, members: tuple[Peer, ...], split: int = 0

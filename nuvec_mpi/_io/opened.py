@@ -1,21 +1,20 @@
 """A file that a group has open: its pointers, and what the ranks do to it together.
 
-Each rank does its own reading and writing. A collective call ends with the ranks telling each
-other how that went, so that it fails on all of them or on none.
+Each rank does its own reading and writing, except in `collective_write.py`. A collective call ends
+with the ranks telling each other how that went, so that it fails on all of them or on none.
 """
 
 from __future__ import annotations
 
 import marshal
-import os
 from _thread import RLock
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base import constants as c
 from .._base.deadline import block_timeout
-from .._base.errors import Fault, MismatchError, MPIError, RankTimeoutError
+from .._base.errors import MismatchError, MPIError
 from .._base.settings import COLLECTIVE_TIMEOUT
 from .._collectives.internal import before, exchange, share, start_exchange
 from .._data import specs
@@ -23,12 +22,18 @@ from .._data.predefined import BYTE, TypeState
 from .._data.region import Region, allocate
 from .._engine import signature as kinds
 from .._engine.context import Context
-from .._engine.operations import Operation
+from .._engine.operations import DONE, Operation
 from .._rma.channel import Data, RequestChannel, convene
 from .._rma.verbatim import unswapped
 from . import representations, storage
+from .collective_write import CollectiveWrite, is_worth_trading
+from .outcomes import first_failure, outcome
 from .storage import Storage
 from .views import LARGEST_OFFSET, View
+
+if TYPE_CHECKING:
+    from .atomic import AtomicLock
+    from .stretch import Stretch
 
 _ACCESS_MODES = (c.MODE_RDONLY, c.MODE_WRONLY, c.MODE_RDWR)
 
@@ -36,9 +41,11 @@ _ACCESS_MODES = (c.MODE_RDONLY, c.MODE_WRONLY, c.MODE_RDWR)
 class Access:
     """One read or write, with its arguments checked. Once made, it has a size or an error."""
 
-    def __init__(self, region: Region, writing: bool, stored: int) -> None:
+    def __init__(self, region: Region, writing: bool, collective: bool, stored: int) -> None:
         self.region = region
-        self.writing = writing
+        self.writing, self.collective = writing, collective
+        #: The data of a collective write, if it is to be traded with the other ranks.
+        self.stretch: Stretch | None = None
         #: Its size in the file; then, how much of that there was.
         self.stored = stored
         #: The bytes of the program's buffer that were moved.
@@ -56,7 +63,7 @@ def _check_mode(amode: int) -> None:
 
 
 class OpenFile(RequestChannel):
-    """One rank's side of an open file. Rank 0 keeps the shared pointer.
+    """One rank's side of an open file. Rank 0 keeps the shared pointer and the atomic lock.
 
     Methods run the error handler themselves, since a request may be what raises.
     """
@@ -79,6 +86,7 @@ class OpenFile(RequestChannel):
         self.pointer = self._shared_pointer = 0
         self._pointer_lock = RLock()
         self._storage: Storage | None = None
+        self._atomic_lock: AtomicLock | None = None
         self.handlers["advance"] = self._on_advance
         try:
             self._check_same("amode", amodes)
@@ -91,9 +99,9 @@ class OpenFile(RequestChannel):
         self.listen([0] if self.rank else range(self.size), outlast=not self.rank)
 
     def _open_here(self, amode: int) -> None:
-        self.storage = self._storage = Storage(self.path, amode, self._patience, self._name_of)
-        if amode & c.MODE_DELETE_ON_CLOSE:
-            self._absolute_path = os.path.abspath(self.path)
+        distributed = len({peer.card.host for peer in self.members}) > 1
+        self.storage = Storage(self.path, amode, distributed, self._patience, self._name_of)
+        self._storage = self.storage
         if amode & c.MODE_APPEND:
             self.pointer = self._shared_pointer = self.storage.size()
 
@@ -106,6 +114,11 @@ class OpenFile(RequestChannel):
                 return f"{self.engine.peers.name(peer)} (pid {pid})", [peer.card.rank]
         return f"process {pid}" if pid > 0 else "another process", []
 
+    def start_over(self) -> None:
+        super().start_over()
+        if self._atomic_lock is not None:
+            self._atomic_lock.clear()
+
     def free(self) -> None:
         super().free()
         if self._storage is not None:
@@ -116,7 +129,7 @@ class OpenFile(RequestChannel):
         try:
             self._together(kinds.FILE_CLOSE, self.storage.close)
             if self.amode & c.MODE_DELETE_ON_CLOSE:
-                delete = partial(storage.delete, self._absolute_path)
+                delete = partial(storage.delete, self.storage.absolute_path)
                 self._together(kinds.FILE_CLOSE, delete, self.rank == 0)
         finally:
             self.free()
@@ -134,26 +147,27 @@ class OpenFile(RequestChannel):
         """Have some ranks act. Return rank 0's result, or raise on all ranks if any failed."""
         result = error = None
         with before(self.context, kind):
+            self._finish_writes()
             try:
                 result = action() if acts else None
             except MPIError as failure:
                 error = failure
-        parts = exchange(self.context, kind, _outcome(error, result))
-        if error := error or self._first_failure(parts):
+        parts = exchange(self.context, kind, outcome(error, result))
+        if error := error or first_failure(self.context, parts):
             raise self.raising(error)
         return marshal.loads(parts[0])[0]
 
-    def _first_failure(self, parts: list[bytes]) -> MPIError | None:
-        for peer, part in zip(self.members, parts, strict=True):
-            if failure := marshal.loads(part)[1]:
-                code, detail, blamed = failure
-                detail = f"on {self.engine.peers.name(peer)}, {detail}"
-                if blamed is not None:
-                    return RankTimeoutError(detail, blamed, code)
-                return MPIError(code, detail)
-        return None
+    def _finish_writes(self) -> None:
+        """Wait for the writes in the background. Their requests deliver their errors."""
+        for write in self.context.tasks:
+            if not write.done:
+                self.guarded(self.engine.waiter.wait, write)
+        self.context.tasks = ()
 
     def _agree(self, kind: int, what: str, value: Any) -> None:
+        if self.context.tasks:
+            with before(self.context, kind):
+                self._finish_writes()
         self._check_same(what, share(self.context, kind, value))
 
     def _check_same(self, what: str, values: list[Any]) -> None:
@@ -177,13 +191,19 @@ class OpenFile(RequestChannel):
         self._agree(kind, "size", size)
         action = self.storage.reserve if reserve else self.storage.resize
         self._together(kind, partial(action, size), self.rank == 0)
+        self.storage.suspect_cache()
 
     def sync(self) -> None:
-        """Wait until all ranks' writes are on the disk."""
+        """Wait until all ranks' writes are on the disk, and read from there afterwards."""
         self._together(kinds.FILE_SYNC, self.storage.sync, not self.amode & c.MODE_RDONLY)
+        self.storage.refresh()
 
     def set_atomicity(self, atomic: bool) -> None:
         """Make each access one step, or stop doing so."""
+        if atomic and self._atomic_lock is None and self.size > 1:
+            from .atomic import AtomicLock  # here, since it is rare
+
+            self._atomic_lock = AtomicLock(self)
         self._agree(kinds.FILE_SET_ATOMICITY, "atomicity", atomic)
         self.storage.atomic = atomic
 
@@ -265,7 +285,7 @@ class OpenFile(RequestChannel):
         if not writing and self.amode & c.MODE_WRONLY:
             raise self.refuse(c.ERR_ACCESS, f"{self.path} was opened with MODE_WRONLY")
 
-    def _prepare(self, spec: Any, writing: bool) -> Access:
+    def _prepare(self, spec: Any, writing: bool, collective: bool) -> Access:
         view = self.view
         if not view.representation.converts:
             spec = unswapped(spec)  # or a big-endian file would be read as if it were native
@@ -276,86 +296,107 @@ class OpenFile(RequestChannel):
             raise self.refuse(c.ERR_IO, f"{stored} bytes are not whole etypes of {view.unit}")
         if stored and writing and not view.tile:
             raise self.refuse(c.ERR_IO, "this rank's filetype is empty, so it cannot write")
-        return Access(region, writing, stored if view.tile else 0)
+        return Access(region, writing, collective, stored if view.tile else 0)
 
     def _move(self, access: Access, position: int) -> Access:
-        region, view = access.region, self.view
-        representation = view.representation
         if not access.stored:
             return access
+        move = self._write if access.writing else self._read
         try:
-            if view.offset_of(position + access.stored) > LARGEST_OFFSET:
+            if self.view.offset_of(position + access.stored) > LARGEST_OFFSET:
                 raise MPIError(c.ERR_ARG, "the access ends past the largest offset in a file")
-            if access.writing:
-                data = representation.encode(region.datatype, region.pack())
-                self.storage.write(view, position, data)
-                access.nbytes = region.nbytes
-            elif region.view is not None and not representation.converts:
-                access.stored = access.nbytes = self.storage.read(view, position, region.view)
+            if self.storage.atomic and self._atomic_lock is not None:
+                with self._atomic_lock.held(exclusive=access.writing):
+                    self.storage.suspect_cache()
+                    move(access, position)
+                    self.storage.publish()
             else:
-                data = allocate(access.stored)
-                access.stored = self.storage.read(view, position, data)
-                item = len(data) // region.count if representation.converts else 1
-                data = representation.decode(region.datatype, data[: access.stored // item * item])
-                region.unpack(data)
-                access.nbytes = len(data)
+                move(access, position)
         except MPIError as error:
             access.error, access.stored = error, 0
         return access
 
-    def at(self, offset: int, spec: Any, writing: bool) -> Access:
+    def _write(self, access: Access, position: int) -> None:
+        region, view = access.region, self.view
+        data = view.representation.encode(region.datatype, region.pack())
+        may_trade = access.collective and not self.storage.atomic
+        if may_trade and is_worth_trading(view, position, len(data), self.size):
+            from .stretch import Stretch  # here, since it needs numpy
+
+            self.storage.publish()  # or an older write in our cache would undo this one
+            access.stretch = Stretch(view, position, data)
+        else:
+            self.storage.write(view, position, data, access.collective)
+        access.nbytes = region.nbytes
+
+    def _read(self, access: Access, position: int) -> None:
+        region, view = access.region, self.view
+        representation = view.representation
+        if region.view is not None and not representation.converts:
+            access.stored = access.nbytes = self.storage.read(view, position, region.view)
+            return
+        data = allocate(access.stored)
+        access.stored = self.storage.read(view, position, data)
+        item = len(data) // region.count if representation.converts else 1
+        data = representation.decode(region.datatype, data[: access.stored // item * item])
+        region.unpack(data)
+        access.nbytes = len(data)
+
+    def at(self, offset: int, spec: Any, writing: bool, collective: bool = False) -> Access:
         """Read or write at an offset."""
         self._check_seek()
-        return self._move(self._prepare(spec, writing), self.position_of(offset))
+        return self._move(self._prepare(spec, writing, collective), self.position_of(offset))
 
-    def next(self, spec: Any, writing: bool) -> Access:
+    def next(self, spec: Any, writing: bool, collective: bool = False) -> Access:
         """Read or write at this rank's pointer, and move it on."""
         self._check_seek()
         with self._pointer_lock:
-            access = self._move(self._prepare(spec, writing), self.pointer)
+            access = self._move(self._prepare(spec, writing, collective), self.pointer)
             self.pointer += access.stored
         return access
 
     def shared(self, spec: Any, writing: bool) -> Access:
         """Read or write at the shared pointer, and move it on."""
-        access = self._prepare(spec, writing)
+        access = self._prepare(spec, writing, False)
         return self._move(access, self.advance_shared(access.stored))
 
     def ordered(self, spec: Any, writing: bool) -> Access:
         """Like `shared`, on all ranks, in their order."""
-        access = self._prepare(spec, writing)
-        kind = _kind_of(access)
+        access = self._prepare(spec, writing, True)
+        kind = kinds.FILE_WRITE if writing else kinds.FILE_READ
         sizes = share(self.context, kinds.FILE_ORDERED, access.stored)
         start = self._together(kind, partial(self.advance_shared, sum(sizes)), self.rank == 0)
         return self._move(access, start + sum(sizes[: self.rank]))
 
     # Ending an access
 
-    def settle(self, access: Access, collective: bool) -> None:
-        """Raise if the access has failed: here, or, if it is `collective`, on any rank."""
+    def settle(self, access: Access) -> None:
+        """Finish an access. Raise if it has failed: here, or, if it is collective, on any rank."""
         error = access.error
-        if collective:
-            parts = exchange(self.context, _kind_of(access), _outcome(error))
-            error = error or self._first_failure(parts)
+        if access.collective and access.writing:
+            write = CollectiveWrite(self.context, self.storage, access.stretch, error)
+            write.run()
+            error = write.error
+        elif access.collective:
+            parts = exchange(self.context, kinds.FILE_READ, outcome(error))
+            error = error or first_failure(self.context, parts)
         if error is not None:
             raise self.raising(error)
 
     def settle_later(self, access: Access) -> Operation:
-        """Start to learn how a collective access went; another rank's error becomes its own."""
+        """Start to finish an access. In a collective one, another rank's error becomes its own."""
 
         def note(parts: list[bytes]) -> None:
-            access.error = access.error or self._first_failure(parts)
+            access.error = access.error or first_failure(self.context, parts)
 
-        return start_exchange(self.context, _kind_of(access), _outcome(access.error), note)
-
-
-def _kind_of(access: Access) -> int:
-    return kinds.FILE_WRITE if access.writing else kinds.FILE_READ
-
-
-def _outcome(error: MPIError | None, result: Any = None) -> bytes:
-    """Return what a rank tells the others of its part in a collective call."""
-    if error is None:
-        return marshal.dumps((result, None))
-    blamed = error.ranks if isinstance(error, Fault) else None
-    return marshal.dumps((None, (error.error_class, error._detail, blamed)))
+        if not access.collective:
+            return DONE
+        if not access.writing:
+            return start_exchange(self.context, kinds.FILE_READ, outcome(access.error), note)
+        stretch, access.stretch = access.stretch, None
+        if stretch is not None:
+            stretch.data = memoryview(bytes(stretch.data))  # the program has its buffer back
+        write = CollectiveWrite(self.context, self.storage, stretch, access.error)
+        started = write.start(partial(setattr, access, "error"))
+        self.context.tasks = (*(each for each in self.context.tasks if not each.done), started)
+        return started

@@ -159,6 +159,11 @@ class RequestChannel:
                     self.context.clients = [self.members[rank] for rank in others]
                 engine.progress.stand_by()
 
+    def listen_also(self, ranks: Sequence[int]) -> None:
+        """Serve some more ranks. The caller holds the lock."""
+        known = {self.rank, *(inlet.rank for inlet in self._inlets)}
+        self._inlets += [_Inlet(rank, self._serve(rank)) for rank in ranks if rank not in known]
+
     def stop_listening(self) -> tuple[list[int], bool]:
         """Undo `listen`, and return its arguments. The caller holds the lock."""
         served, outlast = [inlet.rank for inlet in self._inlets], bool(self.context.clients)

@@ -24,11 +24,14 @@ class Claim(Awaited):
     """This rank's wish for the lock of its `peer`."""
 
     holders: Sequence[Peer] = ()
+    #: What the lock protects, unless that is the peer's part of a window.
+    subject = ""
 
     @property
     def verb(self) -> str:
         """What the ranks that it needs have yet to do, for a timeout's report."""
-        return f"unlock {self.context.engine.peers.name(self.peer)}" if self.holders else "answer"
+        subject = self.subject or self.context.engine.peers.name(self.peer)
+        return f"unlock {subject}" if self.holders else "answer"
 
 
 class _QueuedClaim(Claim, Reply):
@@ -53,8 +56,8 @@ class _Waiter:
 class Locks:
     """This rank's queue, and its claims in others'. The caller holds the engine's lock."""
 
-    def __init__(self, channel: RequestChannel) -> None:
-        self._channel = channel
+    def __init__(self, channel: RequestChannel, subject: str = "") -> None:
+        self._channel, self._subject = channel, subject
         self._claims: dict[int, _QueuedClaim] = {}
         self._serials = count(1)
         self._holders: set[int] = set()
@@ -73,7 +76,7 @@ class Locks:
     def claim(self, rank: int, exclusive: bool) -> Claim:
         """Ask for a rank's lock."""
         claim = self._claims[rank] = _QueuedClaim(self._channel, rank)
-        claim.number = next(self._serials)
+        claim.number, claim.subject = next(self._serials), self._subject
         self._channel.tell(rank, "lock", claim.number, exclusive)
         return claim
 

@@ -228,6 +228,18 @@ def neighbors(steps: Builder, neighborhood: Neighborhood, one_for_all: bool) -> 
     transfer(steps, sends, receives, neighborhood.edges)
 
 
+def alltoall_then_call(steps: Builder) -> None:
+    """Send each other member its source, and hand what they send to the plan's `combine`."""
+    slots = steps.scratch(NOTHING, steps.count)
+    others = [(steps.me + step) % steps.count for step in range(1, steps.count)]
+    sends = [(member, source(member)) for member in others]
+    receives = [(member, one_of(slots, member)) for member in reversed(others)]
+    transfer(steps, sends, receives, all_pairs(steps))
+    steps.copy(one_of(slots, steps.me), source(steps.me))
+    steps.wait()
+    steps.combine(steps.scratch(NOTHING), slots, NOTHING)
+
+
 def allgather_then_call(steps: Builder) -> None:
     """Gather every member's small source, and hand them all to the plan's `combine`."""
     slots = steps.scratch(NOTHING, steps.count)

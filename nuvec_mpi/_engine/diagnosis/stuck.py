@@ -28,6 +28,7 @@ def ways_of(rank: Rank) -> Ways | None:
         return None
     awaited = [wait.operation for wait in waits]
     awaited += [call for context in rank.contexts for call in open_calls(context)]
+    awaited += [task for context in rank.contexts for task in context.tasks if not task.done]
     ways = tuple(ways_out(awaited, lambda peer: not rank.exits.is_silenced(peer)))
     return (*ways, *(((other,),) for other in sorted(other_ranks))) if all(ways) else None
 

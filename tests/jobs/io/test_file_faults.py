@@ -7,6 +7,7 @@ import pytest
 from harness import load, run_job
 
 PRELUDE = load("io/programs/prelude.py") + "import fcntl, os, resource, time, nuvec_mpi\n"
+INTERLEAVE = "file.Set_view(8 * rank, MPI.BYTE, MPI.DOUBLE.Create_resized(0, 16).Commit())"
 
 
 def outcome(path, body):
@@ -35,6 +36,8 @@ def test_a_full_device():
         ),
         ("file.Write_all(data)", [0, 1]),
         ("file.Write_ordered(data)", [0, 1]),
+        (f"{INTERLEAVE}; file.Write_all(data)", [0, 1]),
+        (f"{INTERLEAVE}; file.Iwrite_all(data).Wait()", [0, 1]),
         ("file.Iwrite_at_all(0, data).Wait()", [0, 1]),
         ("file.Write_all_begin(data); file.Write_all_end(data)", [0, 1]),
     ],
@@ -86,3 +89,80 @@ def test_a_wait_for_a_lock_on_the_file_has_a_deadline(tmp_path):
         world.Barrier()
     """
     assert outcome(tmp_path / "data", body) == ["1 RankTimeoutError (0,)"]
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize(
+    ("fate", "error"), [("time.sleep(1)", "RankTimeoutError"), ("os._exit(0)", "RankFailedError")]
+)
+def test_the_holder_of_the_atomic_lock_is_named(tmp_path, fate, error):
+    body = f"""
+        def stuck(*args):
+            os.pwrite = pwrite
+            world.send(None, 2)
+            {fate}
+            return pwrite(*args)
+
+        fcntl.lockf, pwrite = lambda *args: None, os.pwrite
+        file.Set_atomicity(True)
+        if rank == 1:
+            os.pwrite = stuck
+            file.Write_at(0, b"1")
+        elif rank == 2:
+            world.recv(source=1)
+            try:
+                with nuvec_mpi.timeout(0.4):
+                    file.Write_at(0, b"2")
+            except MPI.Exception as error:
+                print(type(error).__name__, error.ranks, error, flush=True)
+    """
+    result = run_job(PRELUDE + textwrap.dedent(body), 3, tmp_path / "data")
+    assert result.out.startswith(f"{error} (1,)"), result.out + result.err
+    if error == "RankTimeoutError":
+        assert "rank 1 did not unlock the file" in result.out and "in stuck" in result.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["file.Write_all(data)", "file.Iwrite_all(data).Wait()"])
+def test_a_rank_that_dies_while_data_is_traded_is_named(tmp_path, call):
+    body = f"""
+        {INTERLEAVE}
+        if rank == 1:
+            os.pwrite = lambda *args: os._exit(0)
+        attempt(lambda data: {call}, bytes(1 << 20))
+    """
+    result = run_job(PRELUDE + textwrap.dedent(body), 2, tmp_path / "data")
+    assert result.out == "0 RankFailedError (1,)\n", result.err
+
+
+@pytest.mark.slow
+def test_a_slow_write_in_the_background_is_no_deadlock(tmp_path):
+    body = f"""
+        def slowly(*args):
+            time.sleep(1.5)
+            return pwrite(*args)
+
+        {INTERLEAVE}
+        request = file.Iwrite_all(bytes(1 << 20)) if rank else None
+        if rank == 0:
+            time.sleep(0.1)
+            file.Iwrite_all(bytes(1 << 20)).Wait()
+        else:
+            pwrite, os.pwrite = os.pwrite, slowly
+            time.sleep(0.3)  # so that another thread does the writing
+        world.Barrier()
+        file.Close()
+    """
+    assert outcome(tmp_path / "data", body) == []
+
+
+@pytest.mark.slow
+def test_atomic_mode_names_rank_0_if_that_has_died(tmp_path):
+    body = """
+        file.Set_atomicity(True)
+        world.Barrier()
+        time.sleep(0.2 * rank)
+        attempt(file.Write_at, 0, b"x") if rank else os._exit(0)
+    """
+    result = run_job(PRELUDE + textwrap.dedent(body), 2, tmp_path / "data")
+    assert result.out == "1 RankFailedError (0,)\n", result.err
