@@ -11,7 +11,10 @@ COLOURS = ("#d55e00", "#0072b2", "#009e73", "#777777")
 FILES = {
     "programs.svg": [("On one host", ["programs"])],
     "calls.svg": [
-        ("On one host", ["messages", "collectives", "large", "array", "features", "communicators"]),
+        (
+            "On one host",
+            ["messages", "collectives", "large", "array", "features", "communicators", "files"],
+        ),
         ("Over TCP", ["tcp-small", "tcp-large"]),
     ],
 }
