@@ -101,6 +101,12 @@ class File(Handle[FileState]):
     def _dispose(self) -> None:
         self.Close()
 
+    def _live(self) -> FileState:
+        state = super()._live()
+        if state.opened.freed:
+            raise MPIError(c.ERR_FILE, "this file was closed through another handle")
+        return state
+
     @property
     def _opened(self) -> OpenFile:
         return self._live().io

@@ -213,3 +213,10 @@ def test_a_swapped_array_keeps_its_byte_order(world, file, path, typed):
     assert contents(file, path, swapped)[1::2].tolist() == list(range(world.size))
     file.Read_at(0, [back, MPI.FLOAT] if typed else back)
     assert back.tolist() == [1.5, 0]
+
+
+@pytest.mark.star
+def test_a_closed_file_is_refused_through_another_handle(world, path):
+    file = MPI.File.Open(world, path, CREATE)
+    MPI.File(file).Close()
+    assert error_class(file.Write, b"late") == error_class(file.Close) == MPI.ERR_FILE
