@@ -68,6 +68,9 @@ def test_a_ctrl_c_that_comes_late_is_raised_instead_of_what_it_did_to_others(lag
             if lag:
                 time.sleep(lag)
                 os.kill(pids[1], signal.SIGINT)
+            # Both have sent their part, so the barrier is complete for a rank that is ahead of
+            # the news. One that has been away from MPI reads that first.
+            time.sleep(0.15)
             attempt("call", comm.Barrier)
     """)
     kinds = [each.kind for each in run(source, 3).of("call", range(3))]
