@@ -33,6 +33,7 @@ class Settings:
         self.ports = self._ports()
         self.type_check = self._switch("TYPE_CHECK", default=True)
         self.alias = self._switch("ALIAS", default=False)
+        self.check = self._switch("CHECK", default=False)
 
     def _text(self, name: str) -> str:
         return self._environ.get(PREFIX + name, "").strip()

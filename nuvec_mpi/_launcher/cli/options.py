@@ -35,6 +35,7 @@ For the job:
   --keep-going             after a failure, wait for the other ranks
   --timeout SECONDS        end the whole job after this time
   --trace FILE             write a timeline of all MPI calls, which Perfetto opens
+  --check                  look for incorrect use of MPI, at some cost in speed
   --transport star|mpi|auto
                            mpi: hand the job to the real mpiexec; auto: if that will work
   -h, --help, -V, --version
@@ -122,6 +123,7 @@ class Options:
             "keep-going disable-auto-cleanup": sets(plan, "keep_going", lambda: True),
             "timeout": sets(plan, "time_limit", lambda: self._seconds() or None),
             "trace": sets(plan, "trace", value),
+            "check": lambda: plan.exported.update(NUVEC_MPI_CHECK="1"),
             "transport": self._read_transport,
         }
         return {name: action for names, action in spellings.items() for name in names.split()}
