@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from .. import sites
 from ..blocked import blocked_in
 from ..peers import PeerId
 from ..progress import standby_threads
 from ..rank import Rank
+from ..threads import does_chores, joined_by
 from ..transfers import open_calls
 from .waitgraph import Stuck, Ways, ways_out
 
@@ -63,12 +63,12 @@ def _ranks_of_other_threads(rank: Rank) -> set[PeerId] | None:
     """
     found, stacks = set(), sys._current_frames()
     threads = stacks.keys() - standby_threads - set(rank.blocked.by_thread)
-    chores = {thread for thread in threads if sites.does_chores(stacks[thread])}
+    chores = {thread for thread in threads if does_chores(stacks[thread])}
     active = stacks.keys() - chores
     for thread in threads - chores:
         other = blocked_in.get(thread)
         if other is not None and other is not rank.me and other.id in rank.peers.by_id:
             found.add(other.id)
-        elif active.isdisjoint(sites.joined_by(stacks[thread])):
+        elif active.isdisjoint(joined_by(stacks[thread])):
             return None
     return found
