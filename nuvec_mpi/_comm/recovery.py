@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from operator import index
 
 from .._base.constants import ERR_ARG, ERR_REVOKED
@@ -19,7 +18,7 @@ def revoke(state: Communicator, error: Fault | None = None) -> None:
     """Do `Revoke`. Calls then raise `error`, or else one that says who revoked, and where."""
     engine = state.engine
     if error is None:
-        site = sites.place(sites.caller(sys._getframe())[1])
+        site = sites.here()
         report = f"{state.label} was revoked by {engine.peers.name(engine.me)} at {site}"
         error = Fault(report, [engine.me.card.rank], ERR_REVOKED)
     with engine.lock:

@@ -550,6 +550,8 @@ class Module(Protocol):
         "observer": None, or a function that is called with each request of the program and
             False when it has been started, and with it and True when a blocking call or
             `finish` has ended it well.
+        "trail": None, or a function that returns a request's `site`, in place of the few frames
+            that are cheap to record.
         """
 
     def dump(self, obj: Any, /) -> Payload:

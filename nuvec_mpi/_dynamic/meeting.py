@@ -76,9 +76,9 @@ class Meeting(Generic[AnyComm]):
         if engine.launcher.paused:
             self.deadline.hold()
         if self.deadline.expired():
-            name, frame = sites.caller(sys._getframe())
+            name = sites.caller(sys._getframe())[0]
             report = (
-                f"{name} on {state.label} at {sites.place(frame)}: {self.other} did not answer "
+                f"{name} on {state.label} at {sites.here()}: {self.other} did not answer "
                 f"within {self.deadline.seconds:g} s\nIf this wait is normal, raise {self.setting}."
             )
             raise RankTimeoutError(report, (), self.code)

@@ -11,6 +11,8 @@ from types import FrameType
 
 from .._base.deadline import Deadline
 from .._base.errors import Fault
+from .._base.rows import Row
+from .._base.stacks import Stack, stack_of
 from . import sites
 from .operations import Operation
 from .peers import Peer
@@ -42,10 +44,19 @@ class BlockedCall:
         return sites.caller(self._frame)[0]
 
     @property
+    def stack(self) -> Stack:
+        """The program's line, and those that led to it."""
+        return stack_of(self._frame)
+
+    @property
     def site(self) -> str:
-        """The program's line."""
-        frame = sites.caller(self._frame)[1]
-        return sites.place(frame) + sites.called_from(frame)
+        """The same as a text, which tells calls from different places apart."""
+        return " ".join(frame.place for frame in self.stack)
+
+    @property
+    def row(self) -> Row:
+        """What a report says of it."""
+        return Row.at(f"waiting in {self.name}", self.stack)
 
     def calls(self) -> list[Call]:
         """Return the collectives that this waits for."""

@@ -8,7 +8,8 @@ from functools import partial
 
 from .._base.constants import ERR_TRUNCATE
 from .._base.errors import MismatchError, MPIError
-from .._base.wording import table
+from .._base.rows import Row, tabulate
+from .._base.stacks import stack_of
 from .._core import codes
 from .._core.active import Request
 from .._core.guard import in_main_thread
@@ -85,10 +86,11 @@ def judge(rank: Rank, request: Request) -> MPIError | None:
             call, frame = sites.caller(sys._getframe())
             sent = f"sent {amount(nbytes, element)} with tag {tag}"
             room = f"received into {amount(request.nbytes, request.element)}"
-            rows = [(name(sender), sent), (name(rank.me), f"{room} at {sites.place(frame)}")]
+            rows = [Row(sent), Row.at(room, stack_of(frame))]
+            table = tabulate(dict(enumerate(rows)), lambda at: name((sender, rank.me)[at[0]]))
             return MismatchError(
                 f"{call} on {request.context.owner.label}: ranks disagree on the element type\n"
-                f"{table(rows)}\n{TYPE_ADVICE}",
+                f"{table}\n{TYPE_ADVICE}",
                 [sender.card.rank, rank.me.card.rank],
             )
     if request.scrambled:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import socket
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
 from .._base.constants import ERR_OTHER
 from .._base.settings import Settings
+from .._base.stacks import steps_of
 from .._bootstrap.supervisor import Supervisor
+from .._core.active import core
 from . import completion
 from .connections import Connections
 from .diagnosis.launcher import Launcher
@@ -36,6 +39,8 @@ class Engine(Rank):
         supervisor: Supervisor | None = None,
     ) -> None:
         super().__init__(cards, rank, settings, supervisor)
+        if settings.check:
+            core.register("trail", lambda: steps_of(sys._getframe()))
         collectives.listen(self)
         revocation.listen(self)
         completion.listen(self)

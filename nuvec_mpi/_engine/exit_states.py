@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 
 from .._base.errors import Fault
+from .._base.stacks import Stack
 from .._base.startup import NamedTuple
 from .peers import PeerId
 from .signature import Signature, Topic
-from .sites import Site
 
 
 class Ending(Enum):
@@ -44,7 +44,7 @@ class PeerExit(NamedTuple):
     own: bool = False
     #: If so: how many collectives it made on each context, and the latest ones.
     made: Mapping[int, int] = {}
-    recent_collectives: Mapping[Topic, tuple[Signature, Site]] = {}
+    recent_collectives: Mapping[Topic, tuple[Signature, Stack]] = {}
     #: The latest collective that failed on each context: the context, the call and the error.
     failures: Sequence[tuple[int, int, Fault]] = ()
     #: The ranks that it has messages for, but no link to yet.

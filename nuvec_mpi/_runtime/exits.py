@@ -28,7 +28,7 @@ def on_sys_exit(note: Callable[[Exit], None]) -> None:
     exit_ = sys.exit
 
     def watch(leaving: SystemExit, name: str, status: object) -> None:
-        call = Exit(f"called {name}", status, sites.place(sites.caller(sys._getframe())[1]))
+        call = Exit(f"called {name}", status, sites.here())
         leaving.__dict__.setdefault("_nuvec_mpi", []).append(_UncaughtExit(note, call))
 
     # Python offers no other way to learn the exit code while we can still tell the peers.

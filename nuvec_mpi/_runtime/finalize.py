@@ -52,14 +52,14 @@ def finalize() -> None:
     assert PROCESS.world is not None
     PROCESS.finalized = True
     PROCESS.tell_launcher("bye")
-    own = PeerExit(f"called Finalize at {_call_site()}", Ending.FINISHED, waits=True)
+    own = PeerExit(f"called Finalize at {sites.here()}", Ending.FINISHED, waits=True)
     if error := leave(PROCESS.world, own):
         raise error
 
 
 def abort(code: int) -> NoReturn:
     """End the job now."""
-    text = f"called Abort({code}) at {_call_site()}"
+    text = f"called Abort({code}) at {sites.here()}"
     exits.flush_output()
     if PROCESS.supervisor is None:
         rank = PROCESS.engines[-1].me.card.rank if PROCESS.engines else PROCESS.placement.rank
@@ -294,10 +294,6 @@ def _traceback_of(error: BaseException) -> str:
     import traceback  # here, to keep start-up short
 
     return "".join(traceback.format_exception(without_our_frames(error))).rstrip()
-
-
-def _call_site() -> str:
-    return sites.place(sites.caller(sys._getframe())[1])
 
 
 def force_exit_code(code: int) -> None:

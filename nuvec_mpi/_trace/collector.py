@@ -30,11 +30,13 @@ class _Stream:
 
     def site(self, number: int) -> tuple[str, str]:
         if number not in self.sites:
-            name, _, place = self.texts.pop(number).decode(errors="replace").partition(" ")
+            call, summary, *callers = self.texts.pop(number).decode(errors="replace").split("\n")
+            name, _, place = call.partition(" ")
+            more = f',"called_from":{json.dumps(callers)}' if callers else ""
             start = f',\n{{"name":{json.dumps(name)},"cat":"MPI","ph":"X","pid":{self.rank}'
             self.sites[number] = (
-                f"{name} at {place}",
-                f'{start},"args":{{"site":{json.dumps(place)}',
+                f"{name} at {summary}",
+                f'{start},"args":{{"site":{json.dumps(place)}{more}',
             )
         return self.sites[number]
 

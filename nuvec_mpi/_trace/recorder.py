@@ -13,6 +13,7 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from .._api.handle import Handle
+from .._base.stacks import Stack, one_line, stack_at, steps_of
 from .._bootstrap import supervisor
 from .._data.sentinels import is_in_place
 from .._data.specs import single
@@ -29,6 +30,8 @@ _BUFFERS = ("sendbuf", "buf", "origin", "recvbuf")
 _SEVERAL_OBJECTS = ("scatter", "alltoall", "neighbor_alltoall")
 #: The classes whose lower-case methods communicate. Elsewhere those are Python conveniences.
 _FOR_OBJECTS = ("Comm", "Request", "Message")
+#: How many stacks are remembered. A recursive program can have any number.
+_TRAILS = 4096
 
 
 class _Recorder:
@@ -36,7 +39,9 @@ class _Recorder:
         self.thread = TracedThread()
         self._pipe: int | None = pipe
         self._offset = offset
-        self._sites: dict[tuple[str, str, int], int] = {}
+        self._sites: dict[bytes, int] = {}
+        #: The site of each recent stack, and its steps, which keep the ids in the key valid.
+        self._trails: dict[tuple[object, ...], tuple[int, object]] = {}
         self._site_numbers = count()
         os.register_at_fork(after_in_child=self._stop)
 
@@ -53,14 +58,23 @@ class _Recorder:
                 self._pipe = None
 
     def _site(self, name: str, frame: FrameType) -> int:
-        key = name, frame.f_code.co_filename, frame.f_lineno
-        number = self._sites.get(key)
-        if number is None:
+        steps = steps_of(frame)
+        key = name, *[(id(code), offset) for code, offset in steps]  # a code's hash is slow
+        if (known := self._trails.get(key)) is None:
+            if len(self._trails) >= _TRAILS:
+                self._trails.clear()
+            known = self._trails[key] = self._number(name, stack_at(steps)), steps
+        return known[0]
+
+    def _number(self, name: str, stack: Stack) -> int:
+        callers = [f"{each.place} in {each.function}" for each in stack[1:]]
+        lines = f"{name} {stack[0].place}", one_line(stack), *callers
+        text = "\n".join(lines).encode(errors="backslashreplace")
+        if (number := self._sites.get(text)) is None:
             number = next(self._site_numbers)
-            text = f"{name} {sites.place(frame)}".encode(errors="backslashreplace")
             for start in range(0, len(text), 40):
                 self._write(TEXT.pack(SITE, number, text[start : start + 40]))
-            self._sites[key] = number
+            self._sites[text] = number
         return number
 
     def wrap(self, function: FunctionType) -> Callable[..., Any]:

@@ -8,7 +8,8 @@ from struct import Struct
 #: Kind, thread, site, awaited rank or -1, nanoseconds on the launcher's clock, bytes, and the
 #: call's collective: its context, its sequence number, and how many ranks make it.
 RECORD = Struct("<BxxxIIiqqQII")
-#: Kind, site, and the next piece of the site's text: the call's name, a space, and its place.
+#: Kind, site, and the next piece of the site's text: the call's name, a space, and its place;
+#: then a line for the summary, and one for each caller.
 TEXT = Struct("<BxxxI40s")
 
 #: A call begins. It ends: having taken part in a collective, having waited for one that an

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from types import FrameType
 
+from ..._base.stacks import PACKAGE
 from ..plan import Trail
+from .registry import ROLES
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _TRAIL_LENGTH = 3
 
 
 def trail() -> Trail:
     """Return where the program has made the call that this thread is in."""
+    if (take := ROLES["trail"]) is not None:
+        return tuple(take())
     inner = sys._getframe(1)
-    while inner.f_code.co_filename.startswith(_PACKAGE) and inner.f_back is not None:
+    while inner.f_code.co_filename.startswith(PACKAGE) and inner.f_back is not None:
         inner = inner.f_back
     frame: FrameType | None = inner
     steps: Trail = ()

@@ -12,6 +12,7 @@ from functools import partial
 from time import monotonic
 
 from ..._base.errors import DeadlockError, Fault
+from ..._base.rows import Row, few
 from ..._base.startup import NamedTuple
 from ..operations import Operation
 from ..peers import Peer, PeerId
@@ -57,7 +58,7 @@ class _Evidence(NamedTuple):
     """What a stuck rank adds to the proof, and to the report."""
 
     stuck: Stuck
-    row: str
+    row: Row
     hints: tuple[str, ...]
     #: A wildcard receive of this rank could have been matched by a rank that has died.
     lost_peer: bool
@@ -107,7 +108,7 @@ class _Stuck(Question[_Evidence | None]):
         ended = {peer: news.text for peer, news in rank.exits.known.items() if peer in awaited}
         return _Evidence(
             stuck,
-            f"{report_of(rank).where}, for {whom}",
+            report_of(rank).where._replace(note=f", for {whom}"),
             (*hints, *sentences(rank.peers, ended)[:HINTS]),
             bool(rank.exits.dead(awaited)),
         )
@@ -269,7 +270,7 @@ def _pass_verdict(rank: Rank, knot: dict[Peer, _Evidence]) -> None:
         headline = f"{rank.peers.name_all(knot)} waits for something that no rank can still do"
     else:
         headline = f"{rank.peers.name_all(knot)} wait for each other"
-    hints = dict.fromkeys(hint for _, each in by_rank for hint in each.hints)
+    hints = few(hint for _, each in by_rank for hint in each.hints)
     advice = "Check the order of the calls, and their sources and tags."
     error = DeadlockError(
         "\n".join([headline, tabulate(rank.peers, rows), *hints, advice]),

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..._base.errors import MismatchError
+from ..._base.rows import Row
 from ..context_state import ContextState
 from ..peers import Peer
 from ..signature import Signature, kind_of
-from ..sites import Site, warn
+from ..sites import warn
 from .report import Report
 from .tables import tabulate
 
@@ -47,14 +48,6 @@ def odd_ones(called: Mapping[Peer, Signature], type_check: bool) -> tuple[str, l
     return "", []
 
 
-def _depth_that_differs(lines: list[Site]) -> int:
-    """Return how many frames to show: ranks that meet in one helper may have parted above it."""
-    for depth in range(1, max(map(len, lines), default=0) + 1):
-        if len({site[:depth] for site in lines}) > 1:
-            return depth
-    return 1
-
-
 def explain(
     context: ContextState,
     reports: Mapping[Peer, Report],
@@ -66,13 +59,13 @@ def explain(
     """Return the error that shows each side and its line."""
     peers = context.table.peers
     rows = {}
-    depth = _depth_that_differs([report.site for report in reports.values() if report.site])
     for peer, report in reports.items():
         if peer in called:
-            site = ", called from ".join(report.site[:depth])
-            rows[peer] = f"{called[peer]} at {site}" if site else str(called[peer])
+            rows[peer] = Row.at(str(called[peer]), report.site)
+        elif report.arrived:
+            rows[peer] = report.where
         else:
-            rows[peer] = report.where if report.arrived else f"not in this call: {report.where}"
+            rows[peer] = report.where._replace(text=f"not in this call: {report.where.text}")
     name = called[peers.me].name if peers.me in called else "a collective"
     if subject:
         cause = f"ranks disagree on {subject}"
@@ -84,6 +77,6 @@ def explain(
     if subject is _ELEMENT_TYPE:
         advice = TYPE_ADVICE
     return MismatchError(
-        f"{name} on {context.label}: {cause}\n{tabulate(peers, rows)}\n{advice}",
+        f"{name} on {context.label}: {cause}\n{tabulate(peers, rows, odd)}\n{advice}",
         [peer.card.rank for peer in odd],
     )

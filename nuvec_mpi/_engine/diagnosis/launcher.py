@@ -9,6 +9,7 @@ from functools import partial
 from itertools import count
 from select import POLLIN
 
+from ..._base.rows import Row
 from ..._bootstrap.supervisor import LauncherMessage, Supervisor
 from ..operations import Operation
 from ..peers import Peer
@@ -24,7 +25,7 @@ class Inspection(Operation):
 
     def __init__(self, peers: Iterable[Peer]) -> None:
         self.peers = {peer.card.rank: peer for peer in peers}
-        self.findings: dict[Peer, str] = {}
+        self.findings: dict[Peer, Row] = {}
 
 
 class Launcher:
@@ -65,7 +66,7 @@ class Launcher:
                 rank.progress.after(_INSPECTION_TIME, partial(self._inspected, number, {}))
         return inspection
 
-    def _inspected(self, number: int, findings: dict[int, str]) -> None:
+    def _inspected(self, number: int, findings: dict[int, Row]) -> None:
         inspection = self._inspections.pop(number, None)
         if inspection is not None:
             inspection.findings = {inspection.peers[rank]: findings[rank] for rank in findings}
@@ -84,8 +85,9 @@ class Launcher:
         if event == "exited" and message["rank"] != rank.me.card.rank:
             rank.exits.exited(rank.peers.world[message["rank"]], message["text"])
         elif event == "inspected":
-            self._inspected(message["id"], message["ranks"])
+            found = {number: Row.from_plain(row) for number, row in message["ranks"].items()}
+            self._inspected(message["id"], found)
         elif event == "where":
-            supervisor.send({"event": "here", "text": report_of(rank).where})
+            supervisor.send({"event": "here", "row": report_of(rank).where.plain()})
         elif event == "pause":
             self.paused = message["on"]

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from ..._base.errors import DeadlockError, Fault, RankFailedError
+from ..._base.rows import Row
+from ..._base.stacks import stack_of
 from ..._core.codes import SEND
 from .. import sites
 from ..context_state import ContextState
@@ -108,6 +110,7 @@ def error_for(rank: Rank, subject: Operation | ContextState, ended: Iterable[Pee
     dead = rank.exits.dead(ended)
     ended = [peer for peer in dead if not known[peer].blames] or dead or ended
     name, frame = sites.caller(sys._getframe())
+    here = Row.at(f"waiting in {name}", stack_of(frame) if name else ())
     if isinstance(subject, Call):
         name = subject.signature.name
     label = label_of(subject) if isinstance(subject, Operation) else subject.label
@@ -119,14 +122,17 @@ def error_for(rank: Rank, subject: Operation | ContextState, ended: Iterable[Pee
         hints, first = hints_for(rank, subject), exits[ended[0]]
         senders = {miss.sender for miss in near_misses(rank, subject)}
         if senders and not first.blames and (senders & exits.keys() or not first.early):
-            rows = {peer: news.text for peer, news in exits.items()}
-            rows[rank.me] = f"waiting in {name} at {sites.place(frame)}"
+            rows = {peer: Row(news.text) for peer, news in exits.items()}
+            rows[rank.me] = here
             lines = [f"{opening}: nothing can match this receive", tabulate(rank.peers, rows)]
             return DeadlockError("\n".join([*lines, *hints]), [rank.me.card.rank, *ranks])
     blamed = {(peer.card.job, number) for peer in exits for number in exits[peer].blames}
     exits = {peer: news for peer, news in known.items() if peer.id in blamed} | exits
     causes = sentences(rank.peers, {peer: news.story for peer, news in exits.items()})
-    lines = [*causes[:_CAUSES_SHOWN], *hints]
+    lines = causes[:_CAUSES_SHOWN]
+    if here.callers:
+        lines.append(tabulate(rank.peers, {rank.me: here}))
+    lines += hints
     if not (dead or blamed):
         lines.append("This call needs a rank that has ended. Did it leave too early?")
     error = RankFailedError(f"{opening}: " + "\n".join(lines), ranks)

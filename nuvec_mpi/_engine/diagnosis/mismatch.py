@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from ..._base.errors import Fault, MismatchError
+from ..._base.rows import Row
 from ..._core import codes
 from ..._core.active import Request
 from ..context_state import ContextState
@@ -158,11 +159,11 @@ class Mismatches:
         news = exits.known.get(peer)
         # Once this rank has said goodbye, healthy ones hang up on it without a word.
         if news is None or (exits.own and news.vague and not news.own):
-            return Report("not answering", arrived=True)
+            return Report(Row("not answering"), arrived=True)
         signature, site = news.recent_collectives.get((context.id, seq), (None, ()))
         # Only its goodbye can show that it was not in the call.
         arrived = not (news.own or news.made)
-        return Report(news.text, arrived=arrived, signature=signature, site=site)
+        return Report(Row(news.text), arrived=arrived, signature=signature, site=site)
 
     def at_exit(self) -> MismatchError | None:
         """Return a mismatch that no call has raised, now that none will."""
@@ -184,7 +185,7 @@ class Mismatches:
                 continue
             reports = {peer: self.testimony(context, seq, peer) for peer in made}
             signature, site = recall(rank, (context.id, seq))
-            reports[rank.me] = Report("finished", signature=signature, site=site)
+            reports[rank.me] = Report(Row("finished"), signature=signature, site=site)
             called = {peer: each.signature for peer, each in reports.items() if each.signature}
             skipped = [peer for peer in made if made[peer] == seq]
             return explain(context, reports, called, "how many collectives to make", skipped)

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from types import FrameType
 
+from ..._base.rows import Row
+from ..._base.stacks import Stack, stack_at, stack_of
 from ..._base.startup import NamedTuple
 from .. import sites
 from ..failure.collectives import trail_of
@@ -22,13 +24,13 @@ from .waitgraph import SAMPLE
 class Report(NamedTuple):
     """Where a rank is."""
 
-    where: str
+    where: Row
     #: The ranks that its blocked calls need, if it has nothing else to do; or has just needed.
     blocked_on: tuple[PeerId, ...] = ()
     #: Whether it has reached the topic's collective; if it is known, what it called and where.
     arrived: bool = False
     signature: Signature | None = None
-    site: sites.Site = ()
+    site: Stack = ()
 
 
 class Where(Question[Report]):
@@ -58,9 +60,10 @@ def report_of(rank: Rank) -> Report:
         choices = [choice for leaf in open_leaves(rank) for choice in leaf.needs()]
         return Report(where, tuple(sorted({each[0].id for each in choices if len(each) == 1})))
     if missing := blocked.not_joined():
-        return Report("starting MPI", tuple(peer.id for peer in missing))
+        return Report(Row("starting MPI"), tuple(peer.id for peer in missing))
     if blocked.held_up_by:
-        return Report(f"{where}, after a timeout", tuple(peer.id for peer in blocked.held_up_by))
+        where = where._replace(text=f"{where.text}, after a timeout")
+        return Report(where, tuple(peer.id for peer in blocked.held_up_by))
     return Report(where)
 
 
@@ -71,30 +74,28 @@ def _with_topic(rank: Rank, report: Report, topic: Topic) -> Report:
     if call is None:
         signature, site = recall(rank, topic)
         return report._replace(arrived=begun or bool(signature), signature=signature, site=site)
-    site = sites.site_of(trail_of(call))
+    site = stack_at(trail_of(call))
     return report._replace(arrived=True, signature=call.signature, site=site)
 
 
-def recall(rank: Rank, topic: Topic) -> tuple[Signature | None, sites.Site]:
+def recall(rank: Rank, topic: Topic) -> tuple[Signature | None, Stack]:
     """Return the signature and line of a collective that has ended, if they were kept."""
     signature, trail = rank.contexts.recent_collectives().get(topic, (None, ()))
-    return signature, sites.site_of(trail)
+    return signature, stack_at(trail)
 
 
-def recall_all(rank: Rank) -> dict[Topic, tuple[Signature, sites.Site]]:
+def recall_all(rank: Rank) -> dict[Topic, tuple[Signature, Stack]]:
     """Return all that `recall` could tell, for when this rank is no longer there to ask."""
     recent = rank.contexts.recent_collectives()
-    site_of = {trail: sites.site_of(trail) for trail in {trail for _, trail in recent.values()}}
+    site_of = {trail: stack_at(trail) for trail in {trail for _, trail in recent.values()}}
     return {topic: (made, site_of[trail]) for topic, (made, trail) in recent.items()}
 
 
-def _where(rank: Rank, stacks: Mapping[int, FrameType]) -> str:
+def _where(rank: Rank, frames: Mapping[int, FrameType]) -> Row:
     waits, home = dict(rank.blocked.by_thread), rank.blocked.home
-    places = [f"waiting in {wait.name} at {wait.site}" for wait in waits.values()]
-    if home not in waits and home in stacks:
-        name, outside = sites.caller(stacks[home])
-        if name:
-            places.insert(0, f"waiting in {name} at {sites.place(outside)}")
-        else:
-            places.insert(0, f"running at {sites.running_at(stacks[home])}")
-    return ", and ".join(dict.fromkeys(places)) or "running"
+    rows = [wait.row for wait in waits.values()]
+    if home not in waits and home in frames:
+        name, stack = sites.caller(frames[home])[0], stack_of(frames[home])
+        rows.insert(0, Row.at(f"waiting in {name}", stack) if name else Row.running(stack))
+    first, *others = dict.fromkeys(rows or [Row("running")])
+    return first._replace(also=tuple(others))

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from ..._base.wording import table
+from ..._base import rows
 from ..peers import Peer, Peers
 
 
-def _grouped(peers: Peers, texts: Mapping[Peer, str]) -> list[tuple[str, str]]:
-    groups: dict[str, list[Peer]] = {}
-    for peer in sorted(texts, key=lambda peer: peer.id):
-        groups.setdefault(texts[peer], []).append(peer)
-    return [(peers.name_all(group), text) for text, group in groups.items()]
-
-
-def tabulate(peers: Peers, texts: Mapping[Peer, str]) -> str:
-    """Return a table with a line for each group."""
-    return table(_grouped(peers, texts))
+def tabulate(
+    peers: Peers, texts: Mapping[Peer, rows.Row | str], first: Collection[Peer] = ()
+) -> str:
+    """Return a table with a row for each group. If it must be cut, those that come `first` stay."""
+    in_order = {peer: texts[peer] for peer in sorted(texts, key=lambda peer: peer.id)}
+    return rows.tabulate(in_order, peers.name_all, first)
 
 
 def sentences(peers: Peers, texts: Mapping[Peer, str]) -> list[str]:
-    """Return the same as sentences: "ranks 1-2 exited with code 3"."""
-    return [f"{who} {text}" for who, text in _grouped(peers, texts)]
+    """Return a sentence for each group: "ranks 1-2 exited with code 3"."""
+    groups: dict[str, list[Peer]] = {}
+    for peer in sorted(texts, key=lambda peer: peer.id):
+        groups.setdefault(texts[peer], []).append(peer)
+    return [f"{peers.name_all(group)} {text}" for text, group in groups.items()]

@@ -8,6 +8,7 @@ from math import inf
 
 from ..._base.deadline import Deadline
 from ..._base.errors import RankTimeoutError
+from ..._base.rows import Row
 from ..._base.startup import NamedTuple
 from ..blocked import BlockedCall
 from ..operations import Operation
@@ -133,7 +134,7 @@ class Timeouts:
         answers, findings = yield from self._ask_along(wait, asked, topic, inspect)
         with rank.lock:
             ended = dict(rank.exits.known)
-        rows = {peer: ended[peer].text for peer in (awaited | members) & ended.keys()}
+        rows = {peer: Row(ended[peer].text) for peer in (awaited | members) & ended.keys()}
         rows |= findings
         rows |= {peer: report.where for peer, report in answers.items()}
         absent = {peer for peer in members & answers.keys() if not answers[peer].arrived}
@@ -148,18 +149,18 @@ class Timeouts:
         else:
             aside = ""
         for peer in late & rows.keys():
-            rows[peer] += f" ({peer.card.hostname}, pid {peer.card.pid})"
+            rows[peer] = rows[peer]._replace(note=f" ({peer.card.hostname}, pid {peer.card.pid})")
         who = f"{name(late)}{aside} did not {verb}" if late else "it did not finish"
         return _Delay(
             f"{opening(wait, leaves)}: {who}",
-            "\n".join([tabulate(rank.peers, rows), *hints]),
+            "\n".join([tabulate(rank.peers, rows, late), *hints]),
             list(late),
             [peer for peer, report in answers.items() if report.arrived and report.blocked_on],
         )
 
     def _ask_along(
         self, wait: BlockedCall, peers: set[Peer], topic: Topic | None, inspect: bool
-    ) -> Generator[Operation, None, tuple[dict[Peer, Report], dict[Peer, str]]]:
+    ) -> Generator[Operation, None, tuple[dict[Peer, Report], dict[Peer, Row]]]:
         """Ask ranks where they are, then those that they wait for, and so on.
 
         Return the answers, and what is known of the ranks that gave none.
@@ -180,7 +181,7 @@ class Timeouts:
             surveys.append(self._surveys.ask(peers, Where(topic)))
             yield surveys[-1]
             peers = {peer for each in answers().values() for peer in self._holding(each)} - asked
-        findings: dict[Peer, str] = {}
+        findings: dict[Peer, Row] = {}
         if silent() and not wait.is_over():
             last_call = Pause(rank.progress, _LAST_CALL)
             if inspect:
@@ -188,7 +189,7 @@ class Timeouts:
                 findings = inspection.findings
             yield last_call
         with rank.lock:
-            unknown = "not answering: it holds the GIL, or is stopped"
+            unknown = Row("not answering: it holds the GIL, or is stopped")
             return answers(), {peer: findings.get(peer, unknown) for peer in silent()}
 
     def _holding(self, report: Report) -> list[Peer]:

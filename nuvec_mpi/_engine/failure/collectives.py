@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 from ..._base.errors import DeadlockError, Fault, RankFailedError, RankTimeoutError
+from ..._base.stacks import steps_of
 from ..._core.plan import Trail
 from .. import sites
 from ..context_state import ContextState
@@ -23,12 +24,11 @@ def listen(rank: Rank) -> None:
 
 
 def trail_of(call: Call) -> Trail:
-    """Return the program's line of a call that is under way."""
+    """Return where the program has made a call that is under way."""
     request = call.request
-    if trail := request.site:
-        return trail
-    frame = sys._current_frames().get(request.thread)
-    return () if frame is None else sites.trail(sites.innermost_of_ours(frame))
+    if (frame := sys._current_frames().get(request.thread)) is None:
+        return request.site
+    return steps_of(sites.innermost_of_ours(frame))
 
 
 def fail_call(

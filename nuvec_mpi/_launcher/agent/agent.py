@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from ..._base.deadline import Deadline
 from ..._base.errors import MPIError
+from ..._base.stacks import Stack
 from ..._bootstrap.supervisor import VARIABLE, LauncherMessage
 from .. import processes
 from ..loop import Loop, MessageChannel, read_some
@@ -234,8 +235,9 @@ class Agent:
     def _inspect(self, order: LauncherMessage) -> None:
         from .inspection import inspect  # here, to keep start-up short
 
-        def answer(found: dict[int, tuple[str, str]]) -> None:
-            self._launcher.send({"event": "inspected", "id": order["id"], "ranks": found})
+        def answer(found: dict[int, tuple[str, Stack]]) -> None:
+            plain = {rank: (state, [*map(tuple, at)]) for rank, (state, at) in found.items()}
+            self._launcher.send({"event": "inspected", "id": order["id"], "ranks": plain})
 
         pids = {rank: pid for pid, rank in self._running.items() if rank in order["ranks"]}
         inspect(self._loop, self._listener, pids, answer)

@@ -85,7 +85,7 @@ class Job:
             "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
             "notice": self._on_notice,
             "inspect": self._on_inspect,
-            "here": lambda rank, m: self._status.answered(rank, m["text"]),
+            "here": lambda rank, m: self._status.answered(rank, m["row"]),
         }
         self.ranks: list[Rank] = []
         self._hosts: dict[str, Host] = {}
@@ -358,7 +358,7 @@ class Job:
             self.output.say(message["text"])
 
     def _on_inspect(self, rank: Rank, message: LauncherMessage) -> None:
-        def answer(found: dict[int, str]) -> None:
+        def answer(found: dict[int, object]) -> None:
             rank.tell({"event": "inspected", "id": message["id"], "ranks": found})
 
         self._status.inspect(message["ranks"], answer)

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from ..._base.deadline import Deadline
-from ..._base.wording import name_ranks, table
+from ..._base.rows import Row, tabulate
+from ..._base.stacks import Frame
 from ..loop import Loop
 from .host import Host
 from .rank import Rank
 
 #: Seconds for a rank to say where it is, and then for its agent to find out.
 _ANSWER_TIMEOUT = 0.5
-#: The words for each state that an agent's inspection finds, with {} for the place.
+#: The words for each state that an agent's inspection finds.
 _STATES = {
     "stopped": "stopped by a signal (SIGSTOP)",
     "outside_mpi": "running outside MPI",
-    "holds_gil": "holds the GIL at {}",
+    "holds_gil": "holds the GIL",
     "silent": "does not answer",
 }
 
-#: A state and a place, by rank.
-Findings = dict[int, tuple[str, str]]
+#: A state and a stack in plain tuples, by rank.
+Findings = dict[int, tuple[str, list[Any]]]
 
 
 class RankStatus:
@@ -33,17 +36,18 @@ class RankStatus:
         self._say = say
         self._inspections: dict[int, Callable[[Host, Findings], None]] = {}
         self._inspections_made = 0
-        self._places: dict[int, str] = {}
+        self._places: dict[int, Row] = {}
         self._awaited: set[int] = set()
         self._timer: Deadline | None = None
 
-    def inspect(self, numbers: Iterable[int], answer: Callable[[dict[int, str]], object]) -> None:
-        """Call `answer` once, with what can be seen of these ranks from outside."""
+    def inspect(self, numbers: Iterable[int], answer: Callable[[dict[int, Any]], object]) -> None:
+        """Call `answer` once, with what can be seen of these ranks from outside: plain rows."""
         ranks = [self._ranks[number] for number in numbers if 0 <= number < len(self._ranks)]
-        ended = {rank.number: rank.exit_text for rank in ranks if rank.ended}
+        ended = {rank.number: Row(rank.exit_text) for rank in ranks if rank.ended}
 
         def in_words(found: Findings) -> None:
-            answer(ended | {n: _STATES[state].format(at) for n, (state, at) in found.items()})
+            rows = ended | {n: _row(_STATES[state], at) for n, (state, at) in found.items()}
+            answer({number: row.plain() for number, row in rows.items()})
 
         self._ask_agents(ranks, in_words)
 
@@ -85,11 +89,11 @@ class RankStatus:
                 rank.tell({"event": "where"})
         self._timer = self._loop.later(_ANSWER_TIMEOUT if self._awaited else 0, self._look)
 
-    def answered(self, rank: Rank, place: str) -> None:
+    def answered(self, rank: Rank, row: object) -> None:
         """Take a rank's own answer."""
         if rank.number in self._awaited:
             self._awaited.remove(rank.number)
-            self._places[rank.number] = place
+            self._places[rank.number] = Row.from_plain(row)
             if not self._awaited:
                 self._look()
 
@@ -100,28 +104,27 @@ class RankStatus:
         silent = [rank for rank in self._ranks if rank.number not in places]
         self._ask_agents(silent, lambda found: self._print(places, found))
 
-    def _print(self, places: dict[int, str], found: Findings) -> None:
-        groups: dict[str, list[int]] = {}
+    def _print(self, places: dict[int, Row], found: Findings) -> None:
+        rows = {r.number: places.get(r.number) or _describe(r, found) for r in self._ranks}
+        sizes = Counter(rows.values())
         for rank in self._ranks:
-            place = places.get(rank.number) or _describe(rank, found)
-            groups.setdefault(place, []).append(rank.number)
-        rows = []
-        for place, numbers in groups.items():
-            first = self._ranks[numbers[0]]
-            if len(numbers) == 1 and first.pid and not first.ended:
-                place += f" ({first.host}, pid {first.pid})"
-            rows.append((name_ranks(numbers), place))
-        self._say(f"where the ranks are:\n{table(rows)}")
+            if sizes[row := rows[rank.number]] == 1 and rank.pid and not rank.ended:
+                rows[rank.number] = row._replace(note=f" ({rank.host}, pid {rank.pid})")
+        self._say(f"where the ranks are:\n{tabulate(rows, first=rows.keys() - places.keys())}")
 
 
-def _describe(rank: Rank, found: Findings) -> str:
+def _row(doing: str, frames: list[Any]) -> Row:
+    return Row.running(tuple(Frame(*each) for each in frames), doing)
+
+
+def _describe(rank: Rank, found: Findings) -> Row:
     """Return where a rank is that has not said so itself."""
     if rank.ended and rank.number not in found:
-        return rank.exit_text
-    state, place = found.get(rank.number, ("silent", ""))
+        return Row(rank.exit_text)
+    state, frames = found.get(rank.number, ("silent", []))
     # Such a rank has no engine to answer with, so its silence says nothing about the GIL.
     if state == "holds_gil" and rank.assembling:
-        return f"waiting for the others to start at {place}"
+        return _row("waiting for the others to start", frames)
     if state == "holds_gil" and rank.finalized:
-        return f"finalized, now at {place}"
-    return _STATES[state].format(place)
+        return _row("finalized, now", frames)
+    return _row(_STATES[state], frames)

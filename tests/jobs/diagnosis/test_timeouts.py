@@ -71,8 +71,8 @@ def test_a_wait_inside_a_package_shows_the_programs_line_too():
             reach("reported")
     """)
     out = run(source, 2).out
-    assert "waiting in Barrier at /lib/site-packages/pool.py:1, called from" in out
-    assert line(source, "call") in out
+    assert "waiting in Barrier at /lib/site-packages/pool.py:1\n" in out
+    assert line(source, "call") in out.partition("called from")[2]
 
 
 def test_what_is_usable_after_a_timeout():

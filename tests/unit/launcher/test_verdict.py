@@ -130,14 +130,14 @@ Thread 0x03 (most recent call first):
 
 Thread 0x02 (most recent call first):
   File "/home/caf\\xe9.py", line 88 in read_batch
-  File "/lib/threading.py", line 982 in run
+  File "/lib/python3.12/threading.py", line 982 in run
 
 Current thread 0x01 (most recent call first):
   File "/lib/threading.py", line 1119 in join
   File "/home/train.py", line 5 in <module>
 """
-    assert running_at(dump) == "caf\xe9.py:88 in read_batch"
-    assert running_at("") == ""
+    assert list(map(str, running_at(dump))) == ["caf\xe9.py:88 in read_batch"]
+    assert running_at("") == ()
 
 
 def test_only_a_ranks_own_failure_is_passed_on_with_its_exit():

@@ -52,6 +52,7 @@ enum {
 typedef struct {
     PyObject *codes[TRAIL_DEPTH];
     int offsets[TRAIL_DEPTH];
+    bool is_tuple; /* the first of `codes` is the whole trail, as Python has made it */
 } Trail;
 
 typedef struct {
@@ -169,6 +170,7 @@ typedef struct {
     PyTypeObject *status_type;
     PyObject *operations[PREDEFINED_OPS];
     PyObject *observer;
+    PyObject *take_trail;
     /* From `support.py`. */
     PyObject *place;
     PyObject *traits_of_dtype;

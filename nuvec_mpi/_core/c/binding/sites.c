@@ -119,6 +119,11 @@ static PyObject *first_frame(void)
 
 int trail_take(Trail *trail)
 {
+    if (shared.take_trail != NULL) {
+        trail->codes[0] = PyObject_CallNoArgs(shared.take_trail);
+        trail->is_tuple = true;
+        return trail->codes[0] ? 0 : -1;
+    }
     PyObject *frame = first_frame();
     int depth = 0;
     int outcome = frame == NULL && PyErr_Occurred() ? -1 : 0;
@@ -149,6 +154,9 @@ void trail_release(Trail *trail)
 
 PyObject *trail_to_tuple(const Trail *trail)
 {
+    if (trail->is_tuple && trail->codes[0] != NULL) {
+        return Py_NewRef(trail->codes[0]);
+    }
     int count = 0;
     while (count < TRAIL_DEPTH && trail->codes[count] != NULL) {
         count++;
