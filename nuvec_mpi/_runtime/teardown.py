@@ -12,8 +12,9 @@ import builtins
 import gc
 import signal
 import sys
+from _thread import get_ident
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 from weakref import ref
 
@@ -42,6 +43,7 @@ class _Teardown:
         self._first, self._last = first, last
         self._modules: dict[str, Any] = sys.modules.copy()
         self._open = open
+        self._in_use = _namespaces_of_threads()
         self._interruptible = signal.getsignal(signal.SIGINT) is signal.default_int_handler
         self._import_state = {name: getattr(sys, name, None) for name in _IMPORT_STATE}
         # Other finders and hooks would keep the program's objects alive.
@@ -56,7 +58,7 @@ class _Teardown:
             witnesses = self._release_program()
             gc.collect()
             self._first()
-            _destroy(_survivors(witnesses))
+            _destroy(_survivors(witnesses), self._in_use)
         finally:
             if self._interruptible:  # Python has removed its handler, and the wait may be long
                 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -86,6 +88,17 @@ class _Teardown:
         return witnesses
 
 
+def _namespaces_of_threads() -> set[int]:
+    """Return the ids of the globals in which daemon threads are about to be stopped."""
+    found = set()
+    frame: FrameType | None
+    for thread, frame in sys._current_frames().items():
+        while frame is not None and thread != get_ident():
+            found.add(id(frame.f_globals))
+            frame = frame.f_back
+    return found
+
+
 def _watch(module: object) -> ref[_Witness] | None:
     """Put a witness into a module, unless it is an installed one that doesn't use MPI."""
     if not issubclass(type(module), ModuleType):
@@ -106,22 +119,46 @@ def _survivors(witnesses: list[ref[_Witness]]) -> list[dict[str, Any]]:
     return [by_witness[id(witness)] for witness in alive if id(witness) in by_witness]
 
 
-def _destroy(namespaces: list[dict[str, Any]]) -> None:
+def _destroy(namespaces: list[dict[str, Any]], in_use: set[int]) -> None:
     """Set globals to None, as Python would soon, but keep what destructors need for longest."""
     found = [
-        (namespace, name, _has_destructor(value))
+        (namespace, name, _destructor(type(value)) is not None)
         for namespace in namespaces
         for name, value in namespace.items()
         if _may_hold_destructors(name, value)
     ]
-    for batch in (
-        [(namespace, name) for namespace, name, urgent in found if urgent],
-        [(namespace, name) for namespace, name, urgent in reversed(found) if not urgent],
-    ):
-        for namespace, name in batch:
-            namespace[name] = None
-        if batch:
-            gc.collect()
+    _clear([(namespace, name) for namespace, name, urgent in found if urgent])
+    # Python never destroys what a stopped thread holds, whose destructor might wait for it.
+    if idle := set(map(id, namespaces)) - in_use:
+        _run_destructors(idle)
+    _clear([(namespace, name) for namespace, name, urgent in reversed(found) if not urgent])
+
+
+def _clear(variables: list[tuple[dict[str, Any], str]]) -> None:
+    for namespace, name in variables:
+        namespace[name] = None
+    if variables:
+        gc.collect()
+
+
+def _run_destructors(namespaces: set[int]) -> None:
+    """Run each `__del__` written in these globals, whatever holds its object, as a class may."""
+    objects = gc.get_objects()
+    kinds = {
+        key
+        for key, kind in {id(type(each)): type(each) for each in objects}.items()
+        if (method := _destructor(kind)) and id(method.__globals__) in namespaces
+    }
+    if kinds:
+        import ctypes  # here, to keep start-up short
+
+        # Like the collector, this marks the object, so that its destructor runs only once.
+        run = ctypes.PYFUNCTYPE(None, ctypes.py_object)(
+            ("PyObject_CallFinalizer", ctypes.pythonapi)
+        )
+        for each in objects:
+            if id(type(each)) in kinds:
+                run(ctypes.py_object(each))
 
 
 def _may_hold_destructors(name: object, value: object) -> bool:
@@ -134,5 +171,7 @@ def _may_hold_destructors(name: object, value: object) -> bool:
     )
 
 
-def _has_destructor(value: object) -> bool:
-    return isinstance(getattr(type(value), "__del__", None), FunctionType)
+def _destructor(kind: type) -> FunctionType | None:
+    """Return a class's `__del__` if it is written in Python. `getattr` could run a metaclass."""
+    method = next((vars(base)["__del__"] for base in kind.__mro__ if "__del__" in vars(base)), None)
+    return method if type(method) is FunctionType else None

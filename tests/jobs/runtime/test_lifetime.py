@@ -52,6 +52,45 @@ def test_so_may_one_of_a_class_from_another_module(holder, tmp_path):
 
 
 @pytest.mark.interpreter
+def test_destructors_run_once_with_mpi_and_their_globals_whatever_holds_the_object():
+    source = """if True:
+        import logging, sys
+        from nuvec_mpi import MPI
+        class Late:
+            def __init__(self, holder):
+                self.holder = holder
+            def __del__(self):
+                print(self.holder, MPI.COMM_WORLD.allreduce(TERMS[0]))
+        Late.instance, listed = Late("class"), [Late("list")]
+        function = (lambda late: lambda: late)(Late("closure"))
+        logging.getLogger().late = Late("logger")
+        TERMS = [7]
+        sys.excepthook = lambda *args: None  # keeps the globals alive
+    """
+    result = start([], [sys.executable, "-c", source]).wait()
+    assert result[::2] == (0, "")
+    assert sorted(result.out.splitlines()) == ["class 7", "closure 7", "list 7", "logger 7"]
+
+
+@pytest.mark.interpreter
+def test_what_a_daemon_thread_holds_is_not_destroyed():
+    source = """if True:
+        import threading
+        from nuvec_mpi import MPI
+        class Worker:
+            def work(self):
+                started.set()
+                threading.Event().wait()
+            def __del__(self):
+                print("destroyed")
+        started = threading.Event()
+        threading.Thread(target=Worker().work, daemon=True).start()
+        started.wait()
+    """
+    assert start([], [sys.executable, "-c", source]).wait()[:3] == (0, "", "")
+
+
+@pytest.mark.interpreter
 def test_files_left_open_are_flushed_and_no_module_runs_twice(tmp_path):
     (tmp_path / "helper.py").write_text("print('helper')")
     source = """if True:
