@@ -26,10 +26,7 @@ def guard(command: list[str], env: dict[str, str]) -> None:
     if os.path.basename(program).startswith("python"):
         if env.get("NUVEC_MPI_ALIAS") == "1" and _is_ours(program):
             return
-        flags = takewhile(lambda word: word.startswith("-"), command[1:])
-        # These make Python ignore PYTHONPATH.
-        isolated = any(_letters(flag) & {"I", "E"} for flag in flags)
-        if isolated and env["NUVEC_MPI_SIZE"] != "1" and _lacks_us(program):
+        if _ignores_path(command[1:]) and env["NUVEC_MPI_SIZE"] != "1" and _lacks_us(program):
             from .startup.sitecustomize import refusal  # here, to keep start-up short
 
             raise LaunchError(refusal(program).removeprefix("nuvec-mpirun: "), 1)
@@ -37,9 +34,19 @@ def guard(command: list[str], env: dict[str, str]) -> None:
     env["PYTHONPATH"] = os.pathsep.join([_STARTUP, *(each for each in others if each != _STARTUP)])
 
 
-def _letters(flag: str) -> set[str]:
-    """Return the options in a word such as "-uI", up to the first that takes a value."""
-    return set(takewhile(lambda letter: letter not in "-cmWX", flag[1:]))
+def _ignores_path(arguments: list[str]) -> bool:
+    """Return whether Python's own options, as in "-W error -uI", make it ignore PYTHONPATH."""
+    words = iter(arguments)
+    for word in takewhile(lambda word: word.startswith("-") and word not in ("-", "--"), words):
+        letters = "".join(takewhile(lambda letter: letter not in "-cmWX", word[1:]))
+        rest = word[1 + len(letters) :]  # an option that takes a value, and perhaps the value
+        if "I" in letters or "E" in letters:
+            return True
+        if rest.startswith(("c", "m")):
+            break
+        if rest in ("W", "X", "-check-hash-based-pycs"):
+            next(words, None)
+    return False
 
 
 @cache

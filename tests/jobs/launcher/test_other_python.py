@@ -32,7 +32,7 @@ def python(mpich, tmp_path_factory):
 
 
 @pytest.mark.slow_after(1)
-@pytest.mark.parametrize("form", ["{}", "env {}", "{} -uI"])
+@pytest.mark.parametrize("form", ["{}", "env {}", "{} -uI", "{} -W ignore -uX utf8 -E"])
 def test_the_job_is_refused_and_told_what_to_install_where(python, tmp_path, form):
     result = run_job([*form.format(python).split(), "-c", PROGRAM], 2, cwd=tmp_path)
     assert (result.code, result.out) == (1, ""), result
