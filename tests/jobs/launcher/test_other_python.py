@@ -39,6 +39,23 @@ def test_the_job_is_refused_and_told_what_to_install_where(python, tmp_path, for
     assert f"nuvec-mpi is not installed for {python}" in result.err
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows the loaded libraries")
+@pytest.mark.parametrize("starts", [True, False])
+def test_a_library_that_starts_without_mpi4py_fails_the_job(python, mpich, tmp_path, starts):
+    program = f"""if True:
+        import ctypes
+        library = ctypes.CDLL({str(min(mpich.glob("lib/libmpi.so.*")))!r})
+        if {starts}:
+            library.MPI_Init(None, None), library.MPI_Finalize()
+        file = open("left open", "w")
+        file.write("kept")
+    """
+    result = run_job([python, "-c", program], 2, cwd=tmp_path)
+    assert (result.code, "--transport mpi" in result.err) == (starts, starts), result
+    assert (tmp_path / "left open").read_text() == "kept"
+
+
 def test_a_program_without_mpi_sees_its_own_python(python, tmp_path):
     program = "import sitecustomize, sys; print(sitecustomize.OWN, sys.path[1])"
     result = run_job([python, "-c", program], 2, env={"PYTHONPATH": "/mine"}, cwd=tmp_path)

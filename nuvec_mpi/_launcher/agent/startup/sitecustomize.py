@@ -4,6 +4,7 @@ Its `mpi4py.MPI` would then be the real one, and each rank a world of one. The a
 folder in PYTHONPATH. Any Python 3 must be able to run this file, with nothing of ours.
 """
 
+import atexit
 import os
 import sys
 
@@ -43,6 +44,38 @@ def _is_one_of_several() -> bool:
     return os.environ.get("NUVEC_MPI_SIZE", "1") != "1" and not any(map(os.getenv, _NOT_OUR_RANK))
 
 
+def _fail_if_library_started() -> None:
+    """At exit: fail the rank if a package has started a real MPI by itself, as petsc4py does."""
+    if "nuvec_mpi" in sys.modules or not os.path.exists("/proc/self/maps"):
+        return
+    with open("/proc/self/maps", "rb") as maps:
+        paths = {line[line.index(b"/") :].rstrip() for line in maps if b"/libmpi" in line}
+    if not (_is_one_of_several() and any(map(_has_started, paths))):
+        return
+    import ctypes
+
+    sys.stderr.write(
+        "nuvec-mpirun: a package in " + sys.executable + " has started a real MPI library, so each "
+        "rank was a world of one. It needs delegation: nuvec-mpirun --transport mpi\n"
+    )
+    # This changes the exit code after Python has closed its files. Only glibc can exit twice.
+    libc = ctypes.CDLL(None)
+    leave = libc.exit if hasattr(libc, "gnu_get_libc_version") else libc._exit
+    libc["__cxa_atexit"](leave, ctypes.c_void_p(1), None)
+
+
+def _has_started(library: bytes) -> bool:
+    try:
+        import ctypes  # here, to keep start-up short
+
+        flag = ctypes.c_int()
+        loaded = ctypes.CDLL(os.fsdecode(library), os.RTLD_NOLOAD | os.RTLD_LAZY)
+        loaded.PMPI_Initialized(ctypes.byref(flag))
+    except (ImportError, OSError, AttributeError):
+        return False
+    return bool(flag.value)
+
+
 def _give_alias_or_refuse() -> None:
     if wants_alias(os.environ.get("NUVEC_MPI_ALIAS", "")):
         try:
@@ -51,6 +84,7 @@ def _give_alias_or_refuse() -> None:
             return
         except (ImportError, SyntaxError):
             sys.modules.pop("nuvec_mpi", None)
+            atexit.register(_fail_if_library_started)
     sys.meta_path.insert(0, _Refuser())
 
 
