@@ -82,6 +82,8 @@ class BlockedCalls:
         self.held_up_by: list[Peer] = []
         #: Returns the ranks whose first links this rank needs before its program can begin.
         self.not_joined: Callable[[], list[Peer]] = list
+        #: The ranks that are alive but will send nothing, as one that has finished a test.
+        self.idle_peers: set[Peer] = set()
         #: When a search for deadlocks last took these calls in, or was asked to.
         self.searched_at = -inf
 

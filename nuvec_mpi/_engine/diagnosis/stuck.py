@@ -29,7 +29,8 @@ def ways_of(rank: Rank) -> Ways | None:
     awaited = [wait.operation for wait in waits]
     awaited += [call for context in rank.contexts for call in open_calls(context)]
     awaited += [task for context in rank.contexts for task in context.tasks if not task.done]
-    ways = tuple(ways_out(awaited, lambda peer: not rank.exits.is_silenced(peer)))
+    idle = rank.blocked.idle_peers
+    ways = tuple(ways_out(awaited, lambda peer: not (peer in idle or rank.exits.is_silenced(peer))))
     return (*ways, *(((other,),) for other in sorted(other_ranks))) if all(ways) else None
 
 

@@ -18,10 +18,10 @@ from ..output.merging import Output, Source
 from ..plan import JobPlan, LaunchError
 from .address_chooser import AddressChooser
 from .host import Host
-from .pytest_relay import PytestRelay
 from .rank import Rank
 from .rank_status import RankStatus
 from .start_order import start_ranks
+from .sync_relay import SyncRelay
 from .verdict import Verdict
 
 #: Seconds for the ranks to end, unless --grace gives them.
@@ -87,6 +87,8 @@ class Job:
             "inspect": self._on_inspect,
             "here": lambda rank, m: self._status.answered(rank, m["row"]),
         }
+        #: Takes each rank's bytes with their stream, in place of `output`, and owes the credit.
+        self.on_output: Callable[[Rank, int, bytes], object] | None = None
         self.ranks: list[Rank] = []
         self._hosts: dict[str, Host] = {}
         for number, (name, program) in enumerate(plan.place()):
@@ -109,16 +111,16 @@ class Job:
         self._cause_timer: Deadline | None = None
         self._started = self._ending = self._timed_out = self._output_abandoned = False
         self._verdict = Verdict(on_failure or self.output.say, lambda n: self.ranks[n].name())
-        #: By purpose.
-        self._services: dict[str, Service] = {
-            "pytest": PytestRelay(self.loop, plan, self.ranks, self._verdict)
+        #: By purpose. Callers may add their own.
+        self.services: dict[str, Service] = {
+            "sync": SyncRelay(self.loop, plan, self.ranks, self._verdict)
         }
         self._trace = None
         if plan.trace is not None:
             from ..._trace.collector import Collector  # here, to keep start-up short
 
             try:
-                self._services["trace"] = self._trace = Collector(plan.trace, self.ranks)
+                self.services["trace"] = self._trace = Collector(plan.trace, self.ranks)
             except OSError as error:
                 text = f"can't write the trace to {plan.trace}: {error.strerror}"
                 raise LaunchError(text) from None
@@ -245,12 +247,14 @@ class Job:
 
     def _hear(self, host: Host, message: LauncherMessage) -> None:
         event = message["event"]
-        if event == "output":
+        if event == "output" and self.on_output is not None:
+            self.on_output(self.ranks[message["rank"]], message["stream"], message["data"])
+        elif event == "output":
             self._source(message["rank"], message["stream"]).feed(message["data"])
         elif event == "said" and message["purpose"] == "prompt":
             self._console.hear(host, message["connection"], message["message"])
-        elif event == "said" and message["purpose"] in self._services:
-            service = self._services[message["purpose"]]
+        elif event == "said" and message["purpose"] in self.services:
+            service = self.services[message["purpose"]]
             service.hear(self.ranks[message["rank"]], message["connection"], message["message"])
         elif event == "said" and message["rank"] in host.ranks:
             rank, said = self.ranks[message["rank"]], message["message"]
@@ -297,7 +301,7 @@ class Job:
     def _lose(self, rank: Rank, exit_text: str, quietly: bool = False) -> None:
         rank.exit_text = exit_text
         self._running.discard(rank.number)
-        for service in self._services.values():
+        for service in self.services.values():
             service.lose(rank)
         if not quietly:
             # A rank's goodbye reaches only those that it has a link to.

@@ -22,9 +22,10 @@ from ..._bootstrap.supervisor import VARIABLE, Supervisor
 from ..._compat.choice import transport
 from ..._runtime.placement import discover
 from ..._runtime.world import without_our_frames
+from ..sync.blame import Blame, blame_for
+from ..sync.sync_points import FINISH, Arrival, SyncPoints, Trouble
 from . import reports
-from .reports import Blame, RankReport, Report, trouble_in
-from .sync_points import FINISH, Arrival, SyncPoints, Trouble
+from .reports import RankReport, Report, trouble_in
 
 #: The result of a hook that another wraps. This style works with pytest 7 too.
 _Wrapping = Generator[None, Any, None]
@@ -39,7 +40,7 @@ def join(config: pytest.Config) -> None:
     if place.launcher != "nuvec-mpirun" or place.size == 1 or distributed or transport() != "star":
         return
     try:
-        sync = SyncPoints(Supervisor(os.environ[VARIABLE], place.rank, "pytest"), place.rank)
+        sync = SyncPoints(Supervisor(os.environ[VARIABLE], place.rank, "sync"), place.rank)
     except OSError:
         return  # as for a rank that its command put in a container
     config.add_cleanup(sync.close)
@@ -64,7 +65,7 @@ class _TestHooks:
             self._hooks.pytest_runtest_logreport(report=report)
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any], **others: Any) -> None:
-        blame = reports.blame_for(call.excinfo and call.excinfo.value)
+        blame = blame_for(call.excinfo and call.excinfo.value)
         if not (blame == Blame.BYSTANDER and others["node"].config.getoption("usepdb", False)):
             self._hooks.pytest_exception_interact(call=call, **others)
 
@@ -129,7 +130,7 @@ class RankHooks:
     # Reports
 
     def _pack(self, report: Report) -> _Packed:
-        blame = reports.blame_for(self._error)
+        blame = blame_for(self._error)
         if self._sync.failed_by_peer and blame == Blame.OWN and not report.passed:
             blame = Blame.BYSTANDER  # it may have caught our error, or had it in a thread
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
@@ -253,7 +254,7 @@ class RankHooks:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> _Wrapping:
         outcome = yield
-        if outcome.excinfo and reports.blame_for(outcome.excinfo[1]) == Blame.BYSTANDER:
+        if outcome.excinfo and blame_for(outcome.excinfo[1]) == Blame.BYSTANDER:
             self._failed_by_peer.append((fixturedef, request))
 
     @contextmanager

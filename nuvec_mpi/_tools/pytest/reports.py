@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from enum import IntEnum
 from typing import Any
 
 import pytest
 
-from ..._base.errors import Fault, RankFailedError
 from ..._base.startup import NamedTuple
 from ..._base.wording import name_ranks, table
-from .sync_points import Trouble
+from ..sync.blame import Blame
+from ..sync.sync_points import Trouble
 
 Report = pytest.TestReport | pytest.CollectReport
-
-
-class Blame(IntEnum):
-    """How likely an error is the cause, and no mere consequence."""
-
-    OWN = 0
-    #: A timeout, deadlock or mismatch, which every rank in it raises.
-    SHARED = 1
-    BYSTANDER = 2
 
 
 class RankReport(NamedTuple):
@@ -32,17 +22,6 @@ class RankReport(NamedTuple):
     blame: int
     #: It counts as failed only because it passed under `xfail(strict=True)`.
     passed_unexpectedly: bool
-
-
-def blame_for(error: BaseException | None) -> Blame:
-    """Judge an error by the first in its chain: a `finally` block may have added others."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        error = error.__cause__ or error.__context__ or error
-    if isinstance(error, RankFailedError):
-        return Blame.BYSTANDER
-    return Blame.SHARED if isinstance(error, Fault) else Blame.OWN
 
 
 def trouble_in(report: Report) -> Trouble:

@@ -1,6 +1,6 @@
-"""Passes notes among the ranks of a pytest run, in one order that all of them see.
+"""Passes notes among the ranks of a pytest run or a notebook, in one order that all of them see.
 
-The notes go around MPI, so they arrive whatever a test has done to it.
+The notes go around MPI, so they arrive whatever a test or a cell has done to it.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from .verdict import Verdict
 _JOIN_TIMEOUT = 30.0
 
 
-class PytestRelay:
-    """Opens when every rank that runs pytest has connected, and closes when all have left."""
+class SyncRelay:
+    """Opens when every rank that takes part has connected, and closes when all have left."""
 
     def __init__(self, loop: Loop, plan: JobPlan, ranks: list[Rank], verdict: Verdict) -> None:
         self._verdict = verdict

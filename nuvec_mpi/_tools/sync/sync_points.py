@@ -1,4 +1,4 @@
-"""Sync points: where the ranks of a pytest run wait for each other, outside MPI.
+"""Sync points: where ranks wait for each other outside MPI, as after each test or cell.
 
 A rank that waits at one will send nothing until the others come. So a rank that still
 waits for it in MPI either has that wait failed, or cancels the sync point.
@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from ..._base.deadline import NAP
 from ..._base.errors import Fault, RankFailedError
 from ..._base.startup import NamedTuple
 from ..._bootstrap.supervisor import LauncherMessage, Supervisor
+from ..._engine import sites
 from .engine_access import EngineAccess, PendingCall
 
 #: Seconds without a word from a rank before we conclude that none is on its way: if it has
@@ -71,12 +73,14 @@ class SyncPoints:
 
     def __init__(self, connection: Supervisor, rank: int) -> None:
         self.rank = rank
-        #: The ranks of the test run.
+        #: The ranks that take part.
         self.ranks: list[int] | None = None
         #: How each dead rank ended.
         self.gone: dict[int, str] = {}
         #: Whether a call of this rank has failed because another was in trouble.
         self.failed_by_peer = False
+        #: What the errors call the work that ends at a sync point.
+        self.work = "test"
         self._connection = connection
         self._lock = threading.RLock()
         self._pid, self._thread = os.getpid(), threading.get_ident()
@@ -88,7 +92,7 @@ class SyncPoints:
         self._engine = EngineAccess(self._objection)
 
     def open(self) -> bool:
-        """Wait for the other ranks. Return whether there are any that run pytest."""
+        """Wait for the other ranks. Return whether there are any that take part."""
         while self.ranks is None:
             self._listen(NAP)
         if len(self.ranks) < 2:
@@ -98,7 +102,7 @@ class SyncPoints:
         return True
 
     def close(self) -> None:
-        """Leave the test run."""
+        """Take part no more."""
         self._engine.detach()
         self._connection.close()
 
@@ -119,7 +123,8 @@ class SyncPoints:
 
         Returns nothing if the sync point is cancelled. Its arrivals then come with `take_arrivals`.
         """
-        arrival = int(trouble), reason, payload, self._engine.needs_reset(), _has_threads()
+        threaded = _has_threads()
+        arrival = int(trouble), reason, payload, self._engine.needs_reset(), threaded
         self._connection.send({"event": "arrived", "name": name, "arrival": arrival})
         with _no_alarm():
             while name not in self._cancelled:
@@ -127,6 +132,8 @@ class SyncPoints:
                     if self._is_complete(name):
                         return self.take_arrivals(name)
                 self._listen(NAP / 5)
+                if threaded and not (threaded := _has_threads()):
+                    self._connection.send({"event": "threads ended", "name": name})
         return {}
 
     def take_arrivals(self, name: str) -> dict[int, Arrival]:
@@ -169,6 +176,10 @@ class SyncPoints:
             trouble, *rest = note["arrival"]
             arrival = Arrival(Trouble(trouble), *rest)
             self._arrivals.setdefault(note["name"], {})[note["rank"]] = arrival
+        elif note["event"] == "threads ended":
+            here = self._arrivals.get(note["name"], {})
+            if note["rank"] in here:
+                here[note["rank"]] = here[note["rank"]]._replace(threaded=False)
         elif note["event"] == "cancel":
             here = self._arrivals.get(note["name"], {})
             if here and note["rank"] not in here and not any(a.trouble for a in here.values()):
@@ -218,6 +229,7 @@ class SyncPoints:
                 self._connection.send({"event": "cancel", "name": name})
             return None
         idle = {peer for peer, rank in silent.items() if not here[rank].threaded}
+        call.expect_nothing_from(idle)
         hopeless = [
             any(peer in idle for peer in need)
             and all(
@@ -227,7 +239,9 @@ class SyncPoints:
         ]
         stuck = all(hopeless) if call.needs_only_one else any(hopeless)
         if stuck and in_main and call.waited is not None:  # a poll may well expect nothing
-            return _error(call, min(silent[peer] for peer in idle), "has finished this test")
+            return _error(
+                call, min(silent[peer] for peer in idle), f"has finished this {self.work}"
+            )
         return None
 
 
@@ -237,8 +251,11 @@ def _error(call: PendingCall, rank: int, what: str) -> Fault:
 
 def _has_threads() -> bool:
     """Return whether a thread of the program's could still send; pytest-timeout's never does."""
+    frames = sys._current_frames()
     return any(
-        thread is not threading.main_thread() and not thread.name.startswith("pytest_timeout")
+        thread is not threading.main_thread()
+        and not thread.name.startswith("pytest_timeout")
+        and not sites.does_chores(frames.get(thread.ident or 0))
         for thread in threading.enumerate()
     )
 

@@ -1,4 +1,4 @@
-"""All that the pytest plugin knows of the engine. The rest of it deals in rank numbers."""
+"""All that sync points know of the engine. The rest deals in rank numbers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ..._runtime.world import PROCESS
 class Awaited(NamedTuple):
     """A process that an operation waits for."""
 
-    #: Its rank, if it belongs to the test run.
+    #: Its rank, if it takes part in the sync points.
     rank: int | None
     #: Seconds for which no data has moved to or from it, as far as we have looked.
     silence: float
@@ -37,13 +37,20 @@ class PendingCall:
         self.needs_only_one = isinstance(operation, AnyOf)
         self._access = access
         self._operation = operation
+        self._awaited: dict[Peer, Awaited] = {}
+        #: The peers that are known to send nothing more.
+        self.idle: set[Peer] = set()
 
     def needs(self, watched: Container[int]) -> list[list[Awaited]]:
         """Return who could meet each of its needs. Only `watched` ranks count as silent."""
         needs = [need for leaf in self._operation.leaves() for need in leaf.needs()]
         peers = {peer for need in needs for peer in need}
-        awaited = {peer: self._access.look_at(peer, watched) for peer in peers}
-        return [[awaited[peer] for peer in need] for need in needs]
+        self._awaited = {peer: self._access.look_at(peer, watched) for peer in peers}
+        return [[self._awaited[peer] for peer in need] for need in needs]
+
+    def expect_nothing_from(self, idle: Container[Awaited]) -> None:
+        """Let the search for deadlocks know: the other ranks that could send may wait as well."""
+        self.idle = {peer for peer, awaited in self._awaited.items() if awaited in idle}
 
     def name(self) -> str:
         """Return the name of the MPI call."""
@@ -59,7 +66,7 @@ class EngineAccess:
         self._last_heard: dict[Peer, tuple[int, float]] = {}
 
     def attach(self, ranks: dict[tuple[str, int], int]) -> None:
-        """Start to judge calls. `ranks` has those of the test run, by host name and process id."""
+        """Start to judge calls. `ranks` has those that take part, by host name and process id."""
         self._ranks = ranks
         PROCESS.set_referee(self)
 
@@ -69,20 +76,25 @@ class EngineAccess:
 
     def objection(self, operation: Operation, waited: float | None) -> Fault | None:
         """Answer the engine, which asks whether `operation` should be given up."""
-        return self._judge(PendingCall(self, operation, waited))
+        call = PendingCall(self, operation, waited)
+        fault = self._judge(call)
+        if waited is not None:
+            self._set_idle(call.idle)
+        return fault
 
     def needs_reset(self) -> bool:
-        """Return whether a communicator of the test run refuses further collectives."""
+        """Return whether one of their communicators refuses further collectives."""
         return any(context.refusal is not None for context in self._contexts())
 
     def reset(self) -> None:
-        """Leave all messages and failures of the test run's communicators behind."""
+        """Leave all messages and failures of their communicators behind."""
         for context in self._contexts():
             context.renew(derive_id(context.id, "renewed"))
 
     def forget_silences(self) -> None:
         """Count every rank's silence from the next look at it."""
         self._last_heard.clear()
+        self._set_idle(set())
 
     def look_at(self, peer: Peer, watched: Container[int]) -> Awaited:
         """Return a peer's rank, and its silence if that rank is `watched`."""
@@ -95,6 +107,10 @@ class EngineAccess:
         if count != traffic.received or traffic.arriving or traffic.writing:
             count, since = self._last_heard[peer] = traffic.received, monotonic()
         return Awaited(rank, monotonic() - since)
+
+    def _set_idle(self, peers: set[Peer]) -> None:
+        for engine in PROCESS.engines:
+            engine.blocked.idle_peers = peers
 
     def _rank_of(self, peer: Peer) -> int | None:
         return self._ranks.get((peer.card.hostname, peer.card.pid))
