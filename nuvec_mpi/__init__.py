@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ._bootstrap.side_channel.channel import SideChannel
     from ._compat.alias import install
     from ._compat.choice import transport
+    from ._tools.kept.ranks import Ranks
+    from ._tools.notebook.magics import load_ipython_extension, unload_ipython_extension  # noqa: F401
     from ._tools.run import run
 del TYPE_CHECKING
 
@@ -27,6 +29,7 @@ __all__ = [
     "MismatchError",
     "RankFailedError",
     "RankTimeoutError",
+    "Ranks",
     "SideChannel",
     "connect",
     "install",
@@ -42,13 +45,16 @@ _HOMES = {
     "MismatchError": "._base.errors",
     "RankFailedError": "._base.errors",
     "RankTimeoutError": "._base.errors",
+    "Ranks": "._tools.kept.ranks",
     "SideChannel": "._bootstrap.side_channel.channel",
     "connect": "._api.standalone",
     "install": "._compat.alias",
+    "load_ipython_extension": "._tools.notebook.magics",
     "reset": "._api.standalone",
     "run": "._tools.run",
     "timeout": "._base.deadline",
     "transport": "._compat.choice",
+    "unload_ipython_extension": "._tools.notebook.magics",
 }
 
 

@@ -81,17 +81,21 @@ class _Relay:
         self._broken = False
 
     def write(self, data: bytes) -> None:
-        stream, text = getattr(sys, self._name), self._decoder.decode(data)
-        if stream is None or self._broken:
-            return
-        if encoding := getattr(stream, "encoding", None):
-            text = text.encode(encoding, "backslashreplace").decode(encoding)
         try:
-            stream.write(text)
-            stream.flush()
+            if not self._broken:
+                write_text(self._name, self._decoder.decode(data))
         except (OSError, ValueError):
             self._broken = True
             raise
+
+
+def write_text(name: str, text: str) -> None:
+    """Write to `sys.stdout` or `sys.stderr`, with escapes for what it can't encode."""
+    if (stream := getattr(sys, name)) is not None:
+        if encoding := getattr(stream, "encoding", None):
+            text = text.encode(encoding, "backslashreplace").decode(encoding)
+        stream.write(text)
+        stream.flush()
 
 
 def _show(streams: dict[int, _Relay], thread: threading.Thread) -> None:

@@ -26,10 +26,10 @@ def main() -> None:
 def _serve(results: ResultFile, rank: int) -> None:
     import_module("nuvec_mpi.MPI")
     pid = os.getpid()
-    classes: list[type] = []
+    classes: serialize.Classes = {}
     try:
-        fn, args, classes = _load(results.at_call())
-        answer = _packed(fn(*args), classes)
+        fn, args, classes = load(results.at_call())
+        answer = packed(fn(*args), classes)
     except BaseException as error:
         if os.getpid() == pid and not isinstance(error, SystemExit):
             assert error.__traceback__ is not None
@@ -41,7 +41,8 @@ def _serve(results: ResultFile, rank: int) -> None:
         results.add(rank, answer, failed=False)
 
 
-def _load(file: IO[bytes]) -> tuple[Any, ...]:
+def load(file: IO[bytes]) -> tuple[Any, ...]:
+    """Return the function, its arguments and the caller's classes."""
     global loading
     loading = True
     try:
@@ -50,9 +51,12 @@ def _load(file: IO[bytes]) -> tuple[Any, ...]:
         loading = False
 
 
-def _packed(result: object, classes: list[type]) -> bytes:
+def packed(
+    result: object, classes: serialize.Classes, what: str = "the function's result"
+) -> bytes:
+    """Return a result as bytes for the caller, or say why it can't be sent."""
     try:
         return serialize.pack_answer(result, classes)
     except Exception as error:
-        text = f"the function's result, a {type(result).__name__}, can't be pickled: {error}"
+        text = f"{what}, a {type(result).__name__}, can't be pickled: {error}"
         raise TypeError(text) from None

@@ -21,7 +21,7 @@ from ..._base.deadline import NAP
 from ..._base.errors import Fault, RankFailedError
 from ..._base.startup import NamedTuple
 from ..._bootstrap.supervisor import LauncherMessage, Supervisor
-from ..._engine import sites
+from ..._engine import threads
 from .engine_access import EngineAccess, PendingCall
 
 #: Seconds without a word from a rank before we conclude that none is on its way: if it has
@@ -255,7 +255,7 @@ def _has_threads() -> bool:
     return any(
         thread is not threading.main_thread()
         and not thread.name.startswith("pytest_timeout")
-        and not sites.does_chores(frames.get(thread.ident or 0))
+        and not threads.does_chores(frames.get(thread.ident or 0))
         for thread in threading.enumerate()
     )
 

@@ -2,13 +2,11 @@
 
 import os
 import signal
-import sys
 import textwrap
-import time
-import uuid
 
 import pytest
-from harness import MARK, environment, load, marked_processes, start, wait_until
+from harness import load, start
+from kernel import start_kernel
 
 PRELUDE = """
 import os, signal, sys, threading, time, traceback
@@ -147,48 +145,24 @@ print(type(failure(stubborn)).__name__)
 
 @pytest.mark.slow
 def test_in_a_jupyter_kernel(tmp_path):
-    from jupyter_client import KernelManager
+    with start_kernel(tmp_path) as kernel:
+        kernel.shown(PRELUDE + "def share(x):\n    return 1 / (x - comm.rank)")
+        assert kernel.shown("print(run(share, 2, n=2))") == "[0.5, 1.0]\n"
 
-    mark = uuid.uuid4().hex
-    manager = KernelManager(connection_file=str(tmp_path / "kernel.json"), ip="127.0.0.1")
-    manager.kernel_spec.argv[0] = sys.executable
-    manager.start_kernel(env=environment({MARK: mark, "IPYTHONDIR": str(tmp_path)}))
-    client = manager.client()
+        cell = kernel.run("run(share, 1, n=2)")
+        assert cell.error == "ZeroDivisionError"
+        assert "rank 1 raised" in cell.report
+        assert "return 1 / (x - comm.rank)" in cell.report
 
-    def cell(source, on_output=lambda text: None):
-        shown = []
+        kernel.shown("r, p = comm.rank, comm.size")
+        assert "a copy of r = 0, p = 1," in kernel.shown("run(lambda: r + p, n=2)")
 
-        def collect(message):
-            shown.append(message["content"].get("text", ""))
-            on_output("".join(shown))
+        alone = len(kernel.processes())
+        source = "run(lambda: print('sleeping') or time.sleep(60), n=2)"
+        assert kernel.run(source, ["sleeping\nsleeping"]).error == "KeyboardInterrupt"
+        assert len(kernel.processes()) == alone
 
-        reply = client.execute_interactive(source, output_hook=collect, timeout=30)
-        return reply["content"], "".join(shown)
 
-    try:
-        client.start_channels()
-        client.wait_for_ready(60)
-        cell(PRELUDE + "def share(x):\n    return 1 / (x - comm.rank)")
-        reply, shown = cell("print(run(share, 2, n=2))")
-        assert shown == "[0.5, 1.0]\n"
-
-        reply, _ = cell("run(share, 1, n=2)")
-        assert reply["ename"] == "ZeroDivisionError"
-        assert "rank 1 raised" in "".join(reply["traceback"])
-        assert "return 1 / (x - comm.rank)" in "".join(reply["traceback"])
-
-        alone, interrupted = len(marked_processes(mark)), []
-
-        def interrupt(text):
-            if text.count("sleeping") == 2 and not interrupted:
-                interrupted.append(time.monotonic())
-                manager.interrupt_kernel()
-
-        reply, _ = cell("run(lambda: print('sleeping') or time.sleep(60), n=2)", interrupt)
-        assert reply["ename"] == "KeyboardInterrupt"
-        assert time.monotonic() - interrupted[0] < 5
-        assert len(marked_processes(mark)) == alone
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
-    assert wait_until(lambda: not marked_processes(mark))
+def test_globals_that_hold_the_rank_or_size():
+    result = start([], load("tools/programs/rank_globals.py")).wait(60)
+    assert result[:3] == (0, "", "")

@@ -1,0 +1,1 @@
+"""`%%mpi`: the cells of a notebook, on ranks that are kept."""
