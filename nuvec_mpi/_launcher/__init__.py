@@ -11,5 +11,6 @@ Each row imports only from the rows below it:
     job/                      the launcher's side of a running job
     agent/                    the process that owns the ranks of one host
     output/                   the launcher's standard streams
-    processes, loop, plan     what both sides use
+    processes, topology,      what both sides use
+    loop, plan
 """

@@ -10,6 +10,12 @@ if [ ! -x "$envs/torch/bin/torchrun" ]; then
     "$envs/torch/bin/python" -m pip install --quiet torch==2.13.0
 fi
 
+if [ ! -x "$envs/callers/bin/ipcluster" ]; then
+    "${PYTHON:-python3}" -m venv "$envs/callers"
+    "$envs/callers/bin/python" -m pip install --quiet --editable "$(dirname "$0")/../.." \
+        mpi4py==4.1.2 executorlib==1.11.0 ipyparallel==9.2.0 mpi-pytest==2026.0 pySDC==5.9
+fi
+
 from_conda_forge() { # FOLDER PROGRAM PACKAGE...
     prefix=$envs/$1 program=$2
     shift 2

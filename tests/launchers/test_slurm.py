@@ -1,12 +1,14 @@
 """The star under Debian's Slurm, on a cluster of two network namespaces."""
 
 import os
+import re
 import shlex
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
-from harness import Job, start, wait_until
+from harness import LAUNCHER, Job, start, wait_until
 from hosts import Cluster
 from launching import ATTRIBUTES, ON_TERMINAL, PROGRAM, check
 
@@ -33,6 +35,7 @@ NodeName=n01 NodeHostname=a NodeAddr=10.1.0.1 CPUs=4
 NodeName=n02 NodeHostname=b NodeAddr=10.1.0.2 CPUs=4
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
+TWO_NODES = ["-N2", "--ntasks-per-node=2"]
 each_plugin = pytest.mark.parametrize("mpi", ["pmi2", "pmix", "none"])
 
 
@@ -143,3 +146,74 @@ def test_attributes_are_those_of_a_real_library(slurm, request, mpi, library):
     ours = slurm(*command, program=ATTRIBUTES, NUVEC_MPI_ALIAS="1")
     assert real.code == 0, real
     assert sorted(ours.out.splitlines()) == sorted(real.out.splitlines()), ours
+
+
+def batch(slurm, folder, script, *flags):
+    """Run a batch script in `folder`, beside PROGRAM as app.py."""
+    (folder / "app.py").write_text(PROGRAM)
+    (folder / "job.sh").write_text(script)
+    command = ["sbatch", "--wait", f"--chdir={folder}", "--output=out", *flags, folder / "job.sh"]
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    result = slurm(program=command, PATH=path)
+    return result._replace(out=(folder / "out").read_text(), err=(folder / "out").read_text())
+
+
+def test_the_batch_script_of_the_manual(slurm, tmp_path):
+    manual = Path(__file__).parents[2].joinpath("docs/launching.md").read_text()
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    result = batch(slurm, tmp_path, re.search(r"#!/bin/bash\n#SBATCH[^`]*", manual)[0])
+    check(result, "aabb")
+    assert len(result.out.splitlines()) == 4, result.out
+
+
+def test_our_launcher_in_an_allocation(slurm, tmp_path):
+    data = bytes(range(256)) * 4000
+    (tmp_path / "data").write_bytes(data)
+    script = """#!/bin/sh -e
+        nuvec-mpirun sh -c 'echo $SLURMD_NODENAME $SLURM_NTASKS $SLURM_CPUS_ON_NODE' > nodes
+        SLURM_LABELIO=1 nuvec-mpirun -H n02 cat < data > copy
+        nuvec-mpirun -ppn 1 mpiexec -n 3 hostname > nested
+        nuvec-mpirun --python /absent true 2> missing || true
+        nuvec-mpirun -H n02 sh -c 'touch up; exec sleep 50' &
+        until [ -e up ]; do sleep 0.1; done
+        kill -KILL $!
+        timeout 20 sh -c 'while squeue -hs -o %j | grep -q nuvec; do sleep 0.1; done'
+        nuvec-mpirun sh -c 'exit $((PMI_RANK / 3 * 7))'
+    """
+    result = batch(slurm, tmp_path, script, *TWO_NODES, "--cpus-per-task=2")
+    assert (result.code, result.out) == (7, "nuvec-mpirun: rank 3 on n02 exited with code 7\n")
+    assert sorted((tmp_path / "nodes").read_text().splitlines()) == sorted(
+        ["n01 4 4", "n02 4 4"] * 2
+    )
+    assert (tmp_path / "copy").read_bytes() == data
+    assert sorted((tmp_path / "nested").read_text().split()) == [*"aaabbb"]
+    assert "host n02 has no Python at /absent" in (tmp_path / "missing").read_text()
+
+
+@pytest.mark.parametrize("shell", ["salloc", "srun --pty"])
+def test_our_launcher_in_an_interactive_allocation(slurm, tmp_path, shell):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    job = shlex.join([*LAUNCHER, sys.executable, str(tmp_path / "program.py")])
+    (tmp_path / "typed").write_text(f"[ -t 0 ] || exit 0\n{job} > {tmp_path}/out\nexit\n")
+    command = [*shell.split(), *TWO_NODES]
+    command += [] if shell == "salloc" else ["bash", "--rcfile", tmp_path / "typed"]
+    result = slurm(*ON_TERMINAL, program=command, SHELL="/bin/sh", ENV=f"{tmp_path}/typed")
+    check(result._replace(out=(tmp_path / "out").read_text()), "aabb")
+
+
+def test_ranks_on_every_node_get_their_time_after_scancel(slurm, tmp_path):
+    (tmp_path / "saving.py").write_text(
+        Path(__file__).with_name("programs").joinpath("saves_when_cancelled.py").read_text()
+    )
+    script = "#!/bin/sh\nexec nuvec-mpirun python saving.py"
+    result = batch(slurm, tmp_path, script, *TWO_NODES)
+    assert wait_until(lambda: len(list(tmp_path.glob("saved.*"))) == 4), result.out
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_our_launcher_hands_an_allocation_to_a_real_mpiexec(slurm, request, tmp_path, library):
+    python = request.getfixturevalue(library) / "bin/python"
+    program = "from mpi4py import MPI; print(MPI.COMM_WORLD.size, MPI.Get_processor_name())"
+    job = f"{python} -m nuvec_mpi._launcher --transport mpi --bind-to none {python} -c '{program}'"
+    result = batch(slurm, tmp_path, f"#!/bin/sh\n{job} > ranks", "-N2", "-n2")
+    assert sorted((tmp_path / "ranks").read_text().splitlines()) == ["2 a", "2 b"], result.out

@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import FunctionType, ModuleType
 
+from ..._base import usual_names
 from .. import real_mpi4py
 from ..linked import loads
 from ..real_mpi4py import MINIMAL, MODULE, PACKAGE, is_replaced_by_minimal
@@ -154,6 +155,7 @@ def install() -> None:
     if _finder in sys.meta_path:
         sys.meta_path.remove(_finder)
     sys.meta_path.insert(0, _finder)
+    usual_names.provide(os.environ)
     if os.environ.get("NUVEC_MPI_JOB"):  # a program for a real MPI need not import ours at all
         loads.watch()
     if os.environ.get("NUVEC_MPI_ALIAS", "").strip().lower() in ("", "0", "false", "no", "off"):

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ..._base import usual_names
 from ..._base.deadline import Deadline
 from ..._base.errors import MPIError
 from ..._base.stacks import Stack
@@ -18,16 +19,17 @@ from ..._bootstrap.supervisor import VARIABLE, LauncherMessage
 from .. import processes
 from ..loop import Loop, MessageChannel, read_some
 from ..output.merging import WINDOW
-from ..plan import LaunchError
+from ..plan import Binding, LaunchError
 from . import other_python
 from .address_prober import AddressProber
 from .rank_listener import MOST_UNAUTHENTICATED, RankConnection, RankListener
+from .shares import Shares
 
 if TYPE_CHECKING:
     from ..._trace.pipes import TracePipes
 
 #: The agent's first bytes. The number changes with the messages.
-OPENING = b"\0nuvec-mpi agent 2\0"
+OPENING = b"\0nuvec-mpi agent 3\0"
 #: Two pipes and two connections.
 _DESCRIPTORS_PER_RANK = 4
 #: Seconds for what the ranks leave running to end by itself: a `tee`, a resource tracker.
@@ -125,6 +127,8 @@ class Agent:
         with suppress(OSError):  # another host may not have the launcher's directory
             os.chdir(order["directory"])
         home = os.open(os.curdir, getattr(os, "O_PATH", os.O_RDONLY))
+        ranks = [rank for rank, *_ in order["ranks"]]
+        shares = Shares(ranks, Binding(*order["binding"]), self._say)
         for rank, command, directory, own in order["ranks"]:
             env = shared | own | {VARIABLE: self._listener.contact}
             os.chdir(home)
@@ -135,9 +139,14 @@ class Agent:
             with suppress(OSError):
                 if directory or order["remote"]:
                     env["PWD"] = os.getcwd()
+            usual_names.provide(env)
             other_python.guard(command, env)
-            self._spawn(rank, command, env, self._open_input(rank, order))
+            with shares.given_to(rank, env):
+                self._spawn(rank, command, env, self._open_input(rank, order))
         os.close(home)
+
+    def _say(self, text: str) -> None:
+        self._launcher.send({"event": "notice", "text": text})
 
     def _open_input(self, rank: int, order: LauncherMessage) -> int:
         if rank != order["input_rank"]:

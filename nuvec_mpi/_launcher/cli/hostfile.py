@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 
 from ..._base.startup import NamedTuple
 from ..plan import LaunchError, parse_count
+from . import textfile
 
 _HOST = re.compile(
     r"""(?P<user>\w[\w.-]*@)?
@@ -27,6 +27,8 @@ class Entry(NamedTuple):
     name: str
     slots: int | None = None
     limit: int | None = None
+    #: The names of its settings that we don't act on.
+    ignored: tuple[str, ...] = ()
 
 
 def parse_host(text: str) -> Entry:
@@ -52,21 +54,13 @@ def parse_list(text: str) -> list[Entry]:
 
 def read(path: str) -> list[Entry]:
     """Read the hostfile at `path`."""
-    try:
-        with open(path, "rb") as file:
-            return parse(file.read(), path)
-    except OSError as error:
-        raise LaunchError(f"can't read the hostfile {path}: {error.strerror}") from None
+    return parse(textfile.read(path, "hostfile"), path)
 
 
 def parse(data: bytes, path: str) -> list[Entry]:
     """Read a hostfile's bytes. `path` is for the reports."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8", errors="replace")
-    # Marks can be anywhere in files that were joined. Ctrl-Z ends some DOS files.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
     entries = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, line in textfile.numbered_lines(data):
         if content := line.partition("#")[0].strip():
             try:
                 entries.append(_parse_line(content))
@@ -79,7 +73,7 @@ def parse(data: bytes, path: str) -> list[Entry]:
 
 def _parse_line(line: str) -> Entry:
     host, *words = re.sub(r" ?(=|(?<!:):(?= ?\d+( |$))) ?", r"\1", " ".join(line.split())).split()
-    name, slots, limit = parse_host(host)
+    name, slots, limit, ignored = parse_host(host)
     for word in words:
         key, equals, value = word.partition("=")
         key = key.lower().replace("-", "_")
@@ -93,6 +87,8 @@ def _parse_line(line: str) -> Entry:
             limit = parse_count(value, key)
         elif key in _USERS:
             name = parse_host(f"{value}@{f'[{name}]' if ':' in name else name}").name
+        else:
+            ignored += (key,)
     if slots and limit and slots > limit:
         raise LaunchError(f"{name} has {slots} slots, over max_slots={limit}")
-    return Entry(name, slots or limit, limit)
+    return Entry(name, slots or limit, limit, ignored)

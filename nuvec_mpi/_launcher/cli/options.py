@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..plan import JobPlan, LaunchError, Program, parse_count
+from . import surroundings
+
+if TYPE_CHECKING:
+    from .tuning import Tuning
 
 HELP = """\
 usage: nuvec-mpirun [FLAGS] COMMAND [ARGS] [: [FLAGS] COMMAND [ARGS]]...
@@ -20,12 +27,15 @@ For one program:
 
 For the job:
   -f, -hostfile FILE       hosts, as lines of `host:2` or `host slots=2`
-  -hosts A,B:2             hosts
+  -hosts A,B:2             hosts (default: those of the Slurm, PBS, SGE or LSF job)
+  -configfile, --app FILE  programs, a line of flags and a command for each
   -N, -ppn, --npernode N   ranks on each host
   --map-by node            deal ranks to the hosts in turn
+  --map-by ppr:N:socket    N ranks for each socket; add :PE=C for C cores each
+  --bind-to core|socket    keep each rank on its own processors
   -x NAME[=VALUE]          set a variable; also -genv NAME VALUE
   -usize N                 the attribute UNIVERSE_SIZE, which sizes a default pool
-  --rsh CMD                how to run a command on another host (default: ssh)
+  --rsh CMD                how to run a command on another host (default: ssh or srun)
   --python PATH            Python on other hosts (default: the same path as here)
   -l, -prepend-rank        start each line of output with [RANK]
   --tag-output             start each line of output with [1,RANK]<stdout>:
@@ -38,28 +48,22 @@ For the job:
   --check                  look for incorrect use of MPI, at some cost in speed
   --transport star|mpi|auto
                            mpi: hand the job to the real mpiexec; auto: if that will work
+
+In place of a job:
+  --install-names          add the commands mpiexec and mpirun, if no other MPI has them
+  --remove-names           take them away again
   -h, --help, -V, --version
 
-A flag may have one dash or two. Tuning flags such as --mca, --bind-to and
---oversubscribe are accepted and ignored. Ctrl-\\ prints where every rank is.
+A flag may have one dash or two. Other flags of Hydra and Open MPI, such as --mca, are
+honoured or get a warning if they decide anything. Ctrl-\\ prints where every rank is.
 """
+#: The beginnings of the variables that may stand for a flag.
+_FLAG_VARIABLES = ("HYDRA_", "OMPI_MCA_", "PRTE_MCA_")
 
-#: Flags that mean nothing on the star, and how many values each takes.
-_OPEN_MPI_TUNING = {
-    **dict.fromkeys(("mca", "gmca", "omca", "prtemca", "pmixmca"), 2),
-    **dict.fromkeys(("rank-by", "cpu-set", "cpu-list", "cpus-per-proc", "cpus-per-rank"), 1),
-    **dict.fromkeys(("prefix", "tune", "display", "runtime-options"), 1),
-    **dict.fromkeys(("oversubscribe", "nooversubscribe", "allow-run-as-root", "noprefix"), 0),
-    **dict.fromkeys(("use-hwthread-cpus", "report-bindings", "display-map", "q", "quiet"), 0),
-    **dict.fromkeys(("display-allocation", "bind-to-core", "bind-to-socket", "bind-to-none"), 0),
-    **dict.fromkeys(("bycore", "byslot"), 0),
-}
-_HYDRA_TUNING = {
-    **dict.fromkeys(("launcher", "bootstrap", "rmk", "demux", "binding", "membind"), 1),
-    **dict.fromkeys(("genvlist", "envlist", "topolib"), 1),
-    **dict.fromkeys(("genvall", "envall", "print-all-exitcodes", "enable-x", "disable-x"), 0),
-}
-_SHARED_TUNING = {"bind-to": 1, "v": 0, "verbose": 0}
+
+def say(text: str) -> None:
+    """Tell the user something before there is a job."""
+    os.write(2, f"nuvec-mpirun: {text}\n".encode(errors="backslashreplace"))
 
 
 class Options:
@@ -67,26 +71,49 @@ class Options:
 
     def __init__(self, words: Sequence[str]) -> None:
         self.plan = JobPlan()
-        #: "help" or "version", in place of a job.
+        #: The name of a flag such as "help", in place of a job.
         self.request = ""
         self.transport: str | None = None
-        #: The tuning flags, for a real mpiexec of the family that knows them.
-        self.tuning: dict[str, list[list[str]]] = {"hydra": [], "openmpi": []}
-        self._words = list(reversed(words))
+        self._words: list[str] = []
         self._program = Program()
         self._flag = ""
         self._unsized: list[tuple[Program, int]] = []
-        flags = self._flags()
-        while True:
-            while self._words and self._words[-1].startswith("-") and not self.request:
-                if (word := self._words.pop()) == "--":
-                    break
-                self._read_flag(word, flags)
-            if self.request:
-                return
-            if not self._read_command():
-                break
-        self._settle_hosts()
+        self._warnings: list[str] = []
+        self._config: str | None = None
+        #: Whether -x and -hostfile are for the current program alone.
+        self._for_one = False
+        self._tuned = False
+        self._actions = self._flags()
+        if any(name.startswith(_FLAG_VARIABLES) for name in self.plan.environ):
+            self._tuning.read_variables()
+        self._words = list(reversed(words))
+        self._read_flags()
+        if self.request:
+            return
+        if self._config is not None:
+            self._read_config(self._config)
+        else:
+            self._read_programs(Program())
+        if not self.request:
+            self._settle()
+
+    @property
+    def tuning(self) -> dict[str, list[list[str]]]:
+        """The flags of Hydra and of Open MPI, for a real mpiexec of that family."""
+        return self._tuning.passed
+
+    def warn(self, target: str) -> None:
+        """Say what is ignored, now that the job goes to the "star" or to that family's mpiexec."""
+        warnings = self._warnings + (self._tuning.warnings[target] if self._tuned else [])
+        for text in dict.fromkeys(warnings):
+            say(f"warning: {text}")
+
+    @cached_property
+    def _tuning(self) -> Tuning:
+        from .tuning import Tuning  # here, to keep start-up short
+
+        self._tuned = True
+        return Tuning(self.plan)
 
     def _flags(self) -> dict[str, Callable[[], object]]:
         plan, value = self.plan, self._value
@@ -97,6 +124,9 @@ class Options:
         spellings: dict[str, Callable[[], object]] = {
             "h help": sets(self, "request", lambda: "help"),
             "V version": sets(self, "request", lambda: "version"),
+            "install-names": sets(self, "request", lambda: "install-names"),
+            "remove-names": sets(self, "request", lambda: "remove-names"),
+            "configfile app": self._read_config_name,
             "n np c": sets(None, "count", self._count),
             "H host": self._read_program_hosts,
             "env": lambda: self._program.env.update(self._variable()),
@@ -107,12 +137,12 @@ class Options:
             "N ppn npernode perhost": sets(plan, "per_host", self._count),
             "pernode": sets(plan, "per_host", lambda: 1),
             "bynode rr": sets(plan, "cyclic", lambda: True),
-            "map-by": self._read_mapping,
             "genv": lambda: plan.exported.update(self._variable()),
             "x": self._read_export,
             "usize": lambda: plan.exported.update(MPIEXEC_UNIVERSE_SIZE=str(self._count())),
             "iface": lambda: plan.exported.update(NUVEC_MPI_INTERFACE=value()),
-            "rsh launcher-exec bootstrap-exec": self._read_rsh,
+            "rsh": lambda: self._tuning.read_shell(value(), self._flag),
+            "launcher-exec bootstrap-exec": lambda: self._tuning.read_exec(value(), self._flag),
             "python": sets(plan, "python", value),
             "l prepend-rank": sets(plan, "label", lambda: "[{rank}] "),
             "tag-output": sets(plan, "label", lambda: "[1,{rank}]<{stream}>: "),
@@ -128,32 +158,76 @@ class Options:
         }
         return {name: action for names, action in spellings.items() for name in names.split()}
 
-    def _read_flag(self, word: str, flags: dict[str, Callable[[], object]]) -> None:
+    def _read_flags(self) -> None:
+        while self._words and self._words[-1].startswith("-") and not self.request:
+            if (word := self._words.pop()) == "--":
+                break
+            self._read_flag(word)
+
+    def _read_flag(self, word: str) -> None:
         self._flag, equals, attached = word.partition("=")
         name = self._flag.removeprefix("-").removeprefix("-")
         depth = len(self._words)
         if equals:
             self._words.append(attached)
-        if name in flags:
-            flags[name]()
-        elif name in (tuning := _OPEN_MPI_TUNING | _HYDRA_TUNING | _SHARED_TUNING):
-            self._keep_tuning(name, [self._value() for _ in range(tuning[name])])
+        if name in self._actions:
+            self._actions[name]()
         else:
+            self._read_tuning(name)
+        if len(self._words) > depth:
+            raise LaunchError(f"{self._flag} takes no value")
+
+    def _read_tuning(self, name: str) -> None:
+        from .tuning import VALUES  # here, to keep start-up short
+
+        if name not in VALUES:
             from difflib import get_close_matches  # here, to keep start-up short
 
-            close = get_close_matches(name, [*flags, *tuning], 1, 0.7)
+            close = get_close_matches(name, [*self._actions, *VALUES], 1, 0.7)
             hint = (
                 f"did you mean {'-' * min(len(close[0]), 2)}{close[0]}?" if close else "see --help"
             )
             raise LaunchError(f"unknown flag {self._flag}; {hint}")
-        if len(self._words) > depth:
-            raise LaunchError(f"{self._flag} takes no value")
+        self._tuning.read(name, [self._value() for _ in range(VALUES[name])], self._flag)
 
-    def _keep_tuning(self, name: str, values: list[str]) -> None:
-        if name not in _HYDRA_TUNING:
-            self.tuning["openmpi"].append(["-" * min(len(name), 2) + name, *values])
-        if name not in _OPEN_MPI_TUNING:
-            self.tuning["hydra"].append([f"-{name}", *values])
+    # Programs
+
+    def _read_programs(self, defaults: Program) -> None:
+        """Read the rest of a line, whose first flags have been read."""
+        while not self.request and self._read_command():
+            self._begin_program(defaults)
+
+    def _begin_program(self, defaults: Program) -> None:
+        self._program = Program((), defaults.count, defaults.env, defaults.directory)
+        self._read_flags()
+        if not self._program.hosts:
+            self._program.hosts = list(defaults.hosts)
+
+    def _read_config_name(self) -> None:
+        if self._config is not None or self.plan.programs:
+            raise LaunchError(f"{self._flag} names all of a job's programs, so it must stand alone")
+        self._config = self._value()
+
+    def _read_config(self, path: str) -> None:
+        from . import configfile  # here, to keep start-up short
+
+        if self._words:
+            raise LaunchError(f"the commands are in {path}, so {self._words[-1]!r} can't follow")
+        defaults, self._for_one = self._program, True
+        for number, words in configfile.read(path):
+            self._words = words[::-1]
+            if defaults.hosts and not self.plan.hosts:  # the programs fill them one after another
+                self.plan.hosts, defaults.hosts, self._unsized = defaults.hosts, [], []
+            try:
+                self._begin_program(defaults)
+                if self._words or self.plan.programs or self._program.count != defaults.count:
+                    self._read_programs(defaults)
+                else:  # flags before the first program hold for all
+                    defaults = self._program
+            except LaunchError as error:
+                raise LaunchError(f"config file {path}, line {number}: {error}") from None
+        if not self.plan.programs:
+            raise LaunchError(f"the config file {path} has no command")
 
     def _read_command(self) -> bool:
         """Finish the current program, and return whether another follows."""
@@ -165,7 +239,7 @@ class Options:
                 f"give a command to run{where}, as in: nuvec-mpirun -n 4 python app.py"
             )
         self.plan.programs.append(self._program)
-        self._program = Program()
+        self._for_one = True
         return bool(self._words and self._words.pop())
 
     # Values
@@ -199,30 +273,10 @@ class Options:
 
     def _read_export(self) -> None:
         variable = self._variable(self.plan.environ.get)
-        (self._program.env if self.plan.programs else self.plan.exported).update(variable)
+        (self._program.env if self._for_one else self.plan.exported).update(variable)
 
     def _read_path(self) -> None:
         self._program.env["PATH"] = f"{self._value()}:{self.plan.environ.get('PATH', '')}"
-
-    def _read_mapping(self) -> None:
-        text = self._value()
-        policy, *details = text.lower().split(":")
-        self.plan.cyclic = policy == "node"
-        if policy == "ppr" and details[1:2] == ["node"]:
-            self.plan.per_host = parse_count(details[0], f"the number in {self._flag} {text}")
-        elif policy != "node":
-            self._keep_tuning("map-by", [text])
-
-    def _read_rsh(self) -> None:
-        import shlex  # here, to keep start-up short
-
-        text = self._value()
-        try:
-            self.plan.rsh = shlex.split(text)
-        except ValueError:
-            self.plan.rsh = []
-        if not self.plan.rsh:
-            raise LaunchError(f"{self._flag} must be a command, not {text!r}")
 
     def _read_pattern(self) -> None:
         self.plan.label = (
@@ -250,7 +304,7 @@ class Options:
     def _read_program_hosts(self) -> None:
         from . import hostfile  # here, to keep start-up short
 
-        for name, slots, _ in hostfile.parse_list(self._value()):
+        for name, slots, *_ in hostfile.parse_list(self._value()):
             if slots is None:
                 self._unsized.append((self._program, len(self._program.hosts)))
             self._program.hosts.append((name, slots or 1))
@@ -261,14 +315,39 @@ class Options:
         self.plan.hosts += [(e.name, e.slots or 1) for e in hostfile.parse_list(self._value())]
 
     def _read_hostfile(self) -> None:
+        self._add_hostfile(self._value(), self._program.hosts if self._for_one else self.plan.hosts)
+
+    def _add_hostfile(self, path: str, hosts: list[tuple[str, int]]) -> None:
         from . import hostfile  # here, to keep start-up short
 
-        hosts = self._program.hosts if self.plan.programs else self.plan.hosts
         limits = self.plan.limits
-        for name, slots, limit in hostfile.read(self._value()):
+        for name, slots, limit, ignored in hostfile.read(path):
+            self._warnings += [f"ignoring {key}= in the hostfile {path}" for key in ignored]
             hosts.append((name, slots or 1))
             if limit:
                 limits[name.lower()] = limits.get(name.lower(), 0) + limit
+
+    def _settle(self) -> None:
+        """Draw together what the flags and the environment have said."""
+        plan = self.plan
+        self._settle_hosts()
+        if not plan.hosts and not all(program.hosts for program in plan.programs):
+            self._find_hosts()
+        surroundings.know_slurm(plan)
+        if self._tuned:
+            self._tuning.settle()
+
+    def _find_hosts(self) -> None:
+        plan = self.plan
+        if surroundings.started_by_a_rank(plan.environ):
+            return
+        if variable := surroundings.default_hostfile(plan.environ):
+            try:
+                self._add_hostfile(plan.environ[variable], plan.hosts)
+            except LaunchError as error:
+                raise LaunchError(f"{variable}: {error}") from None
+        else:
+            surroundings.use_allocation(plan, self._tuning.batch_system if self._tuned else None)
 
     def _settle_hosts(self) -> None:
         # Beside a hostfile, a bare -host picks that file's host, with all its slots.

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from ..job import environment
 from ..plan import JobPlan, LaunchError
-from .options import Options
+from .names import is_ours
+from .options import Options, say
 
 #: Prints the library's vendor and, where the system tells, its path. It does not start MPI.
 _PROBE = """\
@@ -58,6 +59,11 @@ def hand_over(options: Options, insist: bool) -> None:
         if insist:
             raise LaunchError(f"can't hand the job to a real MPI: {error}", 1) from None
         return
+    options.warn(family)
+    unused = {"--grace": plan.grace is not None, "--python": plan.python is not None}
+    unused["--stdin none"] = plan.input_rank is None and family == "hydra"
+    for flag in filter(unused.get, unused):
+        say(f"warning: ignoring {flag}, which this MPI's mpiexec doesn't know")
     if plan.time_limit is not None and math.isfinite(plan.time_limit):
         env["MPIEXEC_TIMEOUT"] = str(math.ceil(plan.time_limit))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
@@ -96,7 +102,7 @@ def _find_mpiexec(python: str, env: Mapping[str, str]) -> tuple[str, str]:
     names, signatures = _FAMILIES[family]
     for folder, name in itertools.product(_folders(library, python, env), names):
         path = os.path.join(folder, name)
-        if os.access(path, os.X_OK):
+        if os.access(path, os.X_OK) and not is_ours(path):
             version = _ask([path, "--version"], env).stdout
             if any(signature in version for signature in signatures):
                 return family, path
@@ -110,6 +116,12 @@ def _folders(library: str, python: str, env: Mapping[str, str]) -> Iterator[str]
     yield from os.get_exec_path(env)
 
 
+def _needs_hosts(plan: JobPlan) -> bool:
+    """Return whether mpiexec must be told the hosts. It finds and fills an allocation itself."""
+    chosen = plan.per_host or plan.cyclic or any(program.hosts for program in plan.programs)
+    return bool(chosen or not plan.allocated)
+
+
 def hydra_arguments(plan: JobPlan, tuning: list[list[str]]) -> list[str]:
     """Return the plan as Hydra's arguments. Hydra passes the whole environment on by itself."""
     if plan.input_rank not in (0, None):
@@ -117,17 +129,15 @@ def hydra_arguments(plan: JobPlan, tuning: list[list[str]]) -> list[str]:
     places = plan.place()
     words = [word for flag in tuning for word in flag]
     if any(host for host, _ in places):
-        runs = itertools.groupby(host or os.uname().nodename for host, _ in places)
-        words += ["-hosts", ",".join(f"{host}:{len(list(run))}" for host, run in runs)]
+        if _needs_hosts(plan):
+            here = plan.node_name or os.uname().nodename
+            runs = itertools.groupby(host or here for host, _ in places)
+            words += ["-hosts", ",".join(f"{host}:{len(list(run))}" for host, run in runs)]
         if len(plan.rsh) > 1:
             raise LaunchError("Hydra takes a remote shell without arguments; put them in a script")
         if plan.rsh != ["ssh"]:
-            words += [
-                "-launcher",
-                "rsh",
-                "-launcher-exec",
-                shutil.which(plan.rsh[0]) or plan.rsh[0],
-            ]
+            words += [] if {"-launcher", "-bootstrap"} & {*words} else ["-launcher", "rsh"]
+            words += ["-launcher-exec", shutil.which(plan.rsh[0]) or plan.rsh[0]]
     if plan.label:
         words += ["-prepend-pattern", plan.label.format(rank="%r", stream="output")]
     if plan.keep_going:
@@ -149,10 +159,10 @@ def open_mpi_arguments(plan: JobPlan, tuning: list[list[str]], env: Mapping[str,
     remote = any(host for host, _ in places)
     # What nuvec-mpirun allows on the star, it allows here.
     flags = [["--allow-run-as-root"]] if os.geteuid() == 0 else []
-    flags += [] if ["--nooversubscribe"] in tuning else [["--oversubscribe"]]
+    flags += [["--oversubscribe"]] if plan.oversubscribe else []
     flags += [flag for flag in tuning if flag not in flags]
     words = [word for flag in flags for word in flag]
-    if plan.cyclic:
+    if plan.cyclic and "--map-by" not in words:
         words += ["--map-by", "node"]
     if remote and plan.rsh != ["ssh"]:
         words += ["--mca", "plm_rsh_agent", shlex.join(plan.rsh)]
@@ -165,9 +175,10 @@ def open_mpi_arguments(plan: JobPlan, tuning: list[list[str]], env: Mapping[str,
     # By name, so that no value shows in a command line.
     shared = [n for n in env if n.startswith(("NUVEC_MPI_", "PYTHON")) or n in plan.exported]
     for index, program in enumerate(plan.programs):
-        hosts = Counter(host or "localhost" for host, each in places if each == index)
+        here = plan.node_name or "localhost"
+        hosts = Counter(host or here for host, each in places if each == index)
         words += [":"] * bool(index) + ["-n", str(hosts.total())]
-        if remote:
+        if remote and _needs_hosts(plan):
             words += ["--host", ",".join(f"{host}:{count}" for host, count in hosts.items())]
         variables = [name for name in shared if remote and name not in program.env]
         variables += [f"{name}={value}" for name, value in program.env.items()]

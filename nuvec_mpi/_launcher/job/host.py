@@ -17,6 +17,7 @@ from .. import processes
 from ..agent import agent
 from ..loop import Loop, MessageChannel, read_some
 from ..plan import JobPlan
+from . import srun
 from .environment import without_outer_job
 
 #: How much of what ssh prints is kept for a report.
@@ -50,6 +51,7 @@ class Host:
         self._stderr: int | None = None
         self._printed = b""
         self._python = sys.executable
+        self._shell = "the remote shell"
 
     def __str__(self) -> str:
         return self.name or os.uname().nodename
@@ -74,16 +76,21 @@ class Host:
     def spawn(self, plan: JobPlan) -> None:
         """Start the agent as a command: through the plan's remote shell, if the host is remote."""
         command = [self._python, "-m", "nuvec_mpi._launcher.agent"]
+        env = without_outer_job(plan.environ)
         if self.name:
+            self._python = command[0] = plan.python or self._python
+        if node := plan.slurm_node(self.name):
+            # Slurm's own code for a missing program is 2. That of env is a shell's.
+            command = [*srun.command(plan.srun, node), "/usr/bin/env", *command]
+            env, self._shell = srun.own_environment(env), "srun"
+        elif self.name:
             import shlex  # here, to keep start-up short
 
-            self._python = command[0] = plan.python or self._python
             # Plain words, which mean the same whether or not a shell reads them again.
             command = [*plan.rsh, self.name, *map(shlex.quote, command)]
         (stdin, writer), (reader, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
         try:
             # Without a terminal, ssh neither gets Ctrl-C nor waits for a password.
-            env = without_outer_job(plan.environ)
             self._pid = processes.spawn(command, env, (stdin, stdout, stderr), session=True)
         except BaseException:
             for fd in (writer, reader, errors):
@@ -131,7 +138,7 @@ class Host:
         elif b"No module named" in self._printed:
             report = f"on host {self}, {self._python} does not have nuvec-mpi installed"
         else:
-            report = f"can't reach host {self}: the remote shell {processes.describe_exit(code)}"
+            report = f"can't reach host {self}: {self._shell} {processes.describe_exit(code)}"
         return report + self.shell_output()
 
     def shell_output(self) -> str:

@@ -267,6 +267,8 @@ class Job:
             self.ranks[message["rank"]].pid = message["pid"]
         elif event == "exited":
             self._on_exit(self.ranks[message["rank"]], message["code"])
+        elif event == "notice":
+            self.output.say(message["text"])
         elif event == "input_wanted":
             self._console.feed(host)
         elif event == "inspected":

@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 
 from ..plan import JobPlan
+from . import srun
 from .environment import identity, inherited
 from .host import Host
 from .rank import Rank
@@ -28,10 +29,12 @@ def start_ranks(
             own["NUVEC_MPI_COORDINATOR"] = coordinators[host]
             own |= identity(number, len(ranks), index, host.ranks)
             commands.append((number, program.command, program.directory, own))
+        env = inherited(plan.environ, remote=bool(host.name))
         host.send(
             "start",
             ranks=commands,
-            env=inherited(plan.environ, remote=bool(host.name)),
+            env=srun.for_ranks(env) if plan.slurm_node(host.name) else env,
+            binding=tuple(plan.binding),
             remote=bool(host.name),
             directory=directory,
             input_rank=None if stdin is None else plan.input_rank,
