@@ -13,11 +13,13 @@ BATCH_SYSTEMS = {
     "sge": "PE_HOSTFILE",
     "lsf": "LSB_MCPU_HOSTS",
 }
-_HOSTFILES = ("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE")
-_HOSTFILES_OF_OPEN_MPI = ("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile")
+_HOSTFILES = (
+    *("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"),
+    *("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"),
+)
 _RANK_MARKS = (
-    *("NUVEC_MPI_RANK", "NUVEC_MPI_TAKEN", "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID"),
-    *("TORCHELASTIC_RUN_ID", "ALPS_APP_PE", "PALS_RANKID", "JSM_NAMESPACE_RANK"),
+    *("NUVEC_MPI_RANK", "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_RANK"),
+    *("TORCHELASTIC_RUN_ID", "MLX_RANK", "ALPS_APP_PE", "PALS_RANKID", "JSM_NAMESPACE_RANK"),
 )
 
 
@@ -34,7 +36,7 @@ def started_by_a_rank(environ: Mapping[str, str]) -> bool:
 
 def default_hostfile(environ: Mapping[str, str]) -> str | None:
     """Return the name of the variable that names a hostfile, if one does."""
-    return next(filter(environ.get, (*_HOSTFILES, *_HOSTFILES_OF_OPEN_MPI)), None)
+    return next(filter(environ.get, _HOSTFILES), None)
 
 
 def use_allocation(plan: JobPlan, wanted: str | None) -> None:

@@ -14,6 +14,11 @@ _OUTER_JOB = (
 #: What describes a login on one host, and would be wrong on another.
 _LOGIN = ("HOME", "HOST", "HOSTNAME", "USER", "LOGNAME", "SHELL", "DISPLAY", "TMPDIR", "KRB5CCNAME")
 _LOGIN_PREFIXES = ("SSH_", "XDG_", "DBUS_")
+#: Prefixes of what Slurm says about one node.
+_NODE = (
+    *("SLURMD_NODENAME", "SLURM_NODEID", "SLURM_CPUS_ON_NODE", "SLURM_TOPOLOGY_ADDR"),
+    *("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_TASK_PID"),
+)
 
 
 def inherited(environ: Mapping[str, str], remote: bool) -> dict[str, str]:
@@ -27,7 +32,7 @@ def inherited(environ: Mapping[str, str], remote: bool) -> dict[str, str]:
     return defaults | {
         name: value
         for name, value in without_outer_job(environ).items()
-        if not (remote and (name in _LOGIN or name.startswith(_LOGIN_PREFIXES)))
+        if not (remote and (name in _LOGIN or name.startswith(_LOGIN_PREFIXES + _NODE)))
     }
 
 

@@ -80,8 +80,7 @@ class Host:
         if self.name:
             self._python = command[0] = plan.python or self._python
         if node := plan.slurm_node(self.name):
-            # Slurm's own code for a missing program is 2. That of env is a shell's.
-            command = [*srun.command(plan.srun, node), "/usr/bin/env", *command]
+            command = [*srun.command(plan, node), *command]
             env, self._shell = srun.own_environment(env), "srun"
         elif self.name:
             import shlex  # here, to keep start-up short

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+
+from ..plan import JobPlan, LaunchError
+from ..processes import locate
 
 #: One task with all that the job has on its node, beside any other steps. Without the last two,
 #: Slurm would hold the agent's messages back until a newline, or put its own words among them.
@@ -20,17 +24,19 @@ _FOR_OTHER_STEPS = tuple(
         *("ERROR", "THREADS_PER_CORE"),
     )
 )
-#: What a batch system sets for each node. Ranks take these from their agent, not the launcher.
-_PER_NODE = (
-    *("SLURMD_NODENAME", "SLURM_NODEID", "SLURM_CPUS_ON_NODE", "SLURM_TOPOLOGY_ADDR"),
-    *("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_TASK_PID"),
-)
+#: Slurm sets these for each node, if the job has GPUs. Otherwise srun passes ours on.
 _GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 
 
-def command(srun: list[str], node: str) -> list[str]:
+def command(plan: JobPlan, node: str) -> list[str]:
     """Return what to put before a command, so that it runs on `node`."""
-    return [*srun, f"--nodelist={node}", *_FLAGS]
+    try:
+        locate(plan.srun[0], plan.environ.get("PATH", os.defpath))
+    except LaunchError as error:
+        advice = "use --rsh ssh, or stay on this node with -hosts localhost"
+        raise LaunchError(f"can't reach Slurm's node {node}: {error}; {advice}", 1) from None
+    # Slurm's own exit code for a missing program is 2. That of env is a shell's.
+    return [*plan.srun, f"--nodelist={node}", *_FLAGS, "/usr/bin/env"]
 
 
 def own_environment(environ: Mapping[str, str]) -> dict[str, str]:
@@ -40,4 +46,4 @@ def own_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 def for_ranks(env: Mapping[str, str]) -> dict[str, str]:
     """Return `env` less what Slurm sets anew on each node."""
-    return {name: text for name, text in env.items() if name not in (*_PER_NODE, *_GPUS)}
+    return {name: text for name, text in env.items() if name not in _GPUS}

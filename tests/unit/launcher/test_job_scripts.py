@@ -60,6 +60,7 @@ def hosts(line, **env):
         ),
         ("x", SLURM | {"SLURM_PROCID": "0", "LSB_MCPU_HOSTS": "a 1"}, FILLED),
         ("-n 2 x", SLURM | {"NUVEC_MPI_RANK": "1"}, "here here"),
+        ("x", SLURM | {"NUVEC_MPI_TAKEN": "1:a"}, FILLED),  # a world of one is no job
         ("x", SLURM | {"PMI_RANK": "0"}, "here"),
         ("x", SLURM | {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_ID": "0"}, "here"),
         ("x", {"LSB_MCPU_HOSTS": "a 2 b 1 "}, "a a b"),
