@@ -97,8 +97,17 @@ class JobPlan:
         self.keep_going = False
         #: Seconds after which the whole job is ended.
         self.time_limit: float | None = None
-        #: Starts each line of output; {rank} and {stream} are filled in.
+        #: Starts each line of output. {rank}, {stream}, {host}, {host_number}, {time} and
+        #: {seconds} are filled in.
         self.label = ""
+        #: The names of the files that take stream 1 or 2, with those fields but {time}.
+        self.output_files: dict[int, str] = {}
+        #: The flag that asks Open MPI for such files, if it can make them.
+        self.open_mpi_files: list[str] = []
+        #: Whether what goes to the files also goes to the launcher's own streams.
+        self.copy_output = False
+        #: Whether a rank's standard error is its standard output.
+        self.merge_stderr = False
         #: The file for a timeline of all MPI calls.
         self.trace: str | None = None
         #: The rank that gets standard input, if any.

@@ -17,13 +17,13 @@ from ..._base.errors import MPIError
 from ..._base.stacks import Stack
 from ..._bootstrap.supervisor import VARIABLE, LauncherMessage
 from .. import processes
-from ..loop import Loop, MessageChannel, read_some
-from ..output.merging import WINDOW
+from ..loop import Loop, MessageChannel
 from ..plan import Binding, LaunchError
 from . import other_python
 from .address_prober import AddressProber
 from .rank_listener import MOST_UNAUTHENTICATED, RankConnection, RankListener
 from .shares import Shares
+from .streams import RankStreams
 
 if TYPE_CHECKING:
     from ..._trace.pipes import TracePipes
@@ -38,16 +38,6 @@ _LINGER = 0.3
 _HEARTBEAT = 1.0
 
 
-class _Pipe:
-    """A rank's standard output or error."""
-
-    def __init__(self, rank: int, stream: int, fd: int) -> None:
-        self.rank = rank
-        self.stream = stream
-        self.fd = fd
-        self.credit = WINDOW
-
-
 class Agent:
     """Starts ranks, relays their output and their connections, and leaves no process behind."""
 
@@ -59,9 +49,7 @@ class Agent:
         self._trace_pipes: TracePipes | None = None
         self._running: dict[int, int] = {}  # rank by process id
         self._groups: dict[int, int] = {}  # process group by rank, while it may have members
-        self._pipes: dict[tuple[int, int], _Pipe] = {}
-        self._input_fd: int | None = None
-        self._input = bytearray()
+        self._streams = RankStreams(self._loop, self._launcher.send)
         self._childless = True
         self._finishing = False
         self._stopped = False
@@ -73,8 +61,9 @@ class Agent:
             "start": self._start,
             "signal": self._signal,
             "tell": self._tell,
-            "credit": self._credit,
-            "input": self._take_input,
+            "credit": self._streams.credit,
+            "input": self._streams.take_input,
+            "resize": lambda order: self._streams.resize(order["streams"]),
             "inspect": self._inspect,
             "open_trace": self._open_trace,
             "finish": self._finish,
@@ -94,8 +83,7 @@ class Agent:
         finally:
             self._kill_all()
         self._drain_trace()
-        for pipe in list(self._pipes.values()):
-            self._drain(pipe)
+        self._streams.drain()
         self._loop.run_until(lambda: not self._launcher.unsent)
 
     def _on_order(self, order: LauncherMessage) -> None:
@@ -142,31 +130,14 @@ class Agent:
             usual_names.provide(env)
             other_python.guard(command, env)
             with shares.given_to(rank, env):
-                self._spawn(rank, command, env, self._open_input(rank, order))
+                self._spawn(rank, command, env, self._streams.open(rank, order, env))
         os.close(home)
 
     def _say(self, text: str) -> None:
         self._launcher.send({"event": "notice", "text": text})
 
-    def _open_input(self, rank: int, order: LauncherMessage) -> int:
-        if rank != order["input_rank"]:
-            return os.open(os.devnull, os.O_RDONLY)
-        if order["input_fd"] is not None:
-            return os.dup(order["input_fd"])
-        reader, self._input_fd = os.pipe()
-        os.set_blocking(self._input_fd, False)
-        self._launcher.send({"event": "input_wanted"})
-        return reader
-
-    def _spawn(self, rank: int, command: list[str], env: dict[str, str], stdin: int) -> None:
-        stdio = [stdin]
+    def _spawn(self, rank: int, command: list[str], env: dict[str, str], stdio: list[int]) -> None:
         try:
-            for stream in (1, 2):
-                reader, writer = os.pipe()
-                stdio.append(writer)
-                os.set_blocking(reader, False)
-                self._pipes[rank, stream] = pipe = _Pipe(rank, stream, reader)
-                self._watch(pipe)
             pid = processes.spawn(command, env, stdio)
         finally:
             for fd in stdio:
@@ -200,7 +171,7 @@ class Agent:
             if (rank := self._running.pop(pid, None)) is not None:
                 self._listener.drain(rank)
                 self._drain_trace(rank)
-                self._drain_rank(rank)
+                self._streams.drain(rank)
                 code = os.waitstatus_to_exitcode(status)
                 self._launcher.send({"event": "exited", "rank": rank, "code": code})
         for rank, leader in list(self._groups.items()):
@@ -226,7 +197,7 @@ class Agent:
 
     def _relay(self, connection: RankConnection, message: LauncherMessage) -> None:
         if message["event"] not in ("attached", "joined", "bye"):
-            self._drain_rank(connection.rank)  # what it printed before comes out before
+            self._streams.drain(connection.rank)  # what it printed before comes out before
         said = {
             "rank": connection.rank,
             "connection": connection.number,
@@ -262,61 +233,3 @@ class Agent:
     def _drain_trace(self, rank: int | None = None) -> None:
         if self._trace_pipes is not None:
             self._trace_pipes.drain(rank)
-
-    # Standard streams
-
-    def _watch(self, pipe: _Pipe) -> None:
-        self._loop.on_readable(pipe.fd, (lambda: self._read(pipe)) if pipe.credit > 0 else None)
-
-    def _read(self, pipe: _Pipe) -> int:
-        data = read_some(pipe.fd)
-        if data is None:
-            return 0
-        self._launcher.send(
-            {"event": "output", "rank": pipe.rank, "stream": pipe.stream, "data": data}
-        )
-        pipe.credit -= len(data)
-        if not data:
-            self._loop.close_fd(self._pipes.pop((pipe.rank, pipe.stream)).fd)
-        elif pipe.credit <= 0:
-            self._watch(pipe)
-        return len(data)
-
-    def _drain(self, pipe: _Pipe) -> None:
-        budget = WINDOW  # no pipe holds more, and someone may still be writing to this one
-        while budget > 0 and (size := self._read(pipe)):
-            budget -= size
-
-    def _drain_rank(self, rank: int) -> None:
-        for stream in (1, 2):
-            if pipe := self._pipes.get((rank, stream)):
-                self._drain(pipe)
-
-    def _credit(self, order: LauncherMessage) -> None:
-        if pipe := self._pipes.get((order["rank"], order["stream"])):
-            pipe.credit += order["bytes"]
-            self._watch(pipe)
-
-    def _take_input(self, order: LauncherMessage) -> None:
-        self._input += order["data"]
-        self._write_input()
-
-    def _write_input(self) -> None:
-        """Feed the rank. Being called with nothing to write is the end of its input."""
-        if (fd := self._input_fd) is None:
-            return
-        try:
-            written = os.write(fd, self._input) if self._input else 0
-        except BlockingIOError:
-            self._loop.on_writable(fd, self._write_input)
-            return
-        except OSError:
-            written = 0
-        if not written:
-            self._loop.close_fd(fd)
-            self._input_fd = None
-            return
-        del self._input[:written]
-        self._loop.on_writable(fd, self._write_input if self._input else None)
-        if not self._input:
-            self._launcher.send({"event": "input_wanted"})

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..plan import JobPlan, LaunchError, Program, parse_count
 from . import surroundings
+from .output_flags import OutputFlags
 
 if TYPE_CHECKING:
     from .tuning import Tuning
@@ -39,6 +40,9 @@ For the job:
   --python PATH            Python on other hosts (default: the same path as here)
   -l, -prepend-rank        start each line of output with [RANK]
   --tag-output             start each line of output with [1,RANK]<stdout>:
+  --timestamp-output       start each line of output with the time
+  -outfile-pattern FILE    write stdout to FILE, with the rank for %r; also -errfile-pattern
+  --output-filename NAME   write each rank's output to NAME.JOB.RANK.out and .err
   --stdin RANK|none        who gets standard input (default: rank 0)
   --grace SECONDS          time for the ranks to end after a failure or a signal
                            (default: 3, but no limit after SIGTERM)
@@ -144,10 +148,7 @@ class Options:
             "rsh": lambda: self._tuning.read_shell(value(), self._flag),
             "launcher-exec bootstrap-exec": lambda: self._tuning.read_exec(value(), self._flag),
             "python": sets(plan, "python", value),
-            "l prepend-rank": sets(plan, "label", lambda: "[{rank}] "),
-            "tag-output": sets(plan, "label", lambda: "[1,{rank}]<{stream}>: "),
-            "prepend-pattern": self._read_pattern,
-            "output": self._read_output,
+            **OutputFlags(plan, value).spellings(),
             "stdin": self._read_stdin,
             "grace": sets(plan, "grace", self._seconds),
             "keep-going disable-auto-cleanup": sets(plan, "keep_going", lambda: True),
@@ -277,16 +278,6 @@ class Options:
 
     def _read_path(self) -> None:
         self._program.env["PATH"] = f"{self._value()}:{self.plan.environ.get('PATH', '')}"
-
-    def _read_pattern(self) -> None:
-        self.plan.label = (
-            self._value().replace("{", "{{").replace("}", "}}").replace("%r", "{rank}")
-        )
-
-    def _read_output(self) -> None:
-        if (text := self._value()).lower() != "tag":
-            raise LaunchError(f"{self._flag} knows only 'tag', not {text!r}")
-        self._words.append("--tag-output")
 
     def _read_stdin(self) -> None:
         text = self._value()

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ..job import environment
 from ..plan import JobPlan, LaunchError
+from . import output_flags
 from .names import is_ours
 from .options import Options, say
 
@@ -138,8 +139,7 @@ def hydra_arguments(plan: JobPlan, tuning: list[list[str]]) -> list[str]:
         if plan.rsh != ["ssh"]:
             words += [] if {"-launcher", "-bootstrap"} & {*words} else ["-launcher", "rsh"]
             words += ["-launcher-exec", shutil.which(plan.rsh[0]) or plan.rsh[0]]
-    if plan.label:
-        words += ["-prepend-pattern", plan.label.format(rank="%r", stream="output")]
+    words += output_flags.for_hydra(plan)
     if plan.keep_going:
         words.append("-disable-auto-cleanup")
     if universe := plan.exported.get("MPIEXEC_UNIVERSE_SIZE"):
@@ -166,8 +166,7 @@ def open_mpi_arguments(plan: JobPlan, tuning: list[list[str]], env: Mapping[str,
         words += ["--map-by", "node"]
     if remote and plan.rsh != ["ssh"]:
         words += ["--mca", "plm_rsh_agent", shlex.join(plan.rsh)]
-    if plan.label:
-        words.append("--tag-output")
+    words += output_flags.for_open_mpi(plan)
     if plan.keep_going:
         words.append("--enable-recovery")
     if plan.input_rank != 0:

@@ -14,7 +14,7 @@ from ..._bootstrap.supervisor import LauncherMessage
 from .. import processes
 from ..loop import Loop
 from ..output.console import Console
-from ..output.merging import Output, Source
+from ..output.routing import Output
 from ..plan import JobPlan, LaunchError
 from .address_chooser import AddressChooser
 from .host import Host
@@ -42,7 +42,7 @@ _DUPLICATE_WINDOW = 0.25
 _TIMED_OUT = 110
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
-_SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP)
+_SIGNALS = (*_ENDING, *_PASSED_ON, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 
 
 class Service(Protocol):
@@ -72,7 +72,6 @@ class Job:
     ) -> None:
         self.plan = plan
         self.loop = Loop()
-        self.output = Output(self.loop, stdout, stderr, self._on_output_error)
         #: What to do with each event that a rank sends. Callers may add their own.
         self.listeners: dict[str, Callable[[Rank, LauncherMessage], object]] = {
             "attached": self._on_attached,
@@ -96,11 +95,14 @@ class Job:
                 self._hosts[name] = Host(self.loop, name, self._hear, self._on_host_closed)
             self._hosts[name].ranks.append(number)
             self.ranks.append(Rank(number, self._hosts[name], program))
+        agents = [rank.host for rank in self.ranks]
+        self.output = Output(
+            self.loop, plan, agents, (stdin, stdout, stderr), self._on_output_error
+        )
         self._stdin = stdin
         self._own_process = own_process
         self._live: list[Host] = []
         self._running = set(range(len(self.ranks)))
-        self._sources: dict[tuple[int, int], Source] = {}
         self._notices: set[object] = set()
         self._signalled: dict[int, float] = {}
         self._suspended: set[int] = set()
@@ -138,13 +140,12 @@ class Job:
             self.loop.run_until(lambda: not self._live)
         finally:
             self._ending = True
+            self._console.close()
             for host in list(self._live):
                 host.channel.close()  # at which its agent kills the ranks
             for host in self._hosts.values():
                 host.reap()
-        for source in self._sources.values():
-            source.feed(b"")
-        self.output.release()
+        self.output.finish()
         code = self._verdict.close()
         if self._trace is not None:
             report, whole = self._trace.close()
@@ -224,6 +225,11 @@ class Job:
         try:
             count = len(self._hosts)
             processes.reserve_descriptors(3 * count + 16, f"a job on {count} hosts")
+            self.output.open_files(
+                lambda files: processes.reserve_descriptors(
+                    3 * count + 16 + files, f"a job with {files} output files"
+                )
+            )
             for host in self._hosts.values():
                 if not host.forked:
                     host.spawn(self.plan)
@@ -241,7 +247,7 @@ class Job:
         if self._ending:
             return
         self._started = True
-        start_ranks(self.plan, self.ranks, coordinators, self._stdin)
+        start_ranks(self.plan, self.ranks, coordinators, self._stdin, self.output.streams())
 
     # What agents say
 
@@ -250,7 +256,7 @@ class Job:
         if event == "output" and self.on_output is not None:
             self.on_output(self.ranks[message["rank"]], message["stream"], message["data"])
         elif event == "output":
-            self._source(message["rank"], message["stream"]).feed(message["data"])
+            self.output.feed(message["rank"], message["stream"], message["data"])
         elif event == "said" and message["purpose"] == "prompt":
             self._console.hear(host, message["connection"], message["message"])
         elif event == "said" and message["purpose"] in self.services:
@@ -281,16 +287,6 @@ class Job:
             )
         else:
             self._address_chooser.hear(host, message)
-
-    def _source(self, rank: int, stream: int) -> Source:
-        if (rank, stream) not in self._sources:
-            host = self.ranks[rank].host
-            self._sources[rank, stream] = Source(
-                self.output.out if stream == 1 else self.output.err,
-                self.plan.label.format(rank=rank, stream="stdout" if stream == 1 else "stderr"),
-                lambda size: host.send("credit", rank=rank, stream=stream, bytes=size),
-            )
-        return self._sources[rank, stream]
 
     def _on_exit(self, rank: Rank, code: int) -> None:
         if code == -signal.SIGTERM and rank.connection is not None and self._terminated:
@@ -482,16 +478,25 @@ class Job:
     def _on_signal(self, number: int) -> None:
         if number in _PASSED_ON:
             self._signal(self._running, number)
+        elif number == signal.SIGWINCH:
+            self._resize()
         elif number == signal.SIGQUIT:
             self._status.print_all()
         elif number == signal.SIGTSTP:
             self._signal(self._running, signal.SIGSTOP)
             os.kill(os.getpid(), signal.SIGSTOP)
             self._signal(self._running - self._suspended, signal.SIGCONT)
+            self._resize()
         elif number in _ENDING and not (number == signal.SIGINT and self._console.interrupt()):
             previous, self._signalled[number] = self._signalled.get(number), monotonic()
             if previous is None or monotonic() - previous > _DUPLICATE_WINDOW:
                 self.interrupt(number)
+
+    def _resize(self) -> None:
+        if self._started and any(streams := self.output.streams()):
+            for host in self._live:
+                host.send("resize", streams=streams)
+            self._signal(self._running, signal.SIGWINCH)
 
     def _signal(self, ranks: Iterable[int], number: int) -> None:
         if ranks := list(ranks):

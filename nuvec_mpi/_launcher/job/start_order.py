@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from ..output.routing import Size
 from ..plan import JobPlan
 from . import srun
 from .environment import identity, inherited
@@ -13,7 +14,11 @@ from .rank import Rank
 
 
 def start_ranks(
-    plan: JobPlan, ranks: list[Rank], coordinators: dict[Host, str], stdin: int | None
+    plan: JobPlan,
+    ranks: list[Rank],
+    coordinators: dict[Host, str],
+    stdin: int | None,
+    streams: list[Size | None],
 ) -> None:
     """Have every rank started, with a fresh key and its host's address for rank 0."""
     job = {"NUVEC_MPI_KEY": os.urandom(32).hex(), "NUVEC_MPI_JOB": os.urandom(8).hex()}
@@ -39,4 +44,5 @@ def start_ranks(
             directory=directory,
             input_rank=None if stdin is None else plan.input_rank,
             input_fd=stdin if host.forked else None,
+            streams=streams,
         )

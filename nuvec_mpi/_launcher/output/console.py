@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ..._base.deadline import Deadline
 from ..._bootstrap.supervisor import LauncherMessage
 from ..loop import Loop, read_some
 from .merging import Sink, Source
+from .tty import in_background, terminal_size
+
+if TYPE_CHECKING:
+    from .editor import LineEditor
 
 #: Seconds for which a rank that takes a step keeps its turn. It may be waiting for the next rank.
 _STEP = 0.5
@@ -48,6 +52,8 @@ class Console:
         self._turn: _Caller | None = None
         self._step: Deadline | None = None
         self._command: bytearray | None = None  # being typed
+        self._editor: LineEditor | None = None
+        self._history: list[str] = []
 
     def feed(self, host: AgentHandle) -> None:
         """Send `host` the next chunk of input, when there is one."""
@@ -57,7 +63,10 @@ class Console:
     def hear(self, host: AgentHandle, connection: int, message: LauncherMessage) -> None:
         """Act on a message from a debugger."""
         caller, event = (host, connection), message["event"]
-        if text := message.get("text"):
+        text = message.get("text", "")
+        if event == "read":  # before the prompt shows, so that the terminal echoes nothing
+            self._start_editing(text.rpartition("\n")[2])
+        if text:
             self._sink.write_now(self._source, text.encode(errors="backslashreplace"))
         if event == "stopped":
             self._stopped[caller] = None
@@ -69,7 +78,7 @@ class Console:
         elif event in ("stepping", "continuing", "detached"):
             self._stopped.pop(caller, None)
             if caller == self._turn:
-                self._command = None
+                self.close()
                 self._loop.cancel(self._step)
                 self._step = self._loop.later(_STEP * (event == "stepping"), self._pass_turn)
         if self._turn is None:
@@ -86,13 +95,27 @@ class Console:
         self._answer({"event": "interrupt"})
         return True
 
+    def close(self) -> None:
+        """Drop the command that is being typed."""
+        if self._editor is not None:
+            self._editor.close()
+        self._command = self._editor = None
+
+    def _start_editing(self, prompt: str) -> None:
+        fd, usable = self._fd, os.environ.get("TERM") != "dumb" and os.isatty(self._sink.fd)
+        if usable and fd is not None and os.isatty(fd) and not in_background(fd):
+            from .editor import LineEditor  # here, to keep start-up short
+
+            self.close()
+            self._editor = LineEditor(fd, prompt, self._history)
+
     def _pass_turn(self) -> None:
         self._turn = next(iter(self._stopped), None)
         if self._turn is not None:
             self._turn[0].tell({"event": "turn"}, self._turn[1])
 
     def _answer(self, message: LauncherMessage) -> None:
-        self._command = None
+        self.close()
         if self._turn is not None:
             self._turn[0].tell(message, self._turn[1])
         self._listen()
@@ -106,15 +129,26 @@ class Console:
 
     def _read(self) -> None:
         assert self._fd is not None
-        if _in_background(self._fd):  # reading would stop the launcher
+        if in_background(self._fd):  # reading would stop the launcher
             self._loop.on_readable(self._fd, None)
             self._loop.later(0.25, self._listen)
+        elif self._editor is not None:
+            self._read_key(self._fd, self._editor)
         elif self._command is not None:
             self._read_command(self._fd, self._command)
         elif self._wants_input is not None and (data := read_some(self._fd)) is not None:
             self._wants_input.send("input", data=data)
             self._wants_input = None
             self._listen()
+
+    def _read_key(self, fd: int, editor: LineEditor) -> None:
+        if (byte := read_some(fd, 1)) is None:
+            return
+        editor.press(byte)
+        shown = editor.draw(terminal_size(self._sink.fd)[1])
+        self._sink.write_now(self._source, shown + b"\n" * bool(editor.result))
+        if editor.result is not None:
+            self._answer({"event": "command", "data": editor.result})
 
     def _read_command(self, fd: int, command: bytearray) -> None:
         byte = read_some(fd, 1)  # what follows this line is not ours to take
@@ -123,10 +157,3 @@ class Console:
             if byte and os.isatty(fd):
                 self._sink.end_line(self._source)
             self._answer({"event": "command", "data": bytes(command)})
-
-
-def _in_background(fd: int) -> bool:
-    try:
-        return os.tcgetpgrp(fd) != os.getpgrp()
-    except OSError:
-        return False
