@@ -74,7 +74,12 @@ class RedrawnLines:
     def take_all(self) -> bytes:
         """Return everything, as plain output that the rank's further bytes can follow."""
         rest = (self._colours + self._link + self._unfinished).encode(errors="surrogateescape")
-        return b"\n".join(map(_render, self.rows)) + rest + self._decoder.getstate()[0]
+        rows = self.rows
+        while len(rows) > self._row + 1 and not _has_text(rows[-1]):
+            rows.pop()
+        while self.reach and len(rows) > 1 and not _has_text(rows[0]):
+            del rows[0]
+        return b"\n".join(map(_render, rows)) + rest + self._decoder.getstate()[0]
 
     def visible(self) -> list[bytes]:
         """Return the rows to show. Ranks leave blank ones above their bars, for each other's."""
@@ -94,10 +99,11 @@ class RedrawnLines:
         self._row, self._column = self._row + 1, 0
         if self._row == len(self.rows):
             self.rows.append([])
-            self.on_new_row = True
             self._rows_added += 1
             if self._rows_added > self.reach:  # the rank has gone on to other output
-                self.reach = 0
+                self.reach, self.on_new_row = 0, True
+        elif self._row == len(self.rows) - 1 and not _has_text(self.rows[-1]):
+            self.rows[-1], self.on_new_row = [], True
 
     def _return_to(self, row: int, column: int) -> None:
         if row < self._row:

@@ -51,7 +51,8 @@ class TerminalSink(Sink):
             lines = self._start_redrawing(source)
         lines.feed(data)
         source.taken(len(data))
-        if len(lines.rows) > self._height():
+        may_be_prompt = lines.on_new_row and lines.rows[-1] and not lines.cursor_hidden
+        if may_be_prompt or len(lines.rows) > self._height():
             self._settle(source)
         if source not in self._settling:
             self._settling[source] = self.loop.later(_SETTLING, lambda: self._settle(source))
@@ -106,8 +107,7 @@ class TerminalSink(Sink):
         self.loop.cancel(self._settling.pop(source, None))
         if (lines := self._redrawn.get(source)) is None:
             return
-        at_prompt = bool(lines.rows[-1])
-        if lines.on_new_row and not lines.cursor_hidden and (at_prompt or not lines.reach):
+        if lines.on_new_row and not lines.cursor_hidden and (lines.rows[-1] or not lines.reach):
             self._stop_redrawing(source)
         elif finished := lines.take_finished(self._height()):
             source.insert(finished)
