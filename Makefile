@@ -67,6 +67,7 @@ test-slow: .venv/.dev $(REAL_MPI) core
 	$(BIN)/python -m pytest --quiet -m 'slow and not launchers' $(ARGS)
 	NUVEC_MPI_CORE=c NUVEC_MPI_LANES=direct $(ON_3_RANKS) $(RANK_TESTS)
 	NUVEC_MPI_CORE=c NUVEC_MPI_LANES=none $(ON_3_RANKS) $(RANK_TESTS)
+	NUVEC_MPI_CORE=c NUVEC_MPI_CHECK=1 $(ON_3_RANKS) $(RANK_TESTS)
 	NUVEC_MPI_CORE=python $(BIN)/python -m pytest --quiet -m '' tests/unit
 
 test-launchers: .venv/.dev $(REAL_MPI) core

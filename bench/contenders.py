@@ -20,7 +20,7 @@ MPICH_TCP = {
 #: In the order of a round: each of ours runs next to the peer that it is compared with.
 NAMES = (
     *("direct", "ompi-tcp", "none", "mpich-tcp", "gloo"),
-    *("ompi", "default", "mpich", "python", "no-pull", "ompi-yield", "delegated"),
+    *("ompi", "default", "checked", "mpich", "python", "no-pull", "ompi-yield", "delegated"),
 )
 #: These run only when they are asked for.
 OPTIONAL = ("python", "no-pull", "none", "mpich-tcp", "gloo")
@@ -85,6 +85,7 @@ def available(names, mpich, openmpi, torch):
             "nuvec-mpi", launcher, python, compiled | {"NUVEC_MPI_LANES": "direct"}
         ),
         "none": Contender("nuvec-mpi", launcher, python, compiled | {"NUVEC_MPI_LANES": "none"}),
+        "checked": Contender("nuvec-mpi", launcher, python, compiled | {"NUVEC_MPI_CHECK": "1"}),
         "python": Contender("nuvec-mpi", launcher, python, {"NUVEC_MPI_CORE": "python"}),
     }
     if without_pull.available():

@@ -140,6 +140,12 @@ PROGRAMS = (
     Case("training", "data-parallel training", "programs:training"),
 )
 ALLGATHER_SIZES = _collective("Allgather", 8, KIB, 8 * KIB, 64 * KIB, 256 * KIB, MIB, 16 * MIB)
+CHECKED = (
+    *_round_trip(8, MIB),
+    *(case for case in EXCHANGES + FEATURES if case.name in ("halo-4K", "Put")),
+    *_collective("Allreduce", 8, MIB),
+    *PROGRAMS,
+)
 
 ONE_HOST = Comparison("default", ("mpich", "ompi"), ("python", "no-pull"))
 TCP = Comparison("direct", ("ompi-tcp",), ("python", "none"), ("mpich-tcp",))
@@ -159,5 +165,6 @@ GROUPS = (
     Group("programs", "Whole programs", ONE_HOST, PROGRAMS, 0.85, 1.05),
     Group("tcp-small", "Small calls over TCP", TCP, (*EXCHANGES, *COLLECTIVES), 0.8, 1.2),
     Group("tcp-large", "Large buffers over TCP", TCP, LARGE, 1.0, 1.25),
+    Group("checker", "The cost of `--check`", Comparison("checked", ("default",)), CHECKED),
     Group("sizes", "`Allgather` by size", EVERYONE, ALLGATHER_SIZES),
 )

@@ -14,7 +14,13 @@ TYPE_CHECKING = False  # importing typing would slow every process that has the 
 if TYPE_CHECKING:
     from ._api.standalone import connect, reset
     from ._base.deadline import timeout
-    from ._base.errors import DeadlockError, MismatchError, RankFailedError, RankTimeoutError
+    from ._base.errors import (
+        CheckError,
+        DeadlockError,
+        MismatchError,
+        RankFailedError,
+        RankTimeoutError,
+    )
     from ._base.version import VERSION as __version__  # noqa: F401
     from ._bootstrap.side_channel.channel import SideChannel
     from ._compat.alias import install
@@ -25,6 +31,7 @@ if TYPE_CHECKING:
 del TYPE_CHECKING
 
 __all__ = [
+    "CheckError",
     "DeadlockError",
     "MismatchError",
     "RankFailedError",
@@ -41,6 +48,7 @@ __all__ = [
 
 # Each is imported on first use: the launcher and the start-up hook import this package too.
 _HOMES = {
+    "CheckError": "._base.errors",
     "DeadlockError": "._base.errors",
     "MismatchError": "._base.errors",
     "RankFailedError": "._base.errors",

@@ -128,6 +128,10 @@ class DeadlockError(Fault):
     """Ranks wait for each other, and none of them can go on."""
 
 
+class CheckError(Fault):
+    """The checker has found an incorrect use of MPI."""
+
+
 class SettingError(MPIError, ValueError):
     """A variable or an argument that says how to start the job is wrong."""
 
@@ -154,5 +158,5 @@ def unsupported(what: str) -> NotImplementedError:
 # Tracebacks and pickles use the public names.
 MPIError.__module__ = "nuvec_mpi.MPI"
 MPIError.__name__ = MPIError.__qualname__ = "Exception"
-for _public in (RankTimeoutError, RankFailedError, MismatchError, DeadlockError):
+for _public in (RankTimeoutError, RankFailedError, MismatchError, DeadlockError, CheckError):
     _public.__module__ = "nuvec_mpi"

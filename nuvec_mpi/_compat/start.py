@@ -8,6 +8,7 @@ from typing import Any
 from .._api.environment import START, Init_thread, Is_initialized, await_init
 from .._api.errhandler import ERRORS_ABORT, ERRORS_ARE_FATAL, ERRORS_RETURN
 from .._api.handle import export_checks
+from .._base.settings import Settings
 from .linked import loads
 from .rc import option
 
@@ -19,6 +20,10 @@ def start(namespace: dict[str, Any]) -> None:
     """Initialize MPI, unless the program has said that it will."""
     if Is_initialized():
         return  # the module is being reloaded
+    if os.environ.get("NUVEC_MPI_CHECK") and Settings().check:
+        from .._check.install import install  # here, to keep start-up short
+
+        install(namespace)
     if os.environ.get("NUVEC_MPI_TRACE"):
         from .._trace import recorder  # here, to keep start-up short
 

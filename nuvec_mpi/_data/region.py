@@ -65,6 +65,10 @@ class Region:
         """Return the whole buffer that the region lies in."""
         return self.view.obj  # type: ignore[union-attr]
 
+    def place(self) -> tuple[memoryview | Staged, int]:
+        """For a region that has no `view`, return its flat memory and its first item's offset."""
+        raise NotImplementedError
+
     def mapped(self) -> Mapped | None:
         """Describe a region that has no `view`, if a type map can."""
         return None
@@ -128,6 +132,9 @@ class _Scattered(Region):
 
     def holder(self) -> Any:
         return self._memory.obj
+
+    def place(self) -> tuple[memoryview | Staged, int]:
+        return self._memory, self._offset
 
     def mapped(self) -> Mapped | None:
         if isinstance(self._memory, memoryview) and (type_map := type_map_of(self.datatype)):

@@ -61,6 +61,8 @@ single = blocks  # a BufSpec is one block
 
 
 def _blocks(spec: Any, writable: bool, n: int) -> Region:
+    if isinstance(spec, Region):  # the checker has read the program's spec already
+        return spec
     obj, count, displacement, typespec = _split(spec, (list, tuple))
     source = _Source(obj, writable, typespec)
     available, offset = source.memory.nbytes, 0

@@ -19,6 +19,8 @@ class Operation:
     cancelled = False
     #: It needs every member of a context, and so has the deadline of a collective.
     collective = False
+    #: It waits by choice, and so ends a deadlock that it is part of. See `give_way`.
+    gives_way = False
     error: BaseException | None = None
     #: Higher for each operation whose `finish` is called later.
     finish_order = 0
@@ -39,6 +41,9 @@ class Operation:
 
     def abandon(self, error: BaseException) -> None:
         """Stop using the program's memory, since nobody will wait for this any more."""
+
+    def give_way(self, table: str) -> None:
+        """Stop waiting, if it `gives_way`. The table shows the deadlock."""
 
     def listen(self, listener: Callable[[], object]) -> bool:
         """Have a function called, under the lock, when it is done. Return False if it is now."""

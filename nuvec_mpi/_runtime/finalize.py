@@ -10,7 +10,7 @@ from math import inf
 from types import FrameType, TracebackType
 from typing import NoReturn
 
-from .._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
+from .._base.errors import Fault, MPIError, RankFailedError, RankTimeoutError
 from .._engine import sites
 from .._engine.engine import Engine
 from .._engine.exit_states import Ending, PeerExit
@@ -53,7 +53,7 @@ def finalize() -> None:
     PROCESS.finalized = True
     PROCESS.tell_launcher("bye")
     own = PeerExit(f"called Finalize at {sites.here()}", Ending.FINISHED, waits=True)
-    if error := leave(PROCESS.world, own):
+    if error := leave(PROCESS.world, own) or PROCESS.audit(True):
         raise error
 
 
@@ -230,7 +230,7 @@ def _finalize_at_exit(own: PeerExit) -> None:
 
 
 def _leave_at_exit(own: PeerExit) -> None:
-    mismatch: MismatchError | None = None
+    fault: Fault | None = None
     if PROCESS.world is not None and not PROCESS.finalized and own.clean:
         PROCESS.tell_launcher("bye", at_exit=True, aborts=_follows_fault())
     PROCESS.finalized = True
@@ -240,11 +240,12 @@ def _leave_at_exit(own: PeerExit) -> None:
     if ends_job and PROCESS.world is not None:
         ends_job = _wait_for_survivors(PROCESS.world, own)
     for engine in PROCESS.engines:
-        mismatch = leave(engine, own) or mismatch
-    if mismatch is not None:
+        fault = leave(engine, own) or fault
+    audited = PROCESS.audit(own.clean)
+    if fault := fault or audited:
         if PROCESS.supervisor is None:
-            print(f"nuvec_mpi.MismatchError: {mismatch}", file=sys.stderr)
-        _fail(mismatch)
+            print(f"nuvec_mpi.{type(fault).__name__}: {fault}", file=sys.stderr)
+        _fail(fault)
         force_exit_code(PROCESS.exit_code)
     if PROCESS.children:
         _wait_for_children()

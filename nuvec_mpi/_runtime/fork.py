@@ -20,5 +20,6 @@ def after_fork() -> None:
         PROCESS.supervisor.close()
     PROCESS.pid, PROCESS.engines, PROCESS.supervisor = os.getpid(), [], None
     PROCESS.placement, PROCESS.before_exit = Placement(), lambda: None
+    PROCESS.audit = lambda is_clean: None
     standby_threads.clear()
     blocked_in.clear()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any, Protocol
 
-from .._base.errors import MPIError
+from .._base.errors import Fault, MPIError
 from .._bootstrap.supervisor import Supervisor
 from .._engine import sites
 from .._engine.engine import Engine
@@ -55,6 +55,8 @@ class Process:
         self.exit_code = 0
         #: Runs first when the process finalizes at exit.
         self.before_exit: Callable[[], None] = lambda: None
+        #: The checker's last look, after the process has left the job, in good order or not.
+        self.audit: Callable[[bool], Fault | None] = lambda is_clean: None
 
     def set_referee(self, referee: Referee | None) -> None:
         """Have every engine, present or future, ask this about its waits."""

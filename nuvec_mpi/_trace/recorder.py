@@ -79,7 +79,10 @@ class _Recorder:
 
     def wrap(self, function: FunctionType) -> Callable[..., Any]:
         """Return `function`, recorded whenever the program itself calls it."""
-        name, code, thread = function.__name__, function.__code__, self.thread
+        name, thread = function.__name__, self.thread
+        code = getattr(
+            function, "__wrapped__", function
+        ).__code__  # the checker may have wrapped it
         write, pack, offset = self._write, RECORD.pack, self._offset
         parameters = code.co_varnames[: code.co_argcount]
         buffers = [(parameters.index(each), each) for each in _BUFFERS if each in parameters]

@@ -4,16 +4,20 @@ import pytest
 
 import nuvec_mpi
 from nuvec_mpi import MPI
+from nuvec_mpi._base.settings import Settings
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "star: shows where we do more than a real MPI")
+    config.addinivalue_line("markers", "incorrect: breaks MPI's rules, so --check would fail it")
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("star") and nuvec_mpi.transport() != "star":
             item.add_marker(pytest.mark.skip(reason="a real MPI does not promise this"))
+        if item.get_closest_marker("incorrect") and Settings().check:
+            item.add_marker(pytest.mark.skip(reason="this is incorrect MPI on purpose"))
 
 
 @pytest.fixture(params=["world", "self", "reversed"])

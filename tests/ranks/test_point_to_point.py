@@ -183,6 +183,7 @@ def test_dropped_requests_deliver_and_irecv_has_no_size_limit(world, size):
 
 
 @pytest.mark.star
+@pytest.mark.incorrect
 @pytest.mark.parametrize("size", [8, 2**20])
 def test_a_send_to_oneself_does_not_block(world, size):
     array, out = data(1, size), np.zeros(size, "u1")
@@ -195,6 +196,7 @@ def test_a_send_to_oneself_does_not_block(world, size):
 
 
 @pytest.mark.star
+@pytest.mark.incorrect
 def test_sends_past_the_window_go_while_the_receiver_waits_and_keep_their_order(world):
     left, right = ring(world)
     count = 700  # of 60,000 bytes: more than a sender's first credit

@@ -352,6 +352,7 @@ def test_a_window_over_a_swapped_array(world):
 
 
 @pytest.mark.star
+@pytest.mark.incorrect
 @pytest.mark.parametrize("count", [1, 5000])
 def test_what_is_fetched_on_one_host_is_there_at_once(world, window, count):
     win, mine = window(count)
@@ -371,6 +372,7 @@ def test_what_is_fetched_on_one_host_is_there_at_once(world, window, count):
 
 
 @pytest.mark.star
+@pytest.mark.incorrect
 @pytest.mark.parametrize("fenced", [False, True])
 @pytest.mark.parametrize("count", [1, 3000, 300_000])
 def test_the_accesses_of_one_origin_take_effect_in_order(world, window, count, fenced):

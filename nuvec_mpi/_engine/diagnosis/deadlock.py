@@ -20,7 +20,7 @@ from ..rank import Rank
 from ..signature import Signature, Topic
 from ..task import Pause, Task, TaskSteps
 from ..transfers import open_calls
-from . import tree, waitgraph
+from . import giving_way, tree, waitgraph
 from .hints import HINTS, hints_for
 from .leader import Leader
 from .lost_peers import error_for
@@ -62,6 +62,8 @@ class _Evidence(NamedTuple):
     hints: tuple[str, ...]
     #: A wildcard receive of this rank could have been matched by a rank that has died.
     lost_peer: bool
+    #: The ranks that it waits for only by choice.
+    optional: frozenset[PeerId] = frozenset()
 
 
 class _Awaiting(Question[_Outline]):
@@ -111,6 +113,7 @@ class _Stuck(Question[_Evidence | None]):
             report_of(rank).where._replace(note=f", for {whom}"),
             (*hints, *sentences(rank.peers, ended)[:HINTS]),
             bool(rank.exits.dead(awaited)),
+            giving_way.awaited_by_choice(rank),
         )
 
 
@@ -131,6 +134,7 @@ class Deadlocks:
         leader.handlers["deadlock"] = lambda subject, peers: self._take_up(peers, True)
         rank.control.handlers["search"] = self._on_delegated
         rank.control.handlers["disagrees"] = self._on_disagreement
+        rank.control.handlers["give way"] = partial(giving_way.on_asked, rank)
         rank.control.handlers["deadlock"] = partial(_on_deadlock, rank)
 
     def suspect(self) -> None:
@@ -266,6 +270,8 @@ class Deadlocks:
 def _pass_verdict(rank: Rank, knot: dict[Peer, _Evidence]) -> None:
     by_rank = sorted(knot.items(), key=lambda entry: entry[0].id)
     rows = {peer: each.row for peer, each in knot.items()}
+    if giving_way.ask(rank, {peer: each.optional for peer, each in knot.items()}, rows):
+        return
     if len(knot) == 1:
         headline = f"{rank.peers.name_all(knot)} waits for something that no rank can still do"
     else:

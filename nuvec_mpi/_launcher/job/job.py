@@ -6,7 +6,7 @@ import os
 import signal
 from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ..._base.deadline import Deadline
 from ..._base.wording import name_ranks
@@ -23,6 +23,9 @@ from .rank_status import RankStatus
 from .start_order import start_ranks
 from .sync_relay import SyncRelay
 from .verdict import Verdict
+
+if TYPE_CHECKING:
+    from ..._check.summary import Summary
 
 #: Seconds for the ranks to end, unless --grace gives them.
 _GRACE = 3.0
@@ -83,6 +86,7 @@ class Job:
             "raised": self._on_raised,
             "abort": lambda rank, m: self._verdict.aborted(rank.number, m["code"], m["text"]),
             "notice": self._on_notice,
+            "warnings": self._on_warnings,
             "inspect": self._on_inspect,
             "here": lambda rank, m: self._status.answered(rank, m["row"]),
         }
@@ -117,6 +121,7 @@ class Job:
         self.services: dict[str, Service] = {
             "sync": SyncRelay(self.loop, plan, self.ranks, self._verdict)
         }
+        self._warnings: Summary | None = None
         self._trace = None
         if plan.trace is not None:
             from ..._trace.collector import Collector  # here, to keep start-up short
@@ -147,6 +152,8 @@ class Job:
                 host.reap()
         self.output.finish()
         code = self._verdict.close()
+        if self._warnings is not None:
+            self.output.say(str(self._warnings))
         if self._trace is not None:
             report, whole = self._trace.close()
             self.output.say(report)
@@ -358,6 +365,12 @@ class Job:
         if message["key"] not in self._notices:
             self._notices.add(message["key"])
             self.output.say(message["text"])
+
+    def _on_warnings(self, rank: Rank, message: LauncherMessage) -> None:
+        from ..._check.summary import Summary  # here, to keep start-up short
+
+        self._warnings = self._warnings or Summary()
+        self._warnings.add(rank.number, message["found"])
 
     def _on_inspect(self, rank: Rank, message: LauncherMessage) -> None:
         def answer(found: dict[int, object]) -> None:

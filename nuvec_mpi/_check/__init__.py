@@ -1,0 +1,1 @@
+"""The checker. Nothing imports it unless NUVEC_MPI_CHECK is set."""
