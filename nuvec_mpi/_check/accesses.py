@@ -38,6 +38,8 @@ class Access:
         self.origin, self.effect, self.footprint, self.row = origin, effect, footprint, row
         #: When it was made and completed, and when its origin first could have told anybody that.
         self.start, self.completed, self.end = monotonic(), inf, inf
+        #: What it counts as among other origins' accesses under shared locks.
+        self.shared_effect = effect
         self.witness: Witness | None = None
 
 

@@ -133,6 +133,8 @@ class Log:
 
     def compare(self, active: list[Access], shared: Sequence[Access], any_looked: bool) -> None:
         """Raise if the accesses that this rank is the target of conflict."""
+        for access in shared:
+            access.effect = access.shared_effect
         timed = [(each.start, each.completed if any_looked else each.end, each) for each in shared]
         if len({peer.card.host for peer in self.window.members}) > 1:  # with clocks of their own
             timed = [entry for entry in timed if entry[1] == inf]

@@ -153,6 +153,8 @@ def _describe(log: Log, call: Call, rank: int, origin: Region, op: int | None) -
     effect = Effect(op != NO_OP, layout.element, None if op == NO_OP else op)
     effect = effect if is_atomic else Effect(name == "put")
     access = Access(window.rank, effect, of_items(layout, count, offset), call.site.row)
+    if name == "get" and count * layout.elements == 1:  # that is how programs poll a counter
+        access.shared_effect = Effect(False, layout.element)
     if not is_atomic and rank not in log.locks and stores.is_watched(window, rank):
         if name == "get":
             access.witness = stores.Witness(layout, count, offset)

@@ -117,6 +117,10 @@ for win in (MPI.Win.Allocate(80, 8, comm=comm), MPI.Win.Create(np.zeros(10), 8, 
     if right:
         comm.send(None, right)
     win.Fetch_and_op(mine[:1], got[:1], 0, 9)
+    win.Flush(0)
+    # A counter may be polled while the others add to it.
+    comm.Barrier()
+    win.Accumulate(mine[:1], 0, 9) if rank else win.Get(got[:1], 0, 9)
     win.Unlock_all()
     win.Free()
 
