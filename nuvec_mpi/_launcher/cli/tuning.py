@@ -166,6 +166,8 @@ class Tuning:
                     self._warn(target, f"{text}, {count}; -ppn gives the ranks of a host directly")
         smallest = "hwthread" if self._hardware_threads or self._map == "hwthread" else "core"
         unit = self._bind or (smallest if self._width else self._map) or "none"
+        if unit != "none" and not self._bind:  # which our --oversubscribe would turn off
+            self.passed[OPEN_MPI].append(["--bind-to", f"{unit}:overload-allowed"])
         if unit != "none" or self._width or self._report:
             plan.binding = Binding(
                 unit="" if unit == "none" else unit,

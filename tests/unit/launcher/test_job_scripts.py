@@ -209,6 +209,12 @@ def test_whose_number_of_threads_it_is(two_sockets, env, expected):
         assert env.get("OMP_NUM_THREADS") == expected
 
 
+def test_open_mpi_binds_although_it_may_oversubscribe():
+    options = read("-n 2 --map-by node:PE=2 x")
+    words = real_mpiexec.open_mpi_arguments(options.plan, options.tuning["openmpi"], {})
+    assert "--map-by node:PE=2 --bind-to core:overload-allowed -n 2" in shlex.join(words)
+
+
 def test_too_few_cores_and_unknown_hosts_are_said(two_sockets, capfd):
     said = []
     Shares([*range(5)], read("--bind-to core x").plan.binding, said.append)
