@@ -144,7 +144,6 @@ class Options:
             "genv": lambda: plan.exported.update(self._variable()),
             "x": self._read_export,
             "usize": lambda: plan.exported.update(MPIEXEC_UNIVERSE_SIZE=str(self._count())),
-            "iface": lambda: plan.exported.update(NUVEC_MPI_INTERFACE=value()),
             "rsh": lambda: self._tuning.read_shell(value(), self._flag),
             "launcher-exec bootstrap-exec": lambda: self._tuning.read_exec(value(), self._flag),
             "python": sets(plan, "python", value),
@@ -235,7 +234,8 @@ class Options:
         while self._words and self._words[-1] != ":":
             self._program.command.append(self._words.pop())
         if not self._program.command:
-            where = " on each side of ':'" if self.plan.programs or self._words else ""
+            after_colon = self.plan.programs and self._config is None
+            where = " on each side of ':'" if after_colon or self._words else ""
             raise LaunchError(
                 f"give a command to run{where}, as in: nuvec-mpirun -n 4 python app.py"
             )

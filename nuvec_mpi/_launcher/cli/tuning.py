@@ -29,7 +29,7 @@ _FLAGS = {
     },
     HYDRA: {
         **dict.fromkeys(("launcher", "bootstrap", "rmk", "demux", "binding", "membind"), 1),
-        **dict.fromkeys(("genvlist", "envlist", "topolib", "map-by", "bind-to"), 1),
+        **dict.fromkeys(("genvlist", "envlist", "topolib", "map-by", "bind-to", "iface"), 1),
         **dict.fromkeys(("genvall", "envall", "print-all-exitcodes", "enable-x", "disable-x"), 0),
         **dict.fromkeys(("v", "verbose"), 0),
     },
@@ -77,8 +77,9 @@ class Tuning:
         #: The command for that, and more arguments for it.
         self._command: list[str] = []
         self._arguments: list[str] = []
-        #: Warnings about variables, which a site may set for every job.
-        self._for_other_hosts: list[str] = []
+        #: From variables, which a site may set for every job. They matter only between hosts.
+        self._site_warnings: list[str] = []
+        self._site_interface = ""
         self._map = self._bind = ""
         self._per_unit = self._width = 0
         self._hardware_threads = self._report = False
@@ -89,6 +90,7 @@ class Tuning:
             **dict.fromkeys(("launcher", "bootstrap"), self._read_launcher),
             **dict.fromkeys(("cpus-per-proc", "cpus-per-rank"), self._read_width),
             "map-by": self._read_mapping,
+            "iface": self._read_interface,
             "rmk": self._read_batch_system,
             "bind-to-core": lambda: self._read_binding("core"),
             "bind-to-socket": lambda: self._read_binding("socket"),
@@ -124,12 +126,12 @@ class Tuning:
         for variable in filter(given.get, _AGENT_VARIABLES):  # as in Open MPI, srun comes first
             plan.rsh = _first_found(given[variable], variable)
         for variable in filter(given.get, ("OMPI_MCA_btl_tcp_if_include", "HYDRA_IFACE")):
-            plan.exported["NUVEC_MPI_INTERFACE"] = given.get("NUVEC_MPI_INTERFACE", given[variable])
+            self._site_interface = given.get("NUVEC_MPI_INTERFACE", given[variable])
         for variable in filter(given.get, ("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER")):
             try:
                 self._read_launcher(given[variable])
             except _NotHonouredError as advice:
-                self._for_other_hosts.append(f"ignoring {variable}={given[variable]}; {advice}")
+                self._site_warnings.append(f"ignoring {variable}={given[variable]}; {advice}")
         for variable in filter(given.get, ("HYDRA_BOOTSTRAP_EXEC", "HYDRA_LAUNCHER_EXEC")):
             self.read_exec(given[variable], variable)
 
@@ -153,7 +155,9 @@ class Tuning:
         plan.rsh = plan.rsh + self._arguments
         self._settle_binding()
         if plan.is_remote():
-            self.warnings["star"] += self._for_other_hosts
+            self.warnings["star"] += self._site_warnings
+            if self._site_interface:
+                plan.exported.setdefault("NUVEC_MPI_INTERFACE", self._site_interface)
 
     def _settle_binding(self) -> None:
         plan = self._plan
@@ -234,6 +238,14 @@ class Tuning:
         if text.lower() == "slurm" and not self._plan.environ.get(BATCH_SYSTEMS["slurm"]):
             raise _NotHonouredError("this is not inside a Slurm allocation")
         self._launcher = text.lower()
+
+    def _read_interface(self, text: str) -> list[str] | None:
+        self._plan.exported["NUVEC_MPI_INTERFACE"] = text
+        if text.isalnum():
+            return None
+        for family in _FLAGS:  # a list, a pattern or a subnet, which only the star reads
+            self._warn(family, f"ignoring {self._flag}, which this MPI's mpiexec doesn't know")
+        return []
 
     def _read_batch_system(self, text: str) -> None:
         if text.lower() not in ("user", *BATCH_SYSTEMS):

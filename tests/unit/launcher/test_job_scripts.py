@@ -141,6 +141,8 @@ def test_a_real_mpiexec_fills_the_allocation_by_itself():
         ("--mca unheard_of 1", "star hydra"),
         ("--rank-by node", "star hydra"),
         ("--cpu-set 0", "star hydra"),
+        ("-iface eth0", "openmpi"),
+        ("-iface 10.0.0.0/8", "hydra openmpi"),
         ("-launcher sge", "star openmpi"),
         ("-launcher slurm", "star openmpi"),
         ("-genvlist A,B", "star openmpi"),
@@ -159,6 +161,11 @@ def test_what_is_ignored_is_said(capfd, flags, warned):
 def test_flags_that_decide(tmp_path, capfd):
     plan = read("--mca btl_tcp_if_include ib0,10.0.0.0/8 x").plan
     assert plan.exported == {"NUVEC_MPI_INTERFACE": "ib0,10.0.0.0/8"}
+    assert read("x", OMPI_MCA_btl_tcp_if_include="ib1").plan.exported == {}
+    assert read("-H a x").plan.exported == {"NUVEC_MPI_INTERFACE": "ib1"}
+    options = read("-iface eth0 -H a x")
+    assert options.plan.exported == {"NUVEC_MPI_INTERFACE": "eth0"}
+    assert options.tuning["hydra"] == [["-iface", "eth0"]]
     for flag in ("--nooversubscribe", "--map-by :NOOVERSUBSCRIBE"):
         assert hosts(f"{flag} -H a:2 -n 2 x") == "a a"
         with pytest.raises(LaunchError, match="3 ranks would oversubscribe 2 slots"):
