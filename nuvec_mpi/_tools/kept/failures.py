@@ -15,6 +15,9 @@ from ..._engine import sites
 from ..._runtime.world import without_our_frames
 from ..sync.blame import Blame, blame_for
 
+#: The name of each of a rank's communicators and its number of collectives, by its id.
+Counts = Mapping[int, tuple[str, int]]
+
 
 class Failure(NamedTuple):
     """What a rank says of its exception."""
@@ -61,11 +64,34 @@ def describe(error: BaseException) -> Failure:
 def cause_of(failures: Mapping[int, Failure]) -> int:
     """Return the rank whose exception to show. `failures` is in the order in which they came."""
     first = min(failures.values(), key=lambda failure: failure.blame)
-    return min(rank for rank, each in failures.items() if _is_like(each, first))
+    same = (first.kind, first.blame, first.place)
+    return min(r for r, each in failures.items() if (each.kind, each.blame, each.place) == same)
 
 
 def _is_like(one: Failure, other: Failure) -> bool:
     return one._replace(traceback="") == other._replace(traceback="")
+
+
+def unmatched_collectives(counts: Mapping[int, Counts]) -> list[str]:
+    """Return a notice for each communicator on which some ranks have made more collectives.
+
+    A root can leave a broadcast that nobody else has called, so no rank need have noticed.
+    """
+    made: dict[int, dict[int, int]] = {}
+    for rank, each in counts.items():
+        for context, (_, count) in each.items():
+            made.setdefault(context, {})[rank] = count
+    notices = []
+    for context, by_rank in made.items():
+        most = max(by_rank.values())
+        if behind := [rank for rank, count in by_rank.items() if count < most]:
+            notices.append(
+                f"{name_ranks(by_rank.keys() - behind)} called a collective on "
+                f"{counts[min(behind)][context][0]} that {name_ranks(behind)} did not. The next "
+                "collective will be taken for that call. To drop it, call nuvec_mpi.reset(comm) "
+                "on all ranks."
+            )
+    return notices
 
 
 def report(failures: Mapping[int, Failure], finished: Iterable[int]) -> str:

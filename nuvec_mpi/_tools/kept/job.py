@@ -21,7 +21,7 @@ from ..._launcher.loop import CHUNK, read_some
 from ..._launcher.plan import JobPlan
 from ..._launcher.processes import reserve_descriptors
 from .console import Console
-from .failures import Failure, cause_of
+from .failures import Counts, Failure, cause_of
 from .rank import DISPLAYS, ORDERS
 
 #: Seconds after an interrupt, and after a failure, at which we say who is still running.
@@ -39,7 +39,8 @@ class Call:
         self.order = order
         self.begun: set[int] = set()
         self.ended: set[int] = set()
-        self.ready: set[int] = set()
+        #: The ranks that are ready for the next order, with their counts of collectives.
+        self.ready: dict[int, Counts] = {}
         #: In the order in which they came.
         self.failures: dict[int, Failure] = {}
         #: The caller's globals in whose place the ranks have used their own variables.
@@ -212,7 +213,7 @@ class KeptJob:
                     self._job.loop.later(_AFTER_FAILURE, partial(self._say_failure, call))
                 call.failures[rank.number] = Failure(*message["failure"])
         elif event == "ready":
-            call.ready.add(rank.number)
+            call.ready[rank.number] = message["collectives"]
             if len(call.ready) == self.size:
                 self._wake_caller()
 

@@ -104,7 +104,7 @@ class _Server:
             self._sync.expect()
             if any(each.trouble or each.needs_reset for each in arrivals):
                 self._sync.reset()
-            self._tell("ready")
+            self._tell("ready", collectives=self._sync.collective_counts())
         self._sync.close()
 
     def _call(self, order: LauncherMessage) -> failures.Failure | None:

@@ -168,6 +168,9 @@ class Ranks:
             self.close()
             raise
         job.show(self._console)
+        if call.order["uses_mpi"] and not job.ending:
+            for notice in failures.unmatched_collectives(call.ready):
+                self._console.say(notice)
         self._console.finish()
         return interrupted
 

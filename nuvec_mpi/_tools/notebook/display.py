@@ -12,6 +12,9 @@ from ..._base.wording import name_ranks
 from ..kept.console import Console, Line
 from .rank_shell import Bundle
 
+#: A widget would have to live in the kernel. Without this form, its text is shown.
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
 
 def _label(ranks: Iterable[int]) -> str:
     return f"[{name_ranks(ranks)}] "
@@ -65,6 +68,7 @@ class CellConsole(Console):
         self, ranks: list[int], bundle: Bundle, display_id: str | None = None, update: bool = False
     ) -> None:
         (data, metadata), label = bundle, _label(ranks)
+        data.pop(_WIDGET, None)
         if data.keys() == {"text/plain"}:
             text = indent(data["text/plain"], " " * len(label))
             data = {"text/plain": label + text.removeprefix(" " * len(label))}

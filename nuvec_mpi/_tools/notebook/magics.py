@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import linecache
 import re
-import shlex
 import traceback
 from collections.abc import Callable
 from functools import wraps
@@ -21,7 +20,7 @@ from ..kept.variables import UnpicklableError
 from ..run.caller import RankTraceback
 from .cells import compile_cell
 from .display import CellConsole
-from .rank_shell import run_cell
+from .rank_shell import MISSING_NAME, run_cell
 
 #: The options before the statement of `%mpi`.
 _OPTIONS = re.compile(r"\s*((-n|-r|--ranks?)[ =]*[\d${]\S*\s*)*")
@@ -166,7 +165,16 @@ class Magics:
             report = "".join(traceback.format_exception_only(error)).rstrip()
             raise CellError(type(error).__name__, str(error), report) from None
         chosen = self._chosen(options.rank, options.n or self._n)
-        self._running(options.n).execute(name, source, chosen)
+        try:
+            self._running(options.n).execute(name, source, chosen)
+        except NameError as error:
+            missing = vars(error).get(MISSING_NAME)
+            if missing in self._shell.user_ns.keys() - self._shell.user_ns_hidden.keys():
+                hint = (
+                    f"The notebook's {missing} is not on the ranks; %mpi_push {missing} copies it."
+                )
+                error.__cause__ = RankTraceback(f"{error.__cause__}\n{hint}")
+            raise
 
     def mpi_push(self, line: str) -> None:
         """Copy variables of the notebook to the ranks.
@@ -226,11 +234,13 @@ class Magics:
             parser.add_argument("-r", "--rank", "--ranks", type=_rank_list)
         if names:
             parser.add_argument("names", nargs="+", metavar="name")
-        try:
-            words = shlex.split(self._shell.var_expand(line), comments=True)
-        except ValueError as error:
-            parser.error(str(error))
-        options = parser.parse_args(words)
+        from IPython.utils.text import DollarFormatter
+
+        try:  # the shell's `var_expand` would see this function's variables first
+            filled = DollarFormatter().vformat(line.partition("#")[0], (), self._shell.user_ns)
+        except Exception as error:
+            parser.error(f"can't fill in {line.strip()!r}: {error}")
+        options = parser.parse_args(filled.split())
         if names:
             options.names = " ".join(options.names).replace(",", " ").split()
         return options

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from functools import cache
 from inspect import CO_COROUTINE
 from types import CodeType
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 #: The forms of something to show, by MIME type, and their metadata.
 Bundle = tuple[dict[str, Any], dict[str, Any]]
+#: The attribute that takes a NameError's `name` to the kernel, since pickling leaves that out.
+MISSING_NAME = "_missing_name"
 
 
 def run_cell(name: str, source: str, mime_types: list[str]) -> Bundle | None:
@@ -26,15 +29,14 @@ def run_cell(name: str, source: str, mime_types: list[str]) -> Bundle | None:
         shell = _shell()
     shell.display_formatter.active_types = mime_types
     shell.swallowed.clear()
-    value = None
     with shell.builtin_trap:
         shell.events.trigger("pre_execute")
         try:
-            for code in compile_cell(shell, name, source):
-                value = _evaluate(code)
-                if shell.swallowed:
-                    raise shell.swallowed.pop(0)
+            value = _evaluate(compile_cell(shell, name, source))
             bundle = None if value is None else shell.display_formatter.format(value)
+        except NameError as error:
+            vars(error)[MISSING_NAME] = error.name
+            raise
         finally:
             shell.events.trigger("post_execute")  # at which matplotlib shows its figures
     if shell.swallowed:
@@ -42,20 +44,44 @@ def run_cell(name: str, source: str, mime_types: list[str]) -> Bundle | None:
     return bundle
 
 
-def _evaluate(code: CodeType) -> Any:
-    value = eval(code, main_globals())
-    if not code.co_flags & CO_COROUTINE:
+def _evaluate(parts: list[CodeType]) -> Any:
+    if any(code.co_flags & CO_COROUTINE for code in parts):
+        return _evaluate_in_loop(parts)
+    for code in parts:
+        value = eval(code, main_globals())
+    return value
+
+
+def _evaluate_in_loop(parts: list[CodeType]) -> Any:
+    import asyncio  # here, to keep start-up short
+
+    where = None
+
+    async def evaluate() -> Any:
+        nonlocal where
+        try:
+            for code in parts:
+                value = eval(code, main_globals())
+                value = await value if code.co_flags & CO_COROUTINE else value
+        except asyncio.CancelledError as cancelled:
+            where = cancelled.__traceback__
+            raise
         return value
-    task = _loop().create_task(value)
+
+    task = _loop().create_task(evaluate())
     try:
         return _loop().run_until_complete(task)
-    finally:
-        task.cancel()  # or an interrupted cell would go on during the next one that awaits
+    except KeyboardInterrupt:
+        if not task.cancel():  # it was the cell's own code that raised it
+            raise
+    with suppress(asyncio.CancelledError):
+        _loop().run_until_complete(task)
+    raise KeyboardInterrupt().with_traceback(where)
 
 
 @cache
 def _loop() -> AbstractEventLoop:
-    import asyncio
+    import asyncio  # here, to keep start-up short
 
     return asyncio.new_event_loop()
 

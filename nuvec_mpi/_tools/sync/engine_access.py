@@ -8,6 +8,7 @@ from time import monotonic
 
 from ..._base.errors import Fault
 from ..._base.startup import NamedTuple
+from ..._comm.communicator import Communicator
 from ..._dynamic.ports import UnknownPeer
 from ..._engine import sites
 from ..._engine.context import Context, derive_id
@@ -90,6 +91,14 @@ class EngineAccess:
         """Leave all messages and failures of their communicators behind."""
         for context in self._contexts():
             context.renew(derive_id(context.id, "renewed"))
+
+    def collective_counts(self) -> dict[int, tuple[str, int]]:
+        """Return the name of each communicator and its number of collectives, by its id."""
+        return {
+            context.id: (context.label, context.next_seq)
+            for context in self._contexts()
+            if isinstance(context, Communicator) and not context.freed
+        }
 
     def forget_silences(self) -> None:
         """Count every rank's silence from the next look at it."""

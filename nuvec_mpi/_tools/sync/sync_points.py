@@ -150,6 +150,10 @@ class SyncPoints:
         """Leave all messages and failures behind. Every rank does so, at the same sync point."""
         self._engine.reset()
 
+    def collective_counts(self) -> dict[int, tuple[str, int]]:
+        """Return the name of each communicator and its number of collectives, by its id."""
+        return self._engine.collective_counts()
+
     def _is_complete(self, name: str) -> bool:
         here = self._arrivals.get(name, {})
         excused = self.gone.keys() | (self.finished() if name in self._ahead else ())

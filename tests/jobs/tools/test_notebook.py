@@ -91,6 +91,7 @@ def test_one_report_with_the_lines_of_two_cells(ranks):
             "rank 0 has finished this cell",
         ),
         ("comm.barrier() if rank else sys.exit(3)", "RankFailedError", "SystemExit: 3"),
+        ("unfinished = comm.irecv(); invert(0)", "ZeroDivisionError", "ranks 0-2 raised"),
         ("\nx = = 1", "SyntaxError", "line 3\n    x = = 1"),
         ("%no_such_magic", "UsageError", "no_such_magic"),
         ("%time invert(0)", "ZeroDivisionError", "return 1 / x"),
@@ -102,6 +103,12 @@ def test_the_ranks_outlast_a_failure(ranks, source, error, words):
     assert "nuvec_mpi/" not in cell.report and "IPython/" not in cell.report
 
 
+def test_a_collective_that_only_its_root_has_called(ranks):
+    notice = "rank 0 called a collective on COMM_WORLD that ranks 1-2 did not"
+    assert notice in ranks.shown("%mpi if rank == 0: comm.bcast(5)")
+    assert ranks.shown("%mpi --rank 1-2 comm.bcast(None)") == "[ranks 1-2] 5\n"
+
+
 def test_an_interrupt_in_mpi_and_in_python(ranks):
     source = """%%mpi
 own.barrier()
@@ -111,18 +118,25 @@ while True: pass
 """
     cell = ranks.run(source, interrupt_at=["looping"])
     assert cell.error == "KeyboardInterrupt" and "while True: pass" in cell.report
+    source = "%mpi -r 0 import asyncio as a; a.get_running_loop().call_soon(print, 'sleeping'); "
+    source += "await a.sleep(60)"
+    cell = ranks.run(source, interrupt_at=["sleeping"])
+    assert cell.error == "KeyboardInterrupt" and "await a.sleep(60)" in cell.report
 
 
 def test_variables_and_mistakes(ranks):
     assert ranks.shown("a, b = 5, lambda: rank\n%mpi_push a b\n%mpi c = a + b()") == ""
     assert ranks.shown("c, r = %mpi_pull c rank\nprint(c, r)") == "[5, 6, 7] [0, 1, 2]\n"
     assert ranks.shown("%mpi_pull --rank 1 c") == "6\n"
+    assert ranks.shown("n = rank = 3\n%mpi -n {n} --rank {rank-1} c") == "[rank 2] 7\n"
     assert "does nothing here" in ranks.shown("%mpi MPI.Finalize()")
     for source, words in {
         "%mpi g = (x for x in ())\n%mpi_pull g": "g, a generator, can't be pickled",
         "g = (x for x in ())\n%mpi_push a g": "g, a generator, can't be pickled",
         "%mpi_pull nothing": "name 'nothing' is not defined",
         "%mpi_push nothing": "no variable 'nothing'",
+        "%mpi n": "%mpi_push n copies it",
+        "%%mpi -n {nothing}\n1": "name 'nothing' is not defined",
         "%%mpi -n 0\n1": "-n must be a whole number",
         "%%mpi --rank 3\n1": "there is no rank 3",
         "%%mpi --rank 2-1\n1": "--rank takes ranks",
