@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from inspect import getattr_static
+from itertools import dropwhile
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -24,7 +25,7 @@ _MODULES = ("nuvec_mpi.MPI", "mpi4py.MPI")
 
 def used_by(function: FunctionType) -> dict[str, Any]:
     """Return the globals that a function reads or sets, as far as they exist."""
-    names = _operands(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"))
+    names = _operands(function.__code__, ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL"))
     return {name: function.__globals__[name] for name in names if name in function.__globals__}
 
 
@@ -94,13 +95,16 @@ def _derived_in(namespace: dict[str, Any]) -> set[str]:
     def is_derived(node: ast.AST) -> bool:
         if isinstance(node, ast.Attribute) and node.attr in _QUERIES:
             owner = _value_of(node.value, namespace)
-            return any(cls.__name__ == "Comm" for cls in type(owner).__mro__)
-        return isinstance(node, ast.Name) and node.id in derived
+            if any(cls.__name__ == "Comm" for cls in type(owner).__mro__):
+                return True
+        if isinstance(node, ast.Name):
+            return node.id in derived
+        return not isinstance(node, ast.Lambda) and any(map(is_derived, ast.iter_child_nodes(node)))
 
-    for source in sources:
-        with suppress(SyntaxError, ValueError):
+    for source in dropwhile(lambda source: "rank" not in source and "size" not in source, sources):
+        with suppress(SyntaxError, ValueError, RecursionError):
             for pairs in _assignments(ast.parse(source).body):
-                verdicts = [(to, any(map(is_derived, ast.walk(value)))) for to, value in pairs]
+                verdicts = [(to, is_derived(value)) for to, value in pairs]
                 for target, verdict in verdicts:
                     for node in ast.walk(target):
                         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -115,7 +119,7 @@ def _assignments(nodes: Iterable[ast.AST]) -> Iterator[list[tuple[ast.expr, ast.
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
                     yield list(zip(target.elts, value.elts, strict=False))
-                elif not isinstance(value, ast.Lambda):
+                else:
                     yield [(target, value)]
         elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
             yield from _assignments(ast.iter_child_nodes(node))

@@ -20,6 +20,7 @@ batch_size, start = 1, 0
 length = np.zeros(1).size
 reused = comm.rank
 reused = 0
+results = len([lambda: comm.rank])
 
 
 def named(function, n=2):
@@ -56,7 +57,7 @@ assert named(lambda: helper()) == ["mine", "who"]
 assert named(Solver().solve) == ["is_root"]
 assert named(lambda: nprocs) == ["nprocs"]
 assert named(closure()) == ["my_rank"]
-assert named(lambda: (total, batch_size, start, length, reused, comm.rank)) == []
+assert named(lambda: (total, batch_size, start, length, reused, results, comm.rank)) == []
 assert named(local) == named(assigns) == named(lambda: rank, n=1) == []
 
 with warnings.catch_warnings(record=True) as caught:
