@@ -87,6 +87,8 @@ class Fault(MPIError):
     _default_code: int = constants.ERR_OTHER
     #: Whether Ctrl-C may have caused it, on the ranks at fault.
     _follows_interrupt = False
+    #: Whether it ends the job if it is left uncaught in any thread, and not just in the main one.
+    _ends_job = False
 
     def __init__(self, report: str, ranks: Iterable[int] = (), code: int | None = None) -> None:
         super().__init__(self._default_code if code is None else code, report)
@@ -105,6 +107,8 @@ class Fault(MPIError):
         copy = type(self)(self._detail + postscript, self.ranks, self._code)
         if self._follows_interrupt:
             copy._follows_interrupt = True
+        if self._ends_job:
+            copy._ends_job = True
         return copy
 
 

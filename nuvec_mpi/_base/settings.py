@@ -13,6 +13,7 @@ COLLECTIVE_TIMEOUT = 1800.0
 #: Set in the environment of ranks that `Spawn` starts.
 PARENT_VARIABLE = "NUVEC_MPI_PARENT"
 _CONNECT_TIMEOUT = 120.0
+_HOST_TIMEOUT = 15.0
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -28,6 +29,9 @@ class Settings:
         self.connect_timeout = self._seconds("CONNECT_TIMEOUT") or min(
             _CONNECT_TIMEOUT, self.timeout or _CONNECT_TIMEOUT
         )
+        #: None unless the user set it: a stall then only gets a notice.
+        self.stall_timeout = self._seconds("STALL_TIMEOUT")
+        self.host_timeout = self._seconds("HOST_TIMEOUT") or _HOST_TIMEOUT
         self.lanes = self._lanes()
         self.interface = self._text("INTERFACE") or None
         self.ports = self._ports()

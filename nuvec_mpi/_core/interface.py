@@ -379,6 +379,17 @@ class Endpoint(Protocol):
 
     #: While this is set, Python hears of each poll that finds nothing.
     watchful: bool
+    #: While this is set, a compiled window calls its owner's `note_poll` for each flush, unlock
+    #: and sync.
+    sampling: bool
+
+    @property
+    def polls(self) -> int:
+        """Goes up with each poll, and with each of those calls of a compiled window."""
+
+    @property
+    def window_news(self) -> int:
+        """Goes up when a compiled window stores, or fetches more than a flag or another value."""
 
     @property
     def changes(self) -> int:

@@ -58,6 +58,7 @@ class Engine(Rank):
             if listener is not None:
                 self.connections.listen(listener)
             self.launcher.listen()
+            self.waiter.stalls.begin()
 
     def _break_down(self, reason: str, code: int) -> None:
         """Close, but say why first: the peers would take this rank for dead."""

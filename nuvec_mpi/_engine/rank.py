@@ -12,6 +12,7 @@ from .control import Control
 from .exit_states import PeerExit
 from .peer_exits import PeerExits
 from .peers import Card, Peer, Peers
+from .polls import Polls
 from .progress import Progress
 
 
@@ -31,6 +32,7 @@ class Rank:
         self.exits = PeerExits(self.progress, self.peers, self.control, ended, supervisor)
         self.contexts = Contexts(self.progress, self.peers)
         self.blocked = BlockedCalls()
+        self.polls = Polls()
 
     def clash(self, sent: int, expected: int) -> bool:
         """Return whether the type check refuses data of one element type for another."""

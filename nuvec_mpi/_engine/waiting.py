@@ -19,6 +19,7 @@ from .diagnosis.deadlock import Deadlocks
 from .diagnosis.launcher import Launcher
 from .diagnosis.leader import Leader
 from .diagnosis.mismatch import Mismatches
+from .diagnosis.stall_watch import StallWatch
 from .diagnosis.stuck import is_idle
 from .diagnosis.surveys import Surveys
 from .diagnosis.timeout import Timeouts
@@ -72,13 +73,20 @@ class Waiter:
         self.connections = connections
         self.timeouts = Timeouts(surveys, leader, launcher)
         self.deadlocks = Deadlocks(surveys, leader, mismatches)
+        self.stalls = StallWatch(surveys, leader, launcher, self._rewatch)
         self.referee: Referee | None = None
 
     def set_referee(self, referee: Referee | None) -> None:
         """Ask this about every wait that lasts, and every poll that finds nothing."""
         with self.rank.lock:
             self.referee = referee
-            self.rank.progress.core.watchful = bool(referee or self.rank.exits.known)
+            self._rewatch()
+
+    def _rewatch(self) -> None:
+        """Tell the core which polls to show us. Hold the lock."""
+        core = self.rank.progress.core
+        core.sampling = self.stalls.activity.is_sampling
+        core.watchful = bool(self.referee or self.rank.exits.known or core.sampling)
 
     def wait(
         self, operation: Operation, final: bool = False, also: Callable[[], object] | None = None
@@ -117,6 +125,13 @@ class Waiter:
                 lost_peers.fail_doomed(rank, self.mismatches, operation, False, polling=True)
         if self.referee and (objection := self.referee.objection(operation, None)):
             raise objection
+        self.note_poll(operation)
+
+    def note_poll(self, operation: Operation) -> None:
+        """Count a poll that has found nothing. Raise if it is part of a stall that is to end."""
+        self.rank.polls.reviewed += 1
+        if self.stalls.activity.is_sampling:
+            self.stalls.activity.sample(operation)
 
 
 class Wait(BlockedCall):
@@ -196,6 +211,7 @@ class Wait(BlockedCall):
         if self._expiry is not None and self._expiry.error is not None:
             raise self._expiry.error
         waiter.deadlocks.check()
+        waiter.stalls.check()
         if rank.exits.changes != self._exits_seen:
             self._exits_seen = rank.exits.changes
             self._steady_at = monotonic()

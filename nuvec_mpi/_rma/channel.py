@@ -203,6 +203,7 @@ class RequestChannel:
             self.engine.progress.wake()
         elif len(data) <= INLINE:
             send(marshal.dumps((verb, args, data), 2), rank, _REQUEST, 0, 0)
+            self.note_message()
         else:
             send(marshal.dumps((verb, args, len(data)), 2), rank, _REQUEST, 0, 0)
             send(data, rank, _BULK, 0, 0)
@@ -224,6 +225,12 @@ class RequestChannel:
         if ticket:
             self.tell(rank, "reply", ticket, value, refusal, data=data)
 
+    def note_message(self) -> None:
+        """Count a short message that has been sent or received."""
+
+    def note_fetched(self, data: Data) -> None:
+        """Look at the data of a reply."""
+
     def landing(self, verb: str, args: tuple[Any, ...]) -> memoryview | None:
         """Return where a request's long data may go directly. Its handler then gets none."""
         return self._replies[args[0]].region.view if verb == "reply" else None
@@ -232,6 +239,7 @@ class RequestChannel:
         reply = self._replies.pop(ticket)
         if data:
             reply.region.unpack(data)
+            self.note_fetched(data)
         if refusal:
             reply.error = MPIError(ERR_RMA_RANGE, refusal)
         reply.value, reply.region = value, EMPTY
@@ -251,6 +259,8 @@ class RequestChannel:
                 if not _has_arrived(request):
                     return
                 data = into if place is None else b""
+            else:
+                self.note_message()
             self.handlers[verb](rank, data, *args)
 
 

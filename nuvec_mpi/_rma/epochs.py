@@ -9,13 +9,15 @@ from typing import Any
 
 from .._base import constants as c
 from .._base.arguments import integer
+from .._base.errors import MPIError
 from .._collectives import plans
 from .._collectives.internal import exchange
 from .._core.codes import BLOCKING
 from .._engine.context import Context
-from .._engine.operations import AllOf
+from .._engine.operations import AllOf, Operation
+from .._engine.peers import Peer
 from .._engine.signature import WIN_FREE
-from .channel import Condition, RequestChannel
+from .channel import Condition, Data, RequestChannel
 
 #: After this many flushes of its own rank in a row, a program is taken to wait for the others.
 _SPINNING = 1000
@@ -30,6 +32,16 @@ _IS_FENCED, _IS_LOCKED_ALL, _IS_STARTED, _IS_POSTED, _FLAGS = range(5)
 _NO_EPOCH, _CLAIMED, _STARTED, _UNCHECKED, _LOCKED, _LAPSED = range(6)
 
 
+class _AnyAccess(Operation):
+    """What a program that polls a window waits for: any other rank may store to it."""
+
+    def __init__(self, others: Sequence[Peer]) -> None:
+        self._others = others
+
+    def needs(self) -> list[Sequence[Peer]]:
+        return [self._others]
+
+
 class Epochs(RequestChannel, ABC):
     """The three ways to synchronize: fences, post and start, and locks."""
 
@@ -42,6 +54,7 @@ class Epochs(RequestChannel, ABC):
         self._modes = self.state[_FLAGS : _FLAGS + self.size]
         self._exposed = self.state[_FLAGS + self.size :]
         self._idle_flushes = 0
+        self._any_access = _AnyAccess(self.members[: self.rank] + self.members[self.rank + 1 :])
 
     def start_over(self) -> None:
         super().start_over()
@@ -211,6 +224,7 @@ class Epochs(RequestChannel, ABC):
             if self._flags[_IS_LOCKED_ALL] or self._modes[rank] < _UNCHECKED:
                 raise self.refuse(c.ERR_RMA_SYNC, f"rank {rank} was not locked with Lock")
             self._unlock([rank], waits=True)
+            self.note_poll()
 
     def unlock_all(self) -> None:
         """Complete all accesses, and give back every lock."""
@@ -218,6 +232,7 @@ class Epochs(RequestChannel, ABC):
             raise self.refuse(c.ERR_RMA_SYNC, "Unlock_all needs an epoch that Lock_all has opened")
         self._flags[_IS_LOCKED_ALL] = False
         self._unlock(range(self.size), waits=True)
+        self.note_poll()
 
     def _unlock(self, ranks: Sequence[int], waits: bool) -> None:
         claimed = {rank: self._modes[rank] in (_CLAIMED, _LOCKED) for rank in ranks}
@@ -238,7 +253,9 @@ class Epochs(RequestChannel, ABC):
         if rank == c.PROC_NULL:
             return
         self.check_rank(rank)
-        if not self._finish([rank], remotely):
+        if self._finish([rank], remotely):
+            self.note_poll()
+        else:
             self.sync()
             if rank == self.rank and self._flags[_IS_LOCKED_ALL]:
                 self._idle_flushes += 1
@@ -248,12 +265,28 @@ class Epochs(RequestChannel, ABC):
     def flush_all(self, remotely: bool) -> None:
         """Complete the accesses to all ranks, within a passive epoch."""
         self._check_passive()
-        if not self._finish(None, remotely):
+        if self._finish(None, remotely):
+            self.note_poll()
+        else:
             self.sync()
 
     def sync(self) -> None:
         """Apply the accesses that have arrived."""
         self.engine.progress.poll()
+        self.note_poll()
+
+    def note_poll(self) -> None:
+        """Count a call that a program may repeat until another rank has stored something."""
+        try:
+            self.engine.waiter.note_poll(self._any_access)
+        except MPIError as error:
+            raise self.raising(error) from None
+
+    def note_message(self) -> None:
+        self.engine.polls.window_messages += 1
+
+    def note_fetched(self, data: Data) -> None:
+        self.engine.polls.note_access(data)
 
     # What differs between served windows and those in shared memory
 

@@ -80,13 +80,15 @@ class ServedWindow(Window):
         if rank not in self.mapped:
             return self._issue(rank, "put", aim, data=data)
         self._reach(rank, aim).unpack(data)
+        self.engine.polls.note_access()
         return None
 
     def _get(self, rank: int, aim: Aim, into: Region) -> Reply | None:
         if rank not in self.mapped:
             return self._issue(rank, "get", aim, into=into)
         self.sync()  # the program may be polling for another rank's write
-        into.unpack(self._reach(rank, aim).pack())
+        into.unpack(data := self._reach(rank, aim).pack())
+        self.note_fetched(data)
         return None
 
     def _combine(
@@ -108,6 +110,8 @@ class ServedWindow(Window):
     ) -> Reply | None:
         """Send an access. Return its reply, unless the caller's buffers are free already."""
         place, reply = (aim[0], aim[1], describe(aim[2])), None
+        if into is None or into.nbytes > INLINE:  # other data is looked at when it comes
+            self.engine.polls.note_access()
         if rank == self.rank:
             self.sync()
         elif data:

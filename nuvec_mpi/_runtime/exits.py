@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import sys
 from _thread import get_ident
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from functools import wraps
 from types import FrameType
 from typing import Any, NoReturn
 
+from .._base.stacks import Stack, one_line, stack_at
 from .._engine import sites
 
 
@@ -23,33 +25,85 @@ class Exit:
         self.thread = get_ident()
 
 
-def on_sys_exit(note: Callable[[Exit], None]) -> None:
-    """Call `note` for an uncaught `sys.exit`, `exit` or `quit`, before the atexit handlers run."""
-    exit_ = sys.exit
+def on_sys_exit(
+    note: Callable[[Exit], None], script: Callable[[], FrameType | None] = lambda: None
+) -> None:
+    """Call `note` for an uncaught `SystemExit`, before Python waits for threads or runs atexit.
 
-    def watch(leaving: SystemExit, name: str, status: object) -> None:
-        call = Exit(f"called {name}", status, sites.here())
-        leaving.__dict__.setdefault("_nuvec_mpi", []).append(_UncaughtExit(note, call))
+    `script` returns the bottom frame of the main thread, if that is known.
+    """
+    exit_, member = sys.exit, vars(SystemExit)["code"]
 
     # Python offers no other way to learn the exit code while we can still tell the peers.
+    def code(leaving: SystemExit) -> object:
+        status = member.__get__(leaving)
+        if sys._getframe().f_back is None:  # no Python code is asking
+            how, site = vars(leaving).get("_nuvec_mpi") or _raised_at(leaving, script())
+            note(Exit(how, status, site))
+        return status
+
+    def watch(leaving: SystemExit, name: str) -> None:
+        vars(leaving)["_nuvec_mpi"] = f"called {name}", sites.here()
+
     @wraps(exit_)
     def noting_exit(status: Any = None, /) -> NoReturn:
         try:
             exit_(status)
         except SystemExit as leaving:
-            watch(leaving, "sys.exit", status)
+            watch(leaving, "sys.exit")
             raise
 
     def noting_quit(self: Any, code: Any = None) -> None:
         try:
             quit_(self, code)
         except SystemExit as leaving:
-            watch(leaving, self.name, code)
+            watch(leaving, self.name)
             raise
 
+    # A built-in type refuses `setattr`, but its dict is behind its read-only view.
+    (members,) = gc.get_referents(vars(SystemExit))
+    members["code"] = property(code, member.__set__, member.__delete__)
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     sys.exit = noting_exit
     if site_builtins := sys.modules.get("_sitebuiltins"):
         quit_, site_builtins.Quitter.__call__ = site_builtins.Quitter.__call__, noting_quit
+
+
+def _raised_at(leaving: SystemExit, script: FrameType | None) -> tuple[str, str]:
+    """Before Python 3.12 only a handler sets the traceback. The script's own line is left then."""
+    stack = origin_of(leaving)
+    if not stack and script and script.f_globals is vars(sys.modules.get("__main__", sys)):
+        stack = stack_at([(script.f_code, script.f_lasti)])
+    return "raised SystemExit", one_line(stack) if stack else ""
+
+
+def origin_of(error: BaseException) -> Stack:
+    """Return where the program was when an exception was raised."""
+    steps, traceback = [], error.__traceback__
+    while traceback is not None:
+        steps.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+        traceback = traceback.tb_next
+    return stack_at(reversed(steps))
+
+
+def on_thread_crash(note: Callable[[str, BaseException], None]) -> None:
+    """Call `note` with the name of each thread that an exception ends, whichever hook shows it."""
+    import threading  # here, to keep start-up short
+
+    def noting(invoke_hook: Callable[[Any], None]) -> Callable[[Any], None]:
+        def invoke(thread: Any) -> None:
+            error = sys.exc_info()[1]
+            invoke_hook(thread)
+            if error is not None and not isinstance(error, SystemExit):
+                note(thread.name, error)
+
+        return invoke
+
+    if make := getattr(threading, "_make_invoke_excepthook", None):
+        vars(threading)["_make_invoke_excepthook"] = lambda: noting(make())
+        for thread in threading.enumerate():
+            if earlier := vars(thread).get("_invoke_excepthook"):
+                vars(thread)["_invoke_excepthook"] = noting(earlier)
 
 
 def after_atexit(action: Callable[[], None]) -> None:
@@ -100,21 +154,6 @@ def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
-
-
-class _UncaughtExit:
-    """Kept on a SystemExit. If no Python code runs when that is freed, nobody caught it."""
-
-    def __init__(self, note: Callable[[Exit], None], call: Exit) -> None:
-        self._note = note
-        self._call = call
-
-    def __reduce__(self) -> tuple[type[object], tuple[()]]:
-        return object, ()  # a pool of workers may pickle the exception
-
-    def __del__(self) -> None:
-        if sys._getframe().f_back is None:
-            self._note(self._call)
 
 
 class _Last:

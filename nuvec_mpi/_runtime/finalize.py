@@ -7,11 +7,13 @@ import sys
 from contextlib import suppress
 from functools import partial
 from math import inf
+from time import monotonic
 from types import FrameType, TracebackType
 from typing import NoReturn
 
-from .._base.errors import Fault, MPIError, RankFailedError, RankTimeoutError
-from .._engine import sites
+from .._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
+from .._base.stacks import one_line
+from .._engine import sites, threads
 from .._engine.engine import Engine
 from .._engine.exit_states import Ending, PeerExit
 from .._engine.finalize import leave, linger, say_goodbye
@@ -22,6 +24,11 @@ from .world import PROCESS, without_our_frames
 _BYSTANDER_DELAY = 0.3
 #: Seconds for which threads and children may delay the news of an exit with an error.
 _HELD_UP = 0.5
+#: Seconds for which an excepthook, or a thread that is in MPI, may go on after the main thread has
+#: failed.
+_LAST_WORDS = 3.0
+#: Of more threads that have died, only the first are told of.
+_CRASHES = 3
 #: These launchers need no help to end a job, or there is nobody to ask.
 _UNHELPED = ("none", "variables", "nuvec-mpirun")
 #: What a shell reports for a process that Ctrl-C has ended.
@@ -37,6 +44,10 @@ class _Ending:
     exit: exits.Exit | None = None
     #: Whether the program has asked, as `python -m mpi4py` does, that this exit abort the job.
     aborts = False
+    #: Whether that exception has left the main thread running: in an excepthook, or unharmed.
+    stays = False
+    #: When the main thread was first seen to have failed.
+    failed_at = inf
     #: The bottom frame of the thread that initialized MPI.
     outermost: FrameType | None = None
 
@@ -104,9 +115,42 @@ def hook_exit() -> None:
         _fail(error)
 
     sys.excepthook = excepthook
-    exits.on_sys_exit(_note_exit)
+    exits.on_sys_exit(_note_exit, lambda: _ENDING.outermost)
+    exits.on_thread_crash(_note_crash)
     exits.after_atexit(_at_exit)
     _ENDING.outermost = exits.outermost(sys._getframe())
+
+
+def _note_crash(name: str, error: BaseException) -> None:
+    if isinstance(error, Fault) and error._ends_job:
+        _ENDING.stays = True
+        _fail(error)
+    elif len(threads.crashes) < _CRASHES:
+        import traceback  # here, to keep start-up short
+
+        said = traceback.format_exception_only(error)[-1].strip().partition("\n")[0][:200]
+        threads.crashes.append(
+            f"the thread {name} died of {said}, at {one_line(exits.origin_of(error))}"
+        )
+
+
+def look_for_exception(engine: Engine) -> None:
+    """Notice an exception that the program's excepthook has kept from ours. Hold the lock."""
+    if _ENDING.failure is None and len(engine.peers.by_id) > 1 and (error := exits.uncaught()):
+        frame = sys._current_frames().get(PROCESS.main_thread)
+        if frame is None or engine.launcher.paused or threads.is_at_prompt(frame):
+            return
+        origin = error.__traceback__ and error.__traceback__.tb_frame
+        if exits.outermost(frame) in (_ENDING.outermost, origin):
+            return  # the program runs, and has only kept an exception for a debugger
+        if exits.is_held_up(frame) or _has_had_its_time():
+            _ENDING.stays = not exits.is_held_up(frame)
+            engine.progress.soon(partial(_fail, error))
+
+
+def _has_had_its_time() -> bool:
+    _ENDING.failed_at = min(_ENDING.failed_at, monotonic())
+    return monotonic() - _ENDING.failed_at >= _LAST_WORDS
 
 
 def _note_exit(call: exits.Exit) -> None:
@@ -117,14 +161,36 @@ def _note_exit(call: exits.Exit) -> None:
                 PROCESS.world.progress.after(_HELD_UP, _look_at_exit)
 
 
+def _is_held_up() -> bool:
+    frame = sys._current_frames().get(PROCESS.main_thread)
+    return frame is not None and exits.is_held_up(frame)
+
+
 def _look_at_exit() -> None:
     """Tell everybody of a failing exit that a thread or a child holds up, perhaps for ever."""
     assert PROCESS.world is not None
-    frame = sys._current_frames().get(PROCESS.main_thread)
-    if frame is not None and exits.is_held_up(frame) and not PROCESS.world.blocked:
+    if _is_held_up() and (not PROCESS.world.blocked or _has_had_its_time()):
         say_goodbye(PROCESS.world, _announce_exit())
+        PROCESS.world.progress.after(_LAST_WORDS, partial(_stop_threads, PROCESS.world))
     elif not PROCESS.finalized:
         PROCESS.world.progress.after(_HELD_UP, _look_at_exit)
+
+
+def _stop_threads(engine: Engine) -> None:
+    """Keep the threads of a rank that has failed from holding its process for ever."""
+    owes = any(engine.progress.traffic(peer).sending for peer in engine.progress.links)
+    if PROCESS.finalized:
+        return
+    if not (_ENDING.stays or _is_held_up()) or (owes and _ENDING.failure is None):
+        engine.progress.after(_HELD_UP, partial(_stop_threads, engine))
+    elif _ENDING.failure is not None and PROCESS.supervisor is None:
+        engine.progress.soon(_end_job)
+    else:  # our launcher decides how long the rank may live
+        engine.progress.soon(partial(_close, engine))
+
+
+def _close(engine: Engine) -> None:
+    engine.close("the main thread of this rank has failed, so its other threads can't use MPI")
 
 
 def _announce_exit() -> PeerExit:
@@ -163,6 +229,9 @@ def _fail(error: BaseException) -> None:
         job.notify_failure()
     for engine in PROCESS.engines:
         say_goodbye(engine, _ENDING.failure)
+        if len(engine.peers.by_id) > 1:
+            with engine.lock:
+                engine.progress.after(world._GRACE + 1, partial(_stop_threads, engine))
     if _ends_job() and PROCESS.world is not None:
         with PROCESS.world.lock:
             PROCESS.world.progress.after(world._GRACE + 1, _end_job)

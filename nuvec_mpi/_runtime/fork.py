@@ -6,6 +6,7 @@ import os
 
 from .._engine.blocked import blocked_in
 from .._engine.progress import standby_threads
+from .._engine.threads import crashes
 from .placement import Placement
 from .world import PROCESS
 
@@ -23,3 +24,4 @@ def after_fork() -> None:
     PROCESS.audit = lambda is_clean: None
     standby_threads.clear()
     blocked_in.clear()
+    crashes.clear()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from _thread import get_ident
-from functools import cache
+from functools import cache, partial
 
 from .._base.settings import Settings
 from .._bootstrap.supervisor import attach
 from .._core.choice import choose
 from .._engine.engine import Engine
 from . import assembly, keys, ptracer
-from .finalize import hook_exit
+from .finalize import hook_exit, look_for_exception
 from .fork import after_fork
 from .placement import discover
 from .world import PROCESS
@@ -45,6 +45,7 @@ def adopt(engine: Engine) -> None:
     """End an engine when the process ends, and keep it out of forked children."""
     PROCESS.engines = [*(other for other in PROCESS.engines if not other.progress.closed), engine]
     engine.waiter.set_referee(PROCESS.referee)
+    engine.waiter.stalls.on_look = partial(look_for_exception, engine)
     _hook_interpreter()
 
 

@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import sys
 from collections.abc import Iterable
 from math import inf
 from typing import Any
 
 from ..._base.errors import Fault, MPIError
 from ..._base.settings import COLLECTIVE_TIMEOUT, Settings
-from ..._runtime.exits import Exit
 from . import library
 from .watchdog import Watchdog
 
@@ -65,7 +63,6 @@ def populate(namespace: dict[str, Any]) -> None:
         function = watchdog.timed_with_gil(getattr(mpi, name), timeout or COLLECTIVE_TIMEOUT)
         setattr(mpi, name, function)
     watchdog.start()
-    _watch_system_exit(watchdog)
     # A communicator from `connect` runs on the star even now, and raises our errors.
     Fault.__bases__ = (MPIError, mpi.Exception)
     namespace.update((name, value) for name, value in vars(mpi).items() if name[:2] != "__")
@@ -79,22 +76,6 @@ def _time_methods(owner: type, names: Iterable[str], watchdog: Watchdog, seconds
 
     members = vars(owner)
     _replace(owner, {name: timed(name, members[name]) for name in names if name in members})
-
-
-def _watch_system_exit(watchdog: Watchdog) -> None:
-    """Learn the code of an uncaught `raise SystemExit`, at the moment when Python reads it.
-
-    Only the launcher would see it otherwise, and the rank waits in MPI_Finalize before that.
-    """
-    member = vars(SystemExit)["code"]
-
-    def code(leaving: SystemExit) -> object:
-        status = member.__get__(leaving)
-        if sys._getframe().f_back is None:  # no Python code is asking
-            watchdog.note_exit(Exit("raised SystemExit", status))
-        return status
-
-    _replace(SystemExit, {"code": property(code, member.__set__, member.__delete__)})
 
 
 def _replace(owner: type, new: dict[str, Any]) -> None:

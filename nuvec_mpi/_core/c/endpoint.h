@@ -240,6 +240,7 @@ struct Endpoint {
     Node in_process;
     bool type_check;
     bool watchful;
+    atomic_bool sampling;
     bool closed;
     bool forked;
     bool out_of_memory;
@@ -248,6 +249,9 @@ struct Endpoint {
     uint64_t changes;
     uint64_t serial;
     uint64_t calls;
+    /* Windows add to these without the mutex, so threads may lose each other's counts. */
+    _Atomic uint64_t polls;
+    _Atomic uint64_t window_news;
     unsigned waiters;
     Pace pace;
 

@@ -179,6 +179,7 @@ bool progress_poll(Endpoint *endpoint, Goal *goal)
 {
     Pace *pace = &endpoint->pace;
     endpoint->calls++;
+    count_one(&endpoint->polls);
     if (sweep_or_lend(endpoint, goal, ALL_PEERS) || ++pace->empty_polls < POLLS_PER_YIELD) {
         return false;
     }

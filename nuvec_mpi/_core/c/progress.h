@@ -37,4 +37,10 @@ bool watch(Endpoint *endpoint, int descriptor, short events);
 void unwatch(Endpoint *endpoint, int descriptor);
 void set_alarm(Endpoint *endpoint, double seconds);
 
+static inline void count_one(_Atomic uint64_t *count)
+{
+    uint64_t before = atomic_load_explicit(count, memory_order_relaxed);
+    atomic_store_explicit(count, before + 1, memory_order_relaxed);
+}
+
 #endif

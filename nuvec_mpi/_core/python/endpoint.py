@@ -39,7 +39,8 @@ class Endpoint:
     """See `interface.Endpoint`. Members that it doesn't list are for this package."""
 
     def __init__(self, dispatch: Callable[[], object], type_check: bool) -> None:
-        self.watchful = False
+        self.watchful = self.sampling = False
+        self.polls = self.window_news = 0
         self.section = Section()
         self._poller = Poller()
         self.events = Events(self._poller)
@@ -223,6 +224,7 @@ class Endpoint:
 
     def poll_for(self, reached: Callable[[], bool]) -> None:
         """Poll once for something."""
+        self.polls += 1
         tight = monotonic() - self._last_poll < _TIGHT
         with self.section:
             moved = self._progress_toward(reached)

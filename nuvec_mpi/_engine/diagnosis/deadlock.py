@@ -1,13 +1,8 @@
-"""Looking for deadlocks, and ending the calls that are in one.
-
-A rank that has waited for a while only tells the leader so. The leader makes one inquiry at a
-time for all of them, and rests after each.
-"""
+"""Looking for deadlocks, and ending the calls that are in one."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Mapping
 from functools import partial
 from time import monotonic
 
@@ -18,25 +13,19 @@ from ..operations import Operation
 from ..peers import Peer, PeerId
 from ..rank import Rank
 from ..signature import Signature, Topic
-from ..task import Pause, Task, TaskSteps
 from ..transfers import open_calls
 from . import giving_way, tree, waitgraph
 from .hints import HINTS, hints_for
-from .leader import Leader
+from .inquiries import Inquiries
+from .leader import Leader, Subject
 from .lost_peers import error_for
 from .mismatch import Mismatches
 from .report import open_leaves, report_of
 from .stuck import stuck_state, ways_of
-from .surveys import Answer, Question, Surveys
+from .surveys import Question, Surveys
 from .tables import sentences, tabulate
 from .verdicts import condemn, opening
 from .waitgraph import Stuck, Ways
-
-#: Seconds of rest for each answer that a core has given, which is some 50 times what it costs.
-_REST_PER_ANSWER = 0.02
-#: More cores than these earn no shorter rest, since the leader reads all the answers alone.
-_MOST_CORES = 32
-_SHORTEST_REST = 0.05
 
 
 class _Collective(NamedTuple):
@@ -117,21 +106,17 @@ class _Stuck(Question[_Evidence | None]):
         )
 
 
-class Deadlocks:
+class Deadlocks(Inquiries):
     """One rank's part in the search for deadlocks. Methods that are not steps need the lock."""
 
     def __init__(self, surveys: Surveys, leader: Leader, mismatches: Mismatches) -> None:
-        self._surveys = surveys
+        super().__init__(surveys)
         self._leader = leader
         self._mismatches = mismatches
-        self._rank = rank = surveys.rank
-        #: The ranks for the next inquiry to start from, and whether it may be handed on.
-        self._suspects: set[Peer] = set()
+        rank = self._rank
+        #: Whether the next inquiry may be handed on.
         self._may_delegate = False
-        self._task: Task | None = None
-        self._busy = False
-        self._answers = 0
-        leader.handlers["deadlock"] = lambda subject, peers: self._take_up(peers, True)
+        leader.handlers["deadlock"] = self._on_referred
         rank.control.handlers["search"] = self._on_delegated
         rank.control.handlers["disagrees"] = self._on_disagreement
         rank.control.handlers["give way"] = partial(giving_way.on_asked, rank)
@@ -141,65 +126,19 @@ class Deadlocks:
         """Have this rank's waits looked into."""
         self._leader.refer(("deadlock",))
 
-    def check(self) -> None:
-        """Raise, once, what has gone wrong in an inquiry."""
-        if self._task is not None and (error := self._task.error) is not None:
-            self._task = None
-            raise error
+    def _on_referred(self, subject: Subject, peers: set[Peer]) -> None:
+        self._may_delegate = True
+        self._take_up(peers)
 
     def _on_delegated(self, sender: Peer, runs: tree.Runs) -> None:
-        self._take_up(tree.unpack(self._rank.peers, runs), False)
+        self._take_up(tree.unpack(self._rank.peers, runs))
 
-    def _take_up(self, suspects: Iterable[Peer], may_delegate: bool) -> None:
-        self._suspects.update(suspects)
-        self._may_delegate |= may_delegate
-        if not self._busy:
-            self._busy = True
-            self._task = Task(self._rank.progress, self._serve()).schedule()
-
-    def _serve(self) -> TaskSteps:
-        rank = self._rank
-        hosts = len({peer.card.host for peer in rank.peers.world})
-        cores = min(hosts * (os.cpu_count() or 1), _MOST_CORES)
-        try:
-            while True:
-                with rank.lock:
-                    suspects, self._suspects = self._suspects, set()
-                    may_delegate, self._may_delegate = self._may_delegate, False
-                    if not suspects or rank.exits.own is not None:
-                        self._busy = False
-                        return
-                self._answers = 0
-                faulty = yield from self._inquire(suspects, may_delegate)
-                rest = 0 if faulty else _REST_PER_ANSWER * self._answers / cores
-                yield Pause(rank.progress, max(rest, _SHORTEST_REST))
-        except BaseException:
-            self._busy = False
-            raise
-
-    def _ask(
-        self, ids: Iterable[PeerId], question: Question[Answer]
-    ) -> Generator[Operation, None, dict[PeerId, Answer]]:
-        peers = filter(None, map(self._rank.peers.by_id.get, ids))
-        yield (survey := self._surveys.ask(peers, question, patient=False))
-        self._answers += len(survey.answers)
-        return {peer.id: answer for peer, answer in survey.answers.items()}
-
-    def _inquire(self, starts: set[Peer], may_delegate: bool) -> Generator[Operation, None, bool]:
+    def _inquire(self, starts: set[Peer]) -> Generator[Operation, None, bool]:
         """End the waits that can never end by themselves. Return whether there were any."""
         rank = self._rank
-        outlines: dict[PeerId, _Outline] = {}
-        search = waitgraph.search(
-            [each.id for each in starts], [each.id for each in rank.peers.world]
-        )
-        try:
-            asked = next(search)
-            while True:
-                answers = yield from self._ask(asked, _Awaiting())
-                outlines |= answers
-                asked = search.send({id_: each.ways for id_, each in answers.items() if each.ways})
-        except StopIteration as end:
-            suspects: set[PeerId] = end.value
+        with rank.lock:
+            may_delegate, self._may_delegate = self._may_delegate, False
+        outlines, suspects = yield from self._search(starts, _Awaiting(), lambda each: each.ways)
         with rank.lock:
             self._follow_up(outlines, may_delegate)
         disagreeing = yield from self._compare_calls(outlines)
@@ -225,9 +164,7 @@ class Deadlocks:
         for outline, group in groups.items():
             awaited = waitgraph.awaited_by(outline.ways or ())
             awaited.update(*(call.needs for call in outline.collectives))
-            if ended := [peer for peer in rank.exits.known if peer.id in awaited]:
-                for peer in set(group) - {rank.me}:
-                    rank.exits.pass_on(peer, ended)
+            self._tell_of_exits(group, awaited)
             if may_delegate and (strangers := frozenset(awaited.difference(peers))):
                 ours = [peer for peer in group if peer.card.job == rank.me.card.job]
                 delegated.setdefault(strangers, []).extend(ours)

@@ -93,8 +93,9 @@ def recall_all(rank: Rank) -> dict[Topic, tuple[Signature, Stack]]:
 
 def _where(rank: Rank, frames: Mapping[int, FrameType]) -> Row:
     waits, home = dict(rank.blocked.by_thread), rank.blocked.home
-    rows = [wait.row for wait in waits.values()]
-    if home not in waits and home in frames:
+    doing = {thread: each.row for thread, each in (waits | rank.polls.waiting).items()}
+    rows = [doing[thread] for thread in sorted(doing, key=lambda thread: thread != home)]
+    if home not in doing and home in frames:
         name, stack = sites.caller(frames[home])[0], stack_of(frames[home])
         rows.insert(0, Row.at(f"waiting in {name}", stack) if name else Row.running(stack))
     first, *others = dict.fromkeys(rows or [Row("running")])

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from ..blocked import blocked_in
+from ..blocked import BlockedCall, blocked_in
 from ..peers import PeerId
 from ..progress import standby_threads
 from ..rank import Rank
-from ..threads import does_chores, joined_by
+from ..threads import Role, has_unstarted_tasks, joined_by, role_of
 from ..transfers import open_calls
 from .waitgraph import Stuck, Ways, ways_out
 
@@ -24,14 +24,21 @@ def is_idle(rank: Rank) -> bool:
 def ways_of(rank: Rank) -> Ways | None:
     """Return what could get this rank going, or None if it needs nobody. This proves nothing."""
     waits, other_ranks = rank.blocked.all(), _ranks_of_other_threads(rank)
-    if not waits or other_ranks is None or any(wait.is_over() for wait in waits):
+    if not waits or other_ranks is None or (ways := ways_through(rank, waits)) is None:
+        return None
+    return (*ways, *(((other,),) for other in sorted(other_ranks)))
+
+
+def ways_through(rank: Rank, waits: list[BlockedCall]) -> Ways | None:
+    """Return what could move some waits or any collective on, or None if one needs nobody."""
+    if any(wait.is_over() for wait in waits):
         return None
     awaited = [wait.operation for wait in waits]
     awaited += [call for context in rank.contexts for call in open_calls(context)]
     awaited += [task for context in rank.contexts for task in context.tasks if not task.done]
     idle = rank.blocked.idle_peers
     ways = tuple(ways_out(awaited, lambda peer: not (peer in idle or rank.exits.is_silenced(peer))))
-    return (*ways, *(((other,),) for other in sorted(other_ranks))) if all(ways) else None
+    return ways if all(ways) else None
 
 
 def stuck_state(rank: Rank) -> Stuck | None:
@@ -46,7 +53,8 @@ def stuck_state(rank: Rank) -> Stuck | None:
     traffic = {peer: rank.progress.traffic(peer) for peer in known}
     if rank.exits.unsettled() or any(each.arriving for each in traffic.values()):
         return None
-    ways = ways_of(rank)
+    # In this order: a task that has left its queue since shows on its worker's stack.
+    ways = None if has_unstarted_tasks() else ways_of(rank)
     if ways is None:
         return None
     if core.has_events or core.changes != changes or waits != rank.blocked.all():
@@ -64,9 +72,9 @@ def _ranks_of_other_threads(rank: Rank) -> set[PeerId] | None:
     """
     found, stacks = set(), sys._current_frames()
     threads = stacks.keys() - standby_threads - set(rank.blocked.by_thread)
-    chores = {thread for thread in threads if does_chores(stacks[thread])}
-    active = stacks.keys() - chores
-    for thread in threads - chores:
+    idle = {thread for thread in threads if role_of(stacks[thread]) is Role.IDLE}
+    active = stacks.keys() - idle
+    for thread in threads - idle:
         other = blocked_in.get(thread)
         if other is not None and other is not rank.me and other.id in rank.peers.by_id:
             found.add(other.id)

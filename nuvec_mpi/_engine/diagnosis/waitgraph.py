@@ -12,6 +12,8 @@ from ..peers import Peer, PeerId
 #: One way for a rank to get going again: somebody from each of these choices must act.
 Way = tuple[tuple[PeerId, ...], ...]
 Ways = tuple[Way, ...]
+#: The frames that a rank has sent to each peer, and received from it.
+Counts = tuple[tuple[PeerId, int, int], ...]
 
 #: So many of a Waitall's open operations stand for it. If they can't finish, neither can it; and
 #: a rank that listed them all for whoever asks would have no time left to finish any.
@@ -25,7 +27,7 @@ class Stuck(NamedTuple):
 
     waits: tuple[int, ...]  # a serial number for each blocked call
     ways: Ways
-    counts: tuple[tuple[PeerId, int, int], ...]  # frames sent to, and received from, each peer
+    counts: Counts
 
 
 def ways_out(awaited: Iterable[Operation], can_send: Callable[[Peer], bool]) -> Iterator[Way]:
@@ -53,11 +55,11 @@ def search(
     while frontier:
         asked |= frontier
         ways.update((yield frontier))
-        hopeful = _unreleased(ways, asked.__contains__)
+        hopeful = unreleased(ways, asked.__contains__)
         frontier = set().union(*map(awaited_by, {ways[rank] for rank in hopeful})) - asked
         if frontier and (rounds := rounds + 1) == _ROUNDS:
             frontier |= set(everybody) - asked
-    return _unreleased(ways)
+    return unreleased(ways)
 
 
 def prove(
@@ -70,12 +72,12 @@ def prove(
     and the others, and a second round finds no change. Any other rank counts as running.
     """
     states = dict((yield suspects)) if suspects else {}
-    blocked = _unreleased({rank: state.ways for rank, state in states.items()})
-    blocked -= _unbalanced({rank: states[rank] for rank in blocked})
-    blocked = _unreleased({rank: states[rank].ways for rank in blocked})
+    blocked = unreleased({rank: state.ways for rank, state in states.items()})
+    blocked -= unbalanced({rank: states[rank].counts for rank in blocked})
+    blocked = unreleased({rank: states[rank].ways for rank in blocked})
     again = (yield blocked) if blocked else {}
     steady = {rank: states[rank].ways for rank in blocked if again.get(rank) == states[rank]}
-    blocked = _unreleased(steady)
+    blocked = unreleased(steady)
     return {rank: awaited_by(steady[rank]) & blocked for rank in blocked}
 
 
@@ -84,7 +86,7 @@ def awaited_by(ways: Ways) -> set[PeerId]:
     return {peer for way in ways for choice in way for peer in choice}
 
 
-def _unreleased(
+def unreleased(
     ways: Mapping[PeerId, Ways], is_running: Callable[[PeerId], bool] = lambda rank: True
 ) -> set[PeerId]:
     """Return the ranks that remain when all that others could satisfy are released.
@@ -116,12 +118,12 @@ def _unreleased(
     return blocked
 
 
-def _unbalanced(states: Mapping[PeerId, Stuck]) -> set[PeerId]:
+def unbalanced(states: Mapping[PeerId, Counts]) -> set[PeerId]:
     """Return the ranks at both ends of a frame that has been sent, but not received."""
     counts = {
         (rank, peer): (sent, received)
         for rank, state in states.items()
-        for peer, sent, received in state.counts
+        for peer, sent, received in state
         if peer in states
     }
     pairs = [pair for pair, each in counts.items() if counts.get(pair[::-1], (0, 0)) != each[::-1]]

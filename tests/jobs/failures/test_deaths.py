@@ -157,12 +157,14 @@ def test_an_exit_that_was_caught_is_not_taken_for_the_end():
         attempt("recv", comm.recv, source=1)
     """)
     job = run(source, 2)
-    job.raised("recv", [0], "RankFailedError", [1], "rank 1 exited by raising SystemExit")
+    job.raised("recv", [0], "RankFailedError", [1], "code 0: it raised SystemExit(0)")
     assert (job.code, job.err) == (0, "")
 
 
 @pytest.mark.slow_after(1)
-@pytest.mark.parametrize(("leave", "launcher"), [("sys.exit", True), ("exit", False)])
+@pytest.mark.parametrize(
+    ("leave", "launcher"), [("sys.exit", True), ("exit", False), ("raise SystemExit", False)]
+)
 @pytest.mark.interpreter
 def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
     source = program(f"""
@@ -174,8 +176,33 @@ def test_a_failing_exit_that_a_thread_holds_up(leave, launcher):
         reach("heard")
     """)
     job = run(source, 2, launcher=launcher)
-    job.raised("needs", [0], "RankFailedError", [1], f"called {leave}(3)", line(source, "exit"))
+    how = "raised SystemExit" if "raise" in leave else f"called {leave}"
+    job.raised("needs", [0], "RankFailedError", [1], f"{how}(3)", line(source, "exit"))
     assert job.code == 3
+
+
+@pytest.mark.slow
+@pytest.mark.interpreter
+@pytest.mark.parametrize("launcher", [True, False])
+def test_neither_an_excepthook_nor_a_thread_keeps_a_failed_rank_alive(launcher):
+    source = program("""
+        def listen():
+            while not MPI.COMM_SELF.iprobe():
+                time.sleep(0.01)
+
+        if rank == 0:
+            for source in range(1, 4):
+                attempt(f"needs {source}", comm.recv, source=source)
+            sys.exit()
+        threading.Thread(target=listen).start()
+        sys.excepthook = lambda *_: listen() if rank == 2 else None
+        raise ValueError("boom") if rank < 3 else SystemExit(1)
+    """)
+    job = run(source, 4, launcher=launcher)
+    job.raised("needs 1", [0], "RankFailedError", [1], "ValueError: boom")
+    job.raised("needs 2", [0], "RankFailedError", [2], "ValueError: boom")
+    job.raised("needs 3", [0], "RankFailedError", [3], "raised SystemExit(1)")
+    assert job.code == 1
 
 
 @pytest.mark.slow

@@ -119,6 +119,28 @@ static int set_watchful(EndpointObject *self, PyObject *value, void *Py_UNUSED(c
     return watchful < 0 ? -1 : 0;
 }
 
+static PyObject *get_sampling(EndpointObject *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(self->endpoint.sampling);
+}
+
+static int set_sampling(EndpointObject *self, PyObject *value, void *Py_UNUSED(closure))
+{
+    int sampling = value ? is_true(value) : 0;
+    self->endpoint.sampling = sampling > 0;
+    return sampling < 0 ? -1 : 0;
+}
+
+static PyObject *get_polls(EndpointObject *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(self->endpoint.polls);
+}
+
+static PyObject *get_window_news(EndpointObject *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(self->endpoint.window_news);
+}
+
 static PyObject *method_add_peer(EndpointObject *self, PyObject *Py_UNUSED(none))
 {
     const Peer *peer = endpoint_add_peer(lock(self));
@@ -431,6 +453,9 @@ static PyGetSetDef attributes[] = {
     GETTER("changes", get_changes),
     GETTER("has_events", get_has_events),
     PROPERTY("watchful", get_watchful, set_watchful),
+    PROPERTY("sampling", get_sampling, set_sampling),
+    GETTER("polls", get_polls),
+    GETTER("window_news", get_window_news),
     {0},
 };
 

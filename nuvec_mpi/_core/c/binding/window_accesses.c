@@ -27,6 +27,9 @@ typedef struct {
     bool is_single;
 } Arguments;
 
+/* As in `_engine/polls.py`. */
+static const size_t LONGEST_FLAG = 64;
+
 static void note_news(WindowObject *self, const Access *access)
 {
     uint64_t fetched = 0;
@@ -34,7 +37,11 @@ static void note_news(WindowObject *self, const Access *access)
         data_read(&access->result, 0, (char *)&fetched,
                   smaller(access->result.size, sizeof fetched));
     }
-    if (access->result.size == 0 || fetched != self->last_fetched) {
+    bool is_new = access->result.size == 0 || fetched != self->last_fetched;
+    if (is_new || access->result.size > LONGEST_FLAG) {
+        count_one(&endpoint_of(self->context)->window_news);
+    }
+    if (is_new) {
         atomic_store_explicit(&self->last_fetched, fetched, memory_order_relaxed);
         atomic_store_explicit(&self->idle_calls, 0, memory_order_relaxed);
     }

@@ -91,6 +91,12 @@ bool await_signals(const WindowObject *self, SignalKind kind, size_t first, size
  * our messages to move, or our processor. */
 static PyObject *end_poll(WindowObject *self, PyObject *result)
 {
+    Endpoint *endpoint = endpoint_of(self->context);
+    count_one(&endpoint->polls);
+    if (atomic_load_explicit(&endpoint->sampling, memory_order_relaxed) &&
+        discard_result(PyObject_CallMethod(self->owner, "note_poll", NULL)) < 0) {
+        return NULL;
+    }
     unsigned calls = self->idle_calls + 1;
     atomic_store_explicit(&self->idle_calls, calls, memory_order_relaxed);
     if (calls % IDLE_CALLS_PER_POLL != 0) {
@@ -102,7 +108,7 @@ static PyObject *end_poll(WindowObject *self, PyObject *result)
         PyEval_RestoreThread(saved);
     }
     self->counted_at = now();
-    endpoint_lock(endpoint_of(self->context));
+    endpoint_lock(endpoint);
     poll_once(self->context->endpoint, NULL);
     return leave_and_dispatch(self->context->endpoint) < 0 ? NULL : Py_NewRef(result);
 }
