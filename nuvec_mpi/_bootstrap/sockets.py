@@ -19,18 +19,9 @@ from .._base.errors import Fault
 T = TypeVar("T")
 
 # macOS calls the idle time TCP_KEEPALIVE.
-_KEEPALIVE = [
-    (getattr(socket, name), value)
-    for name, value in (
-        ("TCP_KEEPIDLE", 5),
-        ("TCP_KEEPALIVE", 5),
-        ("TCP_KEEPINTVL", 3),
-        ("TCP_KEEPCNT", 3),
-    )
-    if hasattr(socket, name)
-]
-#: tcpi_retransmits and tcpi_last_ack_recv.
-_TCP_INFO = struct.Struct("2xB53xI")
+_KEEPIDLE = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]
+#: tcpi_retransmits, tcpi_probes, tcpi_last_data_recv and tcpi_last_ack_recv.
+_TCP_INFO = struct.Struct("2xBB48xII")
 #: Descriptors left for the interpreter and the program, beyond those for peers.
 SPARE_DESCRIPTORS = 32
 
@@ -41,19 +32,29 @@ def tune(sock: socket.socket) -> None:
     # macOS refuses options on a connection that was just reset; the next read reports that.
     with suppress(OSError):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    keep_alive(sock, 5, 3, 3)
+
+
+def keep_alive(sock: socket.socket, idle: int, interval: int, count: int) -> None:
+    """Have a connection probed after `idle` seconds of silence, and ended after `count` probes."""
+    with suppress(OSError):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _KEEPALIVE:
-            sock.setsockopt(socket.IPPROTO_TCP, option, value)
+        sock.setsockopt(socket.IPPROTO_TCP, _KEEPIDLE, idle)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, count)
 
 
-def unanswered_for(sock: socket.socket) -> float:
-    """Return the seconds for which data has been sent again and again in vain. Only Linux tells."""
+def silence_of(sock: socket.socket) -> tuple[float, int] | None:
+    """Return the seconds since the other host was heard, and how often it was asked in vain.
+
+    Only Linux tells.
+    """
     if sys.platform == "linux":
         with suppress(OSError, struct.error):
             info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-            retransmits, since_last_ack = _TCP_INFO.unpack(info)
-            return float(since_last_ack / 1000 if retransmits >= 3 else 0)
-    return 0.0
+            retransmits, probes, since_data, since_ack = _TCP_INFO.unpack(info)
+            return min(since_data, since_ack) / 1000, max(retransmits, probes)
+    return None
 
 
 def ready(wanted: Iterable[tuple[socket.socket, int]], seconds: float) -> list[socket.socket]:

@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 from functools import partial
 from select import POLLIN, POLLOUT
+from time import monotonic
 from typing import Any
 
 from .._bootstrap import addresses, sockets
@@ -22,7 +23,6 @@ from .._bootstrap.handshake import (
 )
 from .._bootstrap.link import Link
 from .._core.codes import ON_LINK_END, ON_NO_LINK
-from . import keepalive
 from .control import encode
 from .diagnosis.surveys import Ping, Surveys
 from .exit_states import Ending, PeerExit
@@ -39,6 +39,10 @@ _HELLO_LIMIT = 1 << 16
 _STAGGER = 0.25
 #: A peer that hangs up in the handshake may only have been crowded; so many times, it is gone.
 _REDIALS, _REDIAL_PAUSE = 40, 0.02
+#: Seconds for one attempt to connect to another host, and between two rounds of attempts.
+_ATTEMPT_TIME, _ROUND_PAUSE = 3.5, 0.25
+#: A network that is down for a while gives these.
+_OUTAGE = {errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN}
 #: Any other answer to a greeting is the binary logarithm of the size of the link's rings.
 _REFUSE, _ON_SOCKET = b"-", b"s"
 _GONE = PeerExit("has exited", Ending.SEEMS_FINISHED)
@@ -57,6 +61,9 @@ class _Dial:
         #: The attempt that has authenticated, and has asked the peer to take it as the link.
         self.proposed: socket.socket | None = None
         self.refused = False
+        self.began = monotonic()
+        #: Whether an attempt has failed in a way that may pass.
+        self.met_outage = False
         self.trouble = "it has no address"
         self.offer: Offer | None = None
 
@@ -102,7 +109,7 @@ class Connections:
         elif not code or isinstance(error, ConnectionError):
             exits.lose(peer, _CRASHED)
         else:
-            self._keepalive.vanished(peer, error)
+            self._keepalive.broken(peer, error)
 
     def listen(self, listener: socket.socket) -> None:
         """Answer on a listening socket from now on."""
@@ -165,7 +172,7 @@ class Connections:
         if rank.exits.own is not None:
             rank.control.tell(peer, "goodbye", rank.exits.own)
         if peer.card.host != rank.me.card.host:
-            self._keepalive.await_watch(peer)
+            self._keepalive.look_after(peer, link.sock)
 
     # Dialling
 
@@ -209,7 +216,10 @@ class Connections:
             return
         self._progress.watch(sock.fileno(), POLLOUT, partial(self._on_connect, dial, sock))
         if dial.peer.card.host != self._rank.me.card.host:
-            self._progress.after(keepalive.CONNECT_TIME, partial(self._on_overdue, dial, sock))
+            self._progress.after(
+                min(_ATTEMPT_TIME, self._rank.settings.host_timeout),
+                partial(self._on_overdue, dial, sock),
+            )
         if dial.untried:
             self._progress.after(_STAGGER, partial(self._try_next, dial))
 
@@ -272,6 +282,8 @@ class Connections:
                 return
         elif isinstance(error, ConnectionError | HandshakeError):
             dial.refused = True
+        elif isinstance(error, OSError) and error.errno in _OUTAGE:
+            dial.met_outage = dial.peer.card.host != self._rank.me.card.host
         dial.trouble = str(error.strerror) if isinstance(error, OSError) else f"it {error}"
         if not dial.sockets:
             dial.proposed = None
@@ -292,9 +304,14 @@ class Connections:
 
     def _give_up(self, dial: _Dial) -> None:
         rank, peer = self._rank, dial.peer
+        has_time = monotonic() - dial.began < rank.settings.host_timeout
+        if dial.met_outage and has_time and not dial.refused:
+            dial.untried, dial.met_outage = list(peer.card.addresses), False
+            self._progress.after(_ROUND_PAUSE, partial(self._try_next, dial))
+            return
         self._cancel(dial)
-        if dial.watch and dial.refused:
-            return  # it has finished, and the link will say so
+        if dial.watch and (dial.refused or self._keepalive.is_heard(peer)):
+            return  # if it has finished, the link will say so
         if dial.refused and peer.card.host == rank.me.card.host:
             rank.exits.lose(peer, _GONE)
         elif dial.refused:

@@ -77,6 +77,7 @@ class Cluster:
         self.hosts: dict[str, Host] = {}
         self._bridges: dict[object, str] = {}
         self._ports: dict[str, list[str]] = {}
+        self._plugs: dict[str, str] = {}
         self._own_names: dict[str, str | None] = {}
         #: A remote shell that behaves like ssh: `rsh [-options] HOST COMMAND...`.
         self.rsh = self.folder / "rsh"
@@ -105,7 +106,8 @@ class Cluster:
                 outside.append(f"ip link add {bridge} up type bridge mcast_snooping 0")
             port = f"h{len(self.hosts)}p{index}"
             outside.append(f"ip link add {port} type veth peer name eth{index} netns {host.pid}")
-            outside.append(f"ip link set {port} master {self._bridges[address.network]} up")
+            self._plugs[port] = f"ip link set {port} master {self._bridges[address.network]} up"
+            outside.append(self._plugs[port])
             inside.append(f"echo 0 > /proc/sys/net/ipv6/conf/eth{index}/accept_dad || true")
             inside.append(f"ip address add {text} dev eth{index}" + " nodad" * (":" in text))
             inside.append(f"ip link set eth{index} up")
@@ -120,6 +122,23 @@ class Cluster:
         """Make `host` vanish: its packets are dropped from now on, and nobody is told."""
         ports = self._ports[host.name]
         self._switch.shell("\n".join(f"ip link set {port} nomaster" for port in ports))
+
+    def plug(self, host: Host) -> None:
+        """Undo `unplug`."""
+        self._switch.shell("\n".join(self._plugs[port] for port in self._ports[host.name]))
+
+    def lose_packets(self, percent: int) -> None:
+        """Have the switches drop some of all packets, at random."""
+        if not shutil.which("nft", path=_PATH):
+            pytest.skip("dropping packets needs nft")
+        self._switch.shell(
+            "nft add table bridge lossy\n"
+            "nft 'add chain bridge lossy loss { type filter hook forward priority 0; }'\n"
+            f"nft 'add rule bridge lossy loss numgen random mod 100 < {percent} counter drop'"
+        )
+
+    def packets_lost(self) -> int:
+        return int(self._switch.shell("nft list ruleset").split("packets")[1].split()[0])
 
     def _describe_hosts(self) -> None:
         for name in self.hosts:

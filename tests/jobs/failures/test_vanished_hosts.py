@@ -9,13 +9,11 @@ from faults import Run, program
 from harness import load, start
 from hosts import Cluster
 
-#: Put before a program, this gives a host up after 3 s instead of 14.
+#: Put before a program, this gives a host up after 3 s instead of 15.
 HASTY = """\
-import socket
+import os
 from nuvec_mpi._engine import connections, keepalive
-from nuvec_mpi._bootstrap import sockets
-sockets._KEEPALIVE += [(socket.TCP_KEEPIDLE, 1), (socket.TCP_KEEPINTVL, 1), (socket.TCP_KEEPCNT, 2)]
-keepalive.CONNECT_TIME = 3
+os.environ["NUVEC_MPI_HOST_TIMEOUT"] = "3"
 """
 #: As when a host vanishes between a link's first connection and its second.
 UNWATCHED = """\
@@ -24,12 +22,12 @@ connections.Connections.dial = lambda *args, watch=False, **more: watch or dial(
 """
 #: Or before the last byte of the second one's handshake is acknowledged: keepalive stays off.
 UNACKNOWLEDGED = """\
+import socket
 keep_watch = keepalive.Keepalive.keep
 def keep_busy_watch(self, peer, sock):
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
     keep_watch(self, peer, sock)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 0)
 keepalive.Keepalive.keep = keep_busy_watch
-keepalive.Link.unsent = lambda link: True
 """
 SOURCE = program(load("failures/programs/cut_off.py"))
 UNREAD = program("""
@@ -39,6 +37,15 @@ UNREAD = program("""
     for _ in range(400):  # more than the sockets hold
         comm.Recv(bytearray(60_000), 0) if rank else comm.Send(bytes(60_000), 1)
     attempt("barrier", comm.Barrier)
+""")
+#: After the first line, ranks make links that they had not needed before.
+ON_AND_ON = program("""
+    comm.Barrier()
+    print("ready", flush=True)
+    until("begin")
+    while not comm.allreduce(os.path.exists(os.environ["STEPS"] + "/end")):
+        assert comm.alltoall([bytes(5000)] * size) == [bytes(5000)] * size
+        time.sleep(float(os.environ["PAUSE"]))
 """)
 
 
@@ -104,3 +111,31 @@ def test_a_peer_that_does_not_read_is_not_cut_off():
     with ranks_on("ab", HASTY + UNREAD) as (_, jobs):
         result = Run(*(job.wait(40) for job in jobs))
     result.assert_healthy()
+
+
+@pytest.mark.slow
+def test_a_job_outlives_an_outage(tmp_path):
+    with ranks_on("aabb", ON_AND_ON, STEPS=str(tmp_path), PAUSE="0") as (cluster, jobs):
+        for job in jobs:
+            job.expect("ready")
+        time.sleep(2.5)  # the watches are about to be probed
+        cluster.unplug(cluster.hosts["b"])
+        (tmp_path / "begin").mkdir()
+        time.sleep(8)
+        cluster.plug(cluster.hosts["b"])
+        (tmp_path / "end").mkdir()
+        Run(*(job.wait(40) for job in jobs)).assert_healthy()
+
+
+@pytest.mark.launchers
+def test_a_job_outlives_packet_loss(tmp_path):
+    with ranks_on("a" * 8 + "b" * 8, ON_AND_ON, STEPS=str(tmp_path), PAUSE="0.5") as (
+        cluster,
+        jobs,
+    ):
+        cluster.lose_packets(5)
+        (tmp_path / "begin").mkdir()
+        time.sleep(30)
+        (tmp_path / "end").mkdir()
+        Run(*(job.wait(60) for job in jobs)).assert_healthy()
+        assert cluster.packets_lost() > 100
