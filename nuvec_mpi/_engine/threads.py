@@ -40,8 +40,7 @@ class Role(Enum):
 def role_of(frame: FrameType) -> Role:
     """Return the role of the thread whose innermost frame this is."""
     calls = _calls_of(frame)
-    top = next(iter(calls))
-    start = next((call for call in reversed(calls) if call[0] != "threading"), None)
+    top, start = next(iter(calls)), _start_of(calls)
     if start in _CHORES or top in ((_THREAD_POOL, "_worker"), (_POOL, "worker")):
         return Role.IDLE
     if start in _POOL_HANDLERS:
@@ -70,6 +69,15 @@ def _calls_of(frame: FrameType | None) -> _Calls:
         calls.setdefault((frame.f_globals.get("__name__"), frame.f_code.co_name), frame)
         frame = frame.f_back
     return calls
+
+
+def _start_of(calls: _Calls) -> tuple[Any, str] | None:
+    return next((call for call in reversed(calls) if call[0] != "threading"), None)
+
+
+def does_chores(frame: FrameType | None) -> bool:
+    """Return whether a thread is a library's own, and known to have nothing to do with MPI."""
+    return _start_of(_calls_of(frame)) in _CHORES
 
 
 def _inner_part(calls: _Calls) -> int:
@@ -127,8 +135,11 @@ def has_unstarted_tasks() -> bool:
 
     The stack of a worker that has just been handed one is that of an idle worker.
     """
-    kind = getattr(sys.modules.get(_THREAD_POOL), "_WorkItem", None)
-    tasks = [each for each in gc.get_referrers(kind) if type(each) is kind] if kind else []
+    tops = [next(iter(_calls_of(frame))) for frame in sys._current_frames().values()]
+    if (_THREAD_POOL, "_worker") not in tops:
+        return False
+    kind = sys.modules[_THREAD_POOL]._WorkItem
+    tasks = [each for each in gc.get_referrers(kind) if type(each) is kind]
     futures = [getattr(task, "future", None) for task in tasks]
     return any(getattr(future, "_state", "PENDING") == "PENDING" for future in futures)
 
@@ -159,10 +170,12 @@ def bystanders(
     """Return the threads that might yet act while some wait in MPI, or None if the rank is at work.
 
     It is at work unless its main thread waits in MPI too, or for threads that do. Whether a thread
-    computes is not seen here, but by the processor time.
+    computes is not seen here, but by the processor time. If none is in MPI, all must wait.
     """
     roles = {thread: role_of(frames[thread]) for thread in frames if thread not in waiting}
     if Role.WORKING in roles.values():
+        return None
+    if not waiting and not {*roles.values()} <= {Role.IDLE, Role.PARKED}:
         return None
     if main in roles:
         lasting = [thread for thread, each in known_threads().items() if not each.daemon]

@@ -99,7 +99,8 @@ class Activity:
         ways = ways_through(rank, waits)
         if ways is None:
             return None
-        silenced = {peer.id for peer in filter(rank.exits.is_silenced, rank.exits.known)}
+        ended = filter(rank.exits.is_silenced, rank.exits.known)
+        silenced = {peer.id for peer in (*ended, *rank.blocked.idle_peers)}
         polled = {
             tuple(tuple(peer for peer in choice if peer not in silenced) for choice in way)
             for poller in rank.polls.waiting.values()
@@ -115,7 +116,8 @@ class Activity:
         waiting = {*rank.blocked.by_thread, *rank.polls.waiting}
         if not (waiting or threads.crashes):
             return None
-        return threads.bystanders(frames, waiting | standby_threads, rank.blocked.home)
+        frames = {thread: frames[thread] for thread in frames.keys() - standby_threads}
+        return threads.bystanders(frames, waiting, rank.blocked.home)
 
     # Looking
 

@@ -187,12 +187,8 @@ class StallWatch(Inquiries):
             awaited = {ways: waitgraph.awaited_by(ways) for ways in groups}
             for ways, group in groups.items():
                 self._tell_of_exits(group, awaited[ways])
-        crashed = {id_ for id_, each in outlines.items() if each.crashed}
-        crashed &= {
-            id_
-            for ways, group in groups.items()
-            for id_ in awaited[ways]
-            if [rank.peers.by_id.get(id_)] != group
+        crashed = {
+            id_ for id_ in set().union(*awaited.values()) & outlines.keys() if outlines[id_].crashed
         }
         overdue = {id_: each.ways for id_, each in outlines.items() if each.ways and each.overdue}
         if (
