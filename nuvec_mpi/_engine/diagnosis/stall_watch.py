@@ -187,58 +187,56 @@ class StallWatch(Inquiries):
             awaited = {ways: waitgraph.awaited_by(ways) for ways in groups}
             for ways, group in groups.items():
                 self._tell_of_exits(group, awaited[ways])
-        crashed = {
-            id_ for id_ in set().union(*awaited.values()) & outlines.keys() if outlines[id_].crashed
-        }
+        crashed = {id_ for id_, each in outlines.items() if each.crashed}
+        crashed &= set().union(*awaited.values())
         overdue = {id_: each.ways for id_, each in outlines.items() if each.ways and each.overdue}
-        if (
-            crashed
-            or waitgraph.unreleased(overdue)
-            or not all(outlines[id_].told for id_ in stalled)
-        ):
-            heard = yield from self._ask(
-                {*outlines, *(each.id for each in rank.peers.world)}, _Accounting()
-            )
+        untold = [id_ for id_ in stalled if not outlines[id_].told]
+        if crashed or untold or waitgraph.unreleased(overdue):
+            everybody = {*outlines, *(each.id for each in rank.peers.world)}
+            heard = yield from self._ask(everybody, _Accounting())
             counts = {id_: each for id_, (_, each) in heard.items() if each is not None}
             accounts = {id_: account for id_, (account, _) in heard.items()}
             for id_ in waitgraph.unbalanced(counts):  # a slow network has yet to deliver a message
                 accounts[id_] = accounts[id_]._replace(seconds=0.0)
             with rank.lock:
-                self._report(accounts, crashed & accounts.keys())
+                crashed &= accounts.keys()
+                shown = self._report_stalls(accounts, crashed)
+                shown |= self._report_crashes(accounts, crashed - shown)
+                for id_ in crashed & shown:
+                    self._tell([id_], "crash shown", len(accounts[id_].crashes))
         return False
 
-    def _report(self, accounts: Mapping[PeerId, Account], crashed: set[PeerId]) -> None:
+    def _report_stalls(
+        self, accounts: Mapping[PeerId, Account], crashed: set[PeerId]
+    ) -> set[PeerId]:
+        """End each stall or give its notice. Return the ranks that are in one."""
         limit, patience, shown = self._limit, self._patience, set[PeerId]()
         for stall in stalls.find_stalls(accounts, limit):
             text = stalls.describe_stall(stall, accounts, self._name, limit, limit)
-            self._tell(
-                stall.ranks,
-                "stall timeout",
-                RankTimeoutError(text, [id_[1] for id_ in stall.causes]),
-            )
+            error = RankTimeoutError(text, [number for _, number in stall.causes])
+            self._tell(stall.ranks, "stall timeout", error)
             shown |= stall.ranks
         for stall in stalls.find_stalls(accounts, patience):
             if shown.isdisjoint(stall.ranks):
                 text = stalls.describe_stall(stall, accounts, self._name, patience, limit)
-                places = {
-                    (accounts[id_].row._replace(note=""), accounts[id_].crashes)
-                    for id_ in stall.causes | (stall.ranks & crashed)
-                }
+                causes = [accounts[id_] for id_ in stall.causes | (stall.ranks & crashed)]
+                places = {(each.row._replace(note=""), each.crashes) for each in causes}
                 self._tell([min(stall.ranks)], "stall notice", text, places)
                 self._tell(stall.ranks, "stalled", text.partition("\n")[0])
                 shown |= stall.ranks
-        waiters = {id_: stalls.waiting_for(accounts, id_, patience) for id_ in crashed - shown}
+        return shown
+
+    def _report_crashes(
+        self, accounts: Mapping[PeerId, Account], crashed: set[PeerId]
+    ) -> set[PeerId]:
+        """Give a notice for the ranks with a dead thread that others wait for. Return them."""
+        waiters = {id_: stalls.waiting_for(accounts, id_, self._patience) for id_ in crashed}
         if awaited := {id_ for id_, found in waiters.items() if found}:
             waiting = set().union(*waiters.values())
-            text = stalls.describe_crash(awaited, waiting, accounts, self._name, patience)
-            self._tell(
-                [min(waiting)],
-                "stall notice",
-                text,
-                {(id_, accounts[id_].crashes) for id_ in awaited},
-            )
-        for id_ in crashed & (shown | awaited):
-            self._tell([id_], "crash shown", len(accounts[id_].crashes))
+            text = stalls.describe_crash(awaited, waiting, accounts, self._name, self._patience)
+            places = {(id_, accounts[id_].crashes) for id_ in awaited}
+            self._tell([min(waiting)], "stall notice", text, places)
+        return awaited
 
     def _name(self, ids: Iterable[PeerId]) -> str:
         return self._rank.peers.name_all(map(self._rank.peers.by_id.__getitem__, ids))

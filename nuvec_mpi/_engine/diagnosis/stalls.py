@@ -46,7 +46,7 @@ class Stall(NamedTuple):
 def find_stalls(accounts: Mapping[PeerId, Account], seconds: float) -> list[Stall]:
     """Return the stalls that have lasted so long. A rank without an account counts as running.
 
-    A choice that is empty, or has only ranks that have finished, must be given as `()`.
+    Ranks that have finished must be left out of every choice, which may leave it empty.
     Ranks that have been in a stall for half the time are named with it, to spare a second notice.
     """
 
@@ -71,7 +71,7 @@ def find_stalls(accounts: Mapping[PeerId, Account], seconds: float) -> list[Stal
 def _connected(
     edges: Mapping[PeerId, set[PeerId]], accounts: Mapping[PeerId, Account]
 ) -> list[frozenset[PeerId]]:
-    """Return the groups of ranks that wait for each other, or that say the same."""
+    """Group the ranks that wait for each other, at one place, or for the same finished ranks."""
     links: dict[object, set[Any]] = {id_: set(awaited) for id_, awaited in edges.items()}
     for id_, awaited in edges.items():
         row = accounts[id_].row
