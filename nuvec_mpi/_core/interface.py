@@ -561,6 +561,8 @@ class Module(Protocol):
         "observer": None, or a function that is called with each request of the program and
             False when it has been started, and with it and True when a blocking call or
             `finish` has ended it well.
+        "call": None, or a function that is called as the program begins a message or a collective.
+            It returns the seconds for which it is not to hear of more calls of that kind.
         "trail": None, or a function that returns a request's `site`, in place of the few frames
             that are cheap to record.
         """

@@ -86,6 +86,8 @@ class BlockedCalls:
         self.idle_peers: set[Peer] = set()
         #: When a search for deadlocks last took these calls in, or was asked to.
         self.searched_at = -inf
+        #: Hears of each wait that lasts: with True at each review, and with False at its end.
+        self.observer: Callable[[BlockedCall, bool], None] = lambda wait, ongoing: None
 
     def __bool__(self) -> bool:
         return bool(self.by_thread)

@@ -17,6 +17,7 @@ from .connections import Connections
 from .diagnosis.launcher import Launcher
 from .diagnosis.leader import Leader
 from .diagnosis.mismatch import Mismatches
+from .diagnosis.status import Status
 from .diagnosis.surveys import Surveys
 from .exit_states import PeerExit
 from .failure import collectives, revocation
@@ -53,6 +54,7 @@ class Engine(Rank):
         self.waiter = Waiter(
             self.surveys, self.leader, self.mismatches, self.launcher, self.connections
         )
+        self.status = Status(self.surveys)
         self.progress.on_breakdown = self._break_down
         with self.lock:
             if listener is not None:
@@ -74,6 +76,7 @@ class Engine(Rank):
             if not self.progress.closed:
                 self.connections.close()
                 self.progress.close(reason, code)
+            self.status.close()
 
     def disown(self) -> None:
         """In a forked child: close our copies of the descriptors, and disturb nobody."""

@@ -177,6 +177,7 @@ class Wait(BlockedCall):
             blocked_in.pop(thread, None)
             if outer is not None:
                 waits[thread], blocked_in[thread] = outer, rank.me
+            rank.blocked.observer(self, False)
         if self.verdict is not None:
             with rank.lock:  # the thread that passed it is still telling the other ranks
                 raise self.verdict
@@ -222,6 +223,8 @@ class Wait(BlockedCall):
             return
         choices = self.needs()
         self._note_progress(choices)
+        if elapsed >= _SHORTEST_GAP:
+            rank.blocked.observer(self, True)
         for peer in {choice[0] for choice in choices if len(choice) == 1} - {rank.me}:
             waiter.connections.need_link(peer)  # so that we see it end
         collective = self._is_collective()

@@ -50,6 +50,11 @@ def _exit_after(run: Callable[[], int]) -> NoReturn:
 
 def _run(words: Sequence[str]) -> int:
     options = Options(words)
+    if options.request == "status":
+        from .status.command import print_status  # here, to keep start-up short
+
+        print_status(options.status_of, options.json)
+        return 0
     if options.request:
         os.write(1, os.fsencode(_answer(options.request)))
         return 0

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .._bootstrap.supervisor import Supervisor
 
 #: Goes up when ranks of different releases could no longer understand each other.
-_PROTOCOL = "nuvec-mpi 2"
+_PROTOCOL = "nuvec-mpi 3"
 _INTRODUCTION_BYTES = 64
 
 

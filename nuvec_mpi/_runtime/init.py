@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from _thread import get_ident
 from functools import cache, partial
 
@@ -46,6 +47,10 @@ def adopt(engine: Engine) -> None:
     PROCESS.engines = [*(other for other in PROCESS.engines if not other.progress.closed), engine]
     engine.waiter.set_referee(PROCESS.referee)
     engine.waiter.stalls.on_look = partial(look_for_exception, engine)
+    if sys.platform == "linux":
+        supervisor = engine.launcher.supervisor
+        with engine.lock:
+            engine.status.open(supervisor.agent_pid() if supervisor else 0)
     _hook_interpreter()
 
 

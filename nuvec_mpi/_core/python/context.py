@@ -19,6 +19,7 @@ from .operations import Operation, Probe, Receive, Send, flat
 from .registry import ROLES, is_status
 from .request import Request, begin, give_up, launch
 from .scope import Scope
+from .sites import note_call
 
 if TYPE_CHECKING:
     from ..._data.pickling import Payload
@@ -86,6 +87,7 @@ class Context(Scope):
 
     def _address(self, rank: Any, tag: Any, receiving: bool) -> tuple[int, int]:
         """Return the peer and the tag for a call of the program."""
+        note_call(-1 - receiving)
         if not self._in_range(rank, tag, receiving, _TAG_LIMIT):
             rank, tag = self.owner.check_address(rank, tag, receiving)
         return self._own_address(rank, tag, receiving)

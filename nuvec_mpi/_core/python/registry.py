@@ -17,6 +17,7 @@ ROLES: dict[str, Any] = {
     "status": (),
     "operations": (),
     "observer": None,
+    "call": None,
     "trail": None,
 }
 

@@ -16,7 +16,7 @@ from .collective import Collective, Problem
 from .operations import Envelope, Operation, Probe, Receive, Send, copy_into
 from .registry import ROLES, fill_status
 from .scope import Scope
-from .sites import trail
+from .sites import note_call, trail
 
 if TYPE_CHECKING:
     from ..._data.pickling import Payload
@@ -115,10 +115,10 @@ class Request:
         operation = self._operation
         if self.persistent and self._make is not None:
             operation = self._make()
-        if isinstance(operation, Collective) and not (
-            self.thread and operation.schedule.synchronizing
-        ):
-            self.site = trail()
+        if isinstance(operation, Collective):
+            note_call(operation.call & 0xFF)
+            if not (self.thread and operation.schedule.synchronizing):
+                self.site = trail()
         return operation
 
     def begin(self, operation: Operation) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from time import monotonic
 from types import FrameType
 
 from ..._base.stacks import PACKAGE
@@ -10,6 +11,15 @@ from ..plan import Trail
 from .registry import ROLES
 
 _TRAIL_LENGTH = 3
+
+#: By the kind of call: until when the role "call" is not to hear of it.
+_muted: dict[int, float] = {}
+
+
+def note_call(kind: int) -> None:
+    """Say that the program begins a call, if that is due."""
+    if monotonic() >= _muted.get(kind, 0.0) and (note := ROLES["call"]) is not None:
+        _muted[kind] = note() + monotonic()
 
 
 def trail() -> Trail:

@@ -85,9 +85,12 @@ class Launcher:
         if event == "exited" and message["rank"] != rank.me.card.rank:
             rank.exits.exited(rank.peers.world[message["rank"]], message["text"])
         elif event == "inspected":
-            found = {number: Row.from_plain(row) for number, row in message["ranks"].items()}
+            # A launcher of an earlier release gives only the texts.
+            found = {number: Row(text) for number, text in message["ranks"].items()}
+            found |= {n: Row.from_plain(row) for n, row in message.get("rows", {}).items()}
             self._inspected(message["id"], found)
         elif event == "where":
-            supervisor.send({"event": "here", "row": report_of(rank).where.plain()})
+            row = report_of(rank).where
+            supervisor.send({"event": "here", "text": str(row), "row": row.plain()})
         elif event == "pause":
             self.paused = message["on"]

@@ -27,6 +27,7 @@ from .streams import RankStreams
 
 if TYPE_CHECKING:
     from ..._trace.pipes import TracePipes
+    from .status import AgentStatus
 
 #: The agent's first bytes. The number changes with the messages.
 OPENING = b"\0nuvec-mpi agent 3\0"
@@ -47,6 +48,7 @@ class Agent:
         self._listener = RankListener(self._loop, self._relay)
         self._prober = AddressProber(self._loop, self._launcher.send)
         self._trace_pipes: TracePipes | None = None
+        self._status: AgentStatus | None = None
         self._running: dict[int, int] = {}  # rank by process id
         self._groups: dict[int, int] = {}  # process group by rank, while it may have members
         self._streams = RankStreams(self._loop, self._launcher.send)
@@ -65,6 +67,7 @@ class Agent:
             "input": self._streams.take_input,
             "resize": lambda order: self._streams.resize(order["streams"]),
             "inspect": self._inspect,
+            "status": self._serve_status,
             "open_trace": self._open_trace,
             "finish": self._finish,
         }
@@ -221,6 +224,12 @@ class Agent:
 
         pids = {rank: pid for pid, rank in self._running.items() if rank in order["ranks"]}
         inspect(self._loop, self._listener, pids, answer)
+
+    def _serve_status(self, order: LauncherMessage) -> None:
+        from .status import AgentStatus  # here, to keep start-up short
+
+        self._status = self._status or AgentStatus(self._loop, self._launcher)
+        self._status.obey(order, {each.pid for each in self._listener.connections.values()})
 
     # Tracing
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 HELP = """\
 usage: nuvec-mpirun [FLAGS] COMMAND [ARGS] [: [FLAGS] COMMAND [ARGS]]...
+       nuvec-mpirun --status [JOB] [--json]
 
 Run an MPI job. In its ranks, `from mpi4py import MPI` needs no MPI library.
 
@@ -54,6 +55,8 @@ For the job:
                            mpi: hand the job to the real mpiexec; auto: if that will work
 
 In place of a job:
+  --status [JOB] [--json]  say what your running jobs on this host are doing; JOB is an
+                           id that it shows, or the pid of a launcher or a rank
   --install-names          add the commands mpiexec and mpirun, if no other MPI has them
   --remove-names           take them away again
   -h, --help, -V, --version
@@ -77,6 +80,9 @@ class Options:
         self.plan = JobPlan()
         #: The name of a flag such as "help", in place of a job.
         self.request = ""
+        #: For "status": the job, unless all are meant, and whether to print JSON.
+        self.status_of: str | None = None
+        self.json = False
         self.transport: str | None = None
         self._words: list[str] = []
         self._program = Program()
@@ -94,6 +100,8 @@ class Options:
         self._read_flags()
         if self.request:
             return
+        if self.json:
+            raise LaunchError("--json goes with --status only")
         if self._config is not None:
             self._read_config(self._config)
         else:
@@ -128,6 +136,8 @@ class Options:
         spellings: dict[str, Callable[[], object]] = {
             "h help": sets(self, "request", lambda: "help"),
             "V version": sets(self, "request", lambda: "version"),
+            "status": self._read_status,
+            "json": sets(self, "json", lambda: True),
             "install-names": sets(self, "request", lambda: "install-names"),
             "remove-names": sets(self, "request", lambda: "remove-names"),
             "configfile app": self._read_config_name,
@@ -271,6 +281,18 @@ class Options:
         return {} if value is None else {name: value}
 
     # Flags with more to them than one value
+
+    def _read_status(self) -> None:
+        self.request = "status"
+        while self._words:
+            if (word := self._words.pop()) in ("--json", "-json"):
+                self.json = True
+            elif word in ("-h", "-help", "--help"):
+                self.request = "help"
+            elif word.startswith("-") or not word or self.status_of is not None:
+                raise LaunchError(f"{self._flag} takes only one job and --json, not {word!r}")
+            else:
+                self.status_of = word
 
     def _read_export(self) -> None:
         variable = self._variable(self.plan.environ.get)

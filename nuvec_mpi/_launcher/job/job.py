@@ -9,6 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
 from ..._base.deadline import Deadline
+from ..._base.rows import Row
 from ..._base.wording import name_ranks
 from ..._bootstrap.supervisor import LauncherMessage
 from .. import processes
@@ -88,7 +89,7 @@ class Job:
             "notice": self._on_notice,
             "warnings": self._on_warnings,
             "inspect": self._on_inspect,
-            "here": lambda rank, m: self._status.answered(rank, m["row"]),
+            "here": lambda rank, m: self._status.answered(rank, m),
         }
         #: Takes each rank's bytes with their stream, in place of `output`, and owes the credit.
         self.on_output: Callable[[Rank, int, bytes], object] | None = None
@@ -255,6 +256,12 @@ class Job:
             return
         self._started = True
         start_ranks(self.plan, self.ranks, coordinators, self._stdin, self.output.streams())
+        if len(self._hosts) > 1:
+            from .status_relay import StatusRelay  # here, to keep start-up short
+
+            self._status_relay = StatusRelay(self.loop, self.ranks)
+            for host in self._hosts.values():
+                host.send("status", step="open")
 
     # What agents say
 
@@ -286,6 +293,8 @@ class Job:
             self._console.feed(host)
         elif event == "inspected":
             self._status.inspected(message["id"], host, message["ranks"])
+        elif event == "status":
+            self._status_relay.hear(host, message["ranks"])
         elif event == "signalled":
             self._on_signal(signal.Signals[message["name"]])
         elif event == "refused" and not self._ending:
@@ -373,8 +382,11 @@ class Job:
         self._warnings.add(rank.number, message["found"])
 
     def _on_inspect(self, rank: Rank, message: LauncherMessage) -> None:
-        def answer(found: dict[int, object]) -> None:
-            rank.tell({"event": "inspected", "id": message["id"], "ranks": found})
+        def answer(found: dict[int, Row]) -> None:
+            # A rank of an earlier release reads the texts.
+            texts = {number: str(row) for number, row in found.items()}
+            rows = {number: row.plain() for number, row in found.items()}
+            rank.tell({"event": "inspected", "id": message["id"], "ranks": texts, "rows": rows})
 
         self._status.inspect(message["ranks"], answer)
 

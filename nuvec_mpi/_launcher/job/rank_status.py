@@ -9,6 +9,7 @@ from typing import Any
 from ..._base.deadline import Deadline
 from ..._base.rows import Row, tabulate
 from ..._base.stacks import Frame
+from ..._bootstrap.supervisor import LauncherMessage
 from ..loop import Loop
 from .host import Host
 from .rank import Rank
@@ -40,14 +41,13 @@ class RankStatus:
         self._awaited: set[int] = set()
         self._timer: Deadline | None = None
 
-    def inspect(self, numbers: Iterable[int], answer: Callable[[dict[int, Any]], object]) -> None:
-        """Call `answer` once, with what can be seen of these ranks from outside: plain rows."""
+    def inspect(self, numbers: Iterable[int], answer: Callable[[dict[int, Row]], object]) -> None:
+        """Call `answer` once, with what can be seen of these ranks from outside."""
         ranks = [self._ranks[number] for number in numbers if 0 <= number < len(self._ranks)]
         ended = {rank.number: Row(rank.exit_text) for rank in ranks if rank.ended}
 
         def in_words(found: Findings) -> None:
-            rows = ended | {n: _row(_STATES[state], at) for n, (state, at) in found.items()}
-            answer({number: row.plain() for number, row in rows.items()})
+            answer(ended | {n: _row(_STATES[state], at) for n, (state, at) in found.items()})
 
         self._ask_agents(ranks, in_words)
 
@@ -89,11 +89,12 @@ class RankStatus:
                 rank.tell({"event": "where"})
         self._timer = self._loop.later(_ANSWER_TIMEOUT if self._awaited else 0, self._look)
 
-    def answered(self, rank: Rank, row: object) -> None:
-        """Take a rank's own answer."""
+    def answered(self, rank: Rank, said: LauncherMessage) -> None:
+        """Take a rank's own answer. One of an earlier release gives only a text."""
         if rank.number in self._awaited:
             self._awaited.remove(rank.number)
-            self._places[rank.number] = Row.from_plain(row)
+            row = Row.from_plain(said["row"]) if "row" in said else Row(said["text"])
+            self._places[rank.number] = row
             if not self._awaited:
                 self._look()
 

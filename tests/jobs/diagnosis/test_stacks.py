@@ -45,3 +45,17 @@ def test_under_the_checker_a_call_that_has_returned_has_all_its_frames(core):
     job = run(source, 2, NUVEC_MPI_CHECK=1, NUVEC_MPI_CORE=core)
     assert "MismatchError" in job.err
     assert line(source, "one") in job.err and line(source, "zero") in job.err
+
+
+@pytest.mark.slow
+def test_a_cycle_of_many_ranks_fits_a_screen():
+    source = program("""
+        def send(depth):
+            if depth:
+                return send(depth - 1)
+            comm.Send(bytes(100_000), (rank + 1) % size)
+        attempt("ring", send, 2 + rank)
+    """)
+    job = run(source, 20)
+    job.raised("ring", range(20), "DeadlockError", range(20), "rank 0, for rank 1", "recursively")
+    assert len(job.of("ring", range(20))[0].value.splitlines()) <= 24

@@ -171,6 +171,7 @@ typedef struct {
     PyObject *operations[PREDEFINED_OPS];
     PyObject *observer;
     PyObject *take_trail;
+    PyObject *note_call;
     /* From `support.py`. */
     PyObject *place;
     PyObject *traits_of_dtype;
@@ -296,7 +297,15 @@ int read_bytes(PyObject *object, bool writable, Data *data);
 /* Return a payload made from data, which is cleared. */
 PyObject *make_payload(Data *data);
 
-/* sites.c */
+/* sites.c. The kinds of call are these, and one for each collective. */
+enum {
+    SENDING_CALL,
+    RECEIVING_CALL,
+    FIRST_COLLECTIVE_CALL
+};
+
+/* Say that the program begins a call, if that is due. */
+int note_call(unsigned kind);
 int trail_take(Trail *trail);
 void trail_copy(Trail *copy, const Trail *trail);
 void trail_release(Trail *trail);

@@ -344,7 +344,8 @@ int collective_start(RequestObject *object)
     EndpointObject *endpoint = object->context->endpoint;
     bool has_site = !(request->blocking && request->collective->schedule->synchronizing);
     Trail trail = {0};
-    if (request_load_staging(object) < 0 || (has_site && trail_take(&trail) < 0)) {
+    if (note_call(FIRST_COLLECTIVE_CALL + (request->call & 0xFF)) < 0 ||
+        request_load_staging(object) < 0 || (has_site && trail_take(&trail) < 0)) {
         trail_release(&trail);
         object->active = false;
         return -1;

@@ -59,6 +59,9 @@ static int read_unusual_address(ContextObject *self, PyObject *rank, PyObject *t
 static inline int read_address(ContextObject *self, PyObject *rank, PyObject *tag, bool receiving,
                                Address *address)
 {
+    if (note_call(receiving ? RECEIVING_CALL : SENDING_CALL) < 0) {
+        return -1;
+    }
     return read_plain_address(&self->context, rank, tag, receiving, address)
                ? 0
                : read_unusual_address(self, rank, tag, receiving, address);

@@ -163,6 +163,8 @@ static PyObject *module_register(PyObject *Py_UNUSED(module), PyObject *args)
         outcome = register_operations(value);
     } else if (strcmp(role, "observer") == 0) {
         shared.observer = value == Py_None ? NULL : Py_NewRef(value);
+    } else if (strcmp(role, "call") == 0) {
+        shared.note_call = value == Py_None ? NULL : Py_NewRef(value);
     } else if (strcmp(role, "trail") == 0) {
         shared.take_trail = value == Py_None ? NULL : Py_NewRef(value);
     } else {

@@ -1,5 +1,8 @@
-/* The program's line at a call, for a collective that may return before a mismatch shows. */
+/* The program's line at a call: for --status, and for a collective that may return before a
+ * mismatch shows. */
 #include "binding.h"
+
+#include "../sleep.h"
 
 #ifndef Py_LIMITED_API
 #include <frameobject.h>
@@ -13,7 +16,8 @@ enum {
 enum {
     KNOWN_CODES = 128,
     KNOWN_MODULES = 61,
-    COUNTED_SITES = 256
+    COUNTED_SITES = 256,
+    CALL_KINDS = 64
 };
 
 /* Each owns its code. */
@@ -29,6 +33,22 @@ static struct {
     uint32_t hash;
     uint32_t calls;
 } counted_sites[COUNTED_SITES];
+
+/* Until when the role "call" is not to hear of each kind. */
+static _Atomic(double) muted_until[CALL_KINDS];
+
+int note_call(unsigned kind)
+{
+    double now = roughly_now();
+    if (now < muted_until[kind % CALL_KINDS] || shared.note_call == NULL) {
+        return 0;
+    }
+    PyObject *seconds = PyObject_CallNoArgs(shared.note_call);
+    if (seconds != NULL && PyFloat_Check(seconds)) {
+        muted_until[kind % CALL_KINDS] = now + PyFloat_AsDouble(seconds);
+    }
+    return discard_result(seconds);
+}
 
 /* Return 1 for the code of this package, 0 for any other, or -1. */
 static int is_ours(PyObject *code)
