@@ -13,6 +13,7 @@ if _sys.platform == "win32":
 TYPE_CHECKING = False  # importing typing would slow every process that has the alias
 if TYPE_CHECKING:
     from ._api.standalone import connect, reset
+    from ._base.coroutines import wait_async
     from ._base.deadline import timeout
     from ._base.errors import (
         CheckError,
@@ -44,6 +45,7 @@ __all__ = [
     "run",
     "timeout",
     "transport",
+    "wait_async",
 ]
 
 # Each is imported on first use: the launcher and the start-up hook import this package too.
@@ -63,6 +65,7 @@ _HOMES = {
     "timeout": "._base.deadline",
     "transport": "._compat.choice",
     "unload_ipython_extension": "._tools.notebook.magics",
+    "wait_async": "._base.coroutines",
 }
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from math import inf
 from types import FrameType
+from typing import Protocol
 
 from .._base.deadline import Deadline
 from .._base.errors import Fault
@@ -71,11 +72,19 @@ class BlockedCall:
         return self.operation.done or self.verdict is not None
 
 
+class TaskWaits(Protocol):
+    """The waits of asyncio tasks: see `awaiting.py`."""
+
+    def by_thread(self) -> dict[int, list[BlockedCall]]: ...
+
+
 class BlockedCalls:
     """One engine's. Each thread adds and removes its own, without the lock."""
 
     def __init__(self) -> None:
         self.by_thread: dict[int, BlockedCall] = {}
+        #: Set at the first long `await`. A thread that only awaits is never in `by_thread`.
+        self.tasks: TaskWaits | None = None
         #: The thread that reports speak of when none is blocked.
         self.home = get_ident()
         #: The ranks that a timeout has just blamed. They are why this rank is late, in turn.
@@ -90,10 +99,15 @@ class BlockedCalls:
         self.observer: Callable[[BlockedCall, bool], None] = lambda wait, ongoing: None
 
     def __bool__(self) -> bool:
-        return bool(self.by_thread)
+        return bool(self.by_thread or (self.tasks and self.tasks.by_thread()))
+
+    def threads(self) -> dict[int, list[BlockedCall]]:
+        """Return what each thread waits for: a blocked call, or the awaits of an idle loop."""
+        blocked = {thread: [call] for thread, call in dict(self.by_thread).items()}
+        return self.tasks.by_thread() | blocked if self.tasks else blocked
 
     def all(self) -> list[BlockedCall]:
-        """Return the calls that are blocked now."""
+        """Return the calls that are blocked now, and those awaits."""
         if sys.is_finalizing():  # the other threads are gone, and their frames with them
             return [call for thread, call in self.by_thread.items() if thread == get_ident()]
-        return list(self.by_thread.values())
+        return [call for calls in self.threads().values() for call in calls]

@@ -82,6 +82,7 @@ class Engine(Rank):
         """In a forked child: close our copies of the descriptors, and disturb nobody."""
         self.progress.forget_threads()
         self.blocked.by_thread.clear()
+        self.blocked.tasks = None
         self.progress.core.close()
         self.close("this process is a fork of a rank, and only the rank itself can communicate")
         self.launcher.disown()

@@ -68,8 +68,8 @@ class Progress:
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._timer_numbers = count()
         self._standing_by = False
-        #: Held by the standby thread while it handles events.
-        self._on_duty = _thread.allocate_lock()
+        #: Held by a thread of our own while it handles events.
+        self.on_duty = _thread.allocate_lock()
         #: Never touched. A rank that runs out of memory gives this up, to be able to say so.
         self._reserve = mmap.mmap(-1, _RESERVE, mmap.MAP_PRIVATE)
 
@@ -238,7 +238,7 @@ class Progress:
         standby_threads.add(_thread.get_ident())
         try:
             while self.core.stand_by():
-                with self._on_duty:
+                with self.on_duty:
                     self.dispatch()
         except Exception as cause:
             with self.lock:
@@ -248,7 +248,7 @@ class Progress:
 
     def halt_other_threads(self) -> None:
         """Keep them out for good. Python is about to stop them, even in the middle of a change."""
-        self._on_duty.acquire(timeout=_LAST_TURN)
+        self.on_duty.acquire(timeout=_LAST_TURN)
         self.lock.keep_from_others(_LAST_TURN)
         if section := getattr(self.core, "section", None):  # only the Python core has a guard
             section.keep_from_others(_LAST_TURN)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..._base.constants import ERR_REQUEST
+from ..._base.coroutines import Steps, coroutine_method, hash_request
 from ..._core.active import core, load
 from ..handle import Handle, predefine
 from ..status import Status
@@ -18,6 +20,13 @@ if TYPE_CHECKING:
 __all__ = ["REQUEST_NULL", "Request"]
 
 _finish, _finish_all = core.finish, core.finish_all
+
+
+@cache
+def _awaiting() -> Callable[[Request, Status | None], Steps]:
+    from .awaiting import wait_in_task  # here, to keep start-up short
+
+    return wait_in_task
 
 
 class Request(Handle[State]):
@@ -36,6 +45,13 @@ class Request(Handle[State]):
 
             return Prequest._of(state)  # type: ignore[return-value]
         return cls._of(state)
+
+    def __await__(self, status: Status | None = None) -> Steps:
+        """Do `wait` in an asyncio task, while the loop runs its other tasks."""
+        return _awaiting()(self, status)
+
+    __hash__ = hash_request
+    send, throw, close = map(coroutine_method, ("send", "throw", "close"))
 
     def Wait(self, status: Status | None = None) -> Literal[True]:
         """Block until the operation is complete."""

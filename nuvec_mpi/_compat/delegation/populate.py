@@ -15,6 +15,7 @@ from typing import Any
 from ..._base.errors import Fault, MPIError
 from ..._base.settings import COLLECTIVE_TIMEOUT, Settings
 from . import library
+from .awaiting import make_awaitable
 from .watchdog import Watchdog
 
 #: The blocking calls that every rank of a group makes, by the class that defines them.
@@ -62,6 +63,7 @@ def populate(namespace: dict[str, Any]) -> None:
     for name in ("_commctx_intra", "_commctx_inter"):  # as DUPLICATING, for mpi4py.util.pkl5
         function = watchdog.timed_with_gil(getattr(mpi, name), timeout or COLLECTIVE_TIMEOUT)
         setattr(mpi, name, function)
+    make_awaitable(mpi, timeout, _replace)
     watchdog.start()
     # A communicator from `connect` runs on the star even now, and raises our errors.
     Fault.__bases__ = (MPIError, mpi.Exception)

@@ -56,7 +56,7 @@ def open_leaves(rank: Rank) -> list[Operation]:
 def report_of(rank: Rank) -> Report:
     """Describe this rank."""
     where, blocked = _where(rank, sys._current_frames()), rank.blocked
-    if blocked.home in blocked.by_thread:
+    if blocked.home in blocked.threads():
         choices = [choice for leaf in open_leaves(rank) for choice in leaf.needs()]
         return Report(where, tuple(sorted({each[0].id for each in choices if len(each) == 1})))
     if missing := blocked.not_joined():
@@ -92,9 +92,10 @@ def recall_all(rank: Rank) -> dict[Topic, tuple[Signature, Stack]]:
 
 
 def _where(rank: Rank, frames: Mapping[int, FrameType]) -> Row:
-    waits, home = dict(rank.blocked.by_thread), rank.blocked.home
-    doing = {thread: each.row for thread, each in (waits | rank.polls.waiting).items()}
-    rows = [doing[thread] for thread in sorted(doing, key=lambda thread: thread != home)]
+    waits, home = rank.blocked.threads(), rank.blocked.home
+    doing = {thread: [call.row for call in calls[:SAMPLE]] for thread, calls in waits.items()}
+    doing |= {thread: [poll.row] for thread, poll in dict(rank.polls.waiting).items()}
+    rows = [row for each in sorted(doing, key=lambda each: each != home) for row in doing[each]]
     if home not in doing and home in frames:
         name, stack = sites.caller(frames[home])[0], stack_of(frames[home])
         rows.insert(0, Row.at(f"waiting in {name}", stack) if name else Row.running(stack))
