@@ -11,7 +11,7 @@ from time import monotonic
 from types import FrameType, TracebackType
 from typing import NoReturn
 
-from .._base.errors import Fault, MismatchError, MPIError, RankFailedError, RankTimeoutError
+from .._base.errors import Fault, MPIError, RankFailedError, RankTimeoutError
 from .._base.stacks import one_line
 from .._engine import sites, threads
 from .._engine.engine import Engine

@@ -82,7 +82,7 @@ class _Awaiter:
     def _cancel(self, request: Any) -> float:
         """Cancel what may be a receive. Return for how many seconds to wait for the outcome.
 
-        MPI doesn't tell a request's kind, and forbids cancelling most. mpi4py's buffer gives a hint.
+        MPI doesn't tell a request's kind, and forbids cancelling most. Its buffer gives a hint.
         """
         held = {type(each).__name__ for each in gc.get_referents(request)}
         if held.isdisjoint(("_p_req_buf", "_p_msg_p2p")) or not request:
@@ -97,7 +97,8 @@ class _Awaiter:
     def _overdue(self, seconds: float) -> RankTimeoutError:
         rank, site = self._mpi.COMM_WORLD.Get_rank(), one_line(stack_of(sys._getframe()))
         return RankTimeoutError(
-            f"await did not finish within {seconds:g} s\n  rank {rank}   waiting in await at {site}\n"
+            f"await did not finish within {seconds:g} s\n"
+            f"  rank {rank}   waiting in await at {site}\n"
             "If this wait is normal, raise NUVEC_MPI_TIMEOUT.",
             [],
         )

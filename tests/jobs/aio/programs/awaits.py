@@ -1,6 +1,7 @@
 """Two ranks await requests of every kind, and cancel them. This runs on both transports."""
 
 import asyncio
+import contextlib
 import sys
 import time
 
@@ -114,10 +115,8 @@ async def no_message_is_lost_to_timeouts():
             time.sleep(number % 7 * 2e-4)
             world.send(number, 0)
         while rank == 0 and len(got) <= number:
-            try:
+            with contextlib.suppress(asyncio.TimeoutError):
                 got.append(await asyncio.wait_for(world.irecv(source=1), number % 3 * 2e-4))
-            except asyncio.TimeoutError:
-                pass
     assert rank == 1 or got == list(range(200))
 
 
