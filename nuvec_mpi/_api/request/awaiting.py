@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from asyncio import CancelledError
 from time import monotonic
 
@@ -45,20 +44,16 @@ def wait_in_task(request: RequestHandle, status: Status | None) -> Steps:
         except CancelledError:
             if receive is None or not request or (cancelled and receive.done):
                 raise
-            state.cancel()
-            if receive.cancelled:
-                if operation.done:
-                    conclude(request, status)
-                if not request:
-                    note_cancelled(request)
+            if _cancel(request, state, receive, status):
                 raise
             cancelled = True  # too late: the message is ours, and would be lost with the exception
         except Fault as error:
-            with state.context.engine.lock:
-                state.interrupt(error.again())
-            if receive is not None:  # if it can't be awaited again, it must take no message
-                weakref.finalize(request, receive.request.cancel).atexit = False
-            del request  # from the traceback
+            # The program may have no hold on the request, so a receive must take no later message.
+            if not (receive and request and _cancel(request, state, receive, status)):
+                if receive is not None and operation.done:
+                    break
+                with state.context.engine.lock:
+                    state.interrupt(error.again())
             raise state.context.raising(error) from None
     if cancelled:
         postpone_cancellation()
@@ -67,6 +62,19 @@ def wait_in_task(request: RequestHandle, status: Status | None) -> Steps:
 
 # Reports take the name of a call from its outermost frame.
 wait_in_task.__code__ = wait_in_task.__code__.replace(co_name="await")
+
+
+def _cancel(
+    request: RequestHandle, state: Pending, receive: Receive, status: Status | None
+) -> bool:
+    """Cancel a receive. Return False if it already has its message."""
+    state.cancel()
+    if receive.cancelled:
+        if state.operation is not None and state.operation.done:
+            conclude(request, status)
+        if not request:
+            note_cancelled(request)
+    return receive.cancelled
 
 
 def _receive_in(operation: Operation) -> Receive | None:

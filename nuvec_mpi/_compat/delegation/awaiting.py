@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ..._base import coroutines
-from ..._base.deadline import Deadline, block_timeout
+from ..._base.deadline import NAP, Deadline, block_timeout
 from ..._base.errors import RankTimeoutError
 from ..._base.stacks import one_line, stack_of
 
@@ -21,6 +21,8 @@ _PAUSE_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2e-5, 0.005
 _PAUSE_PER_TASK = 5e-4
 #: Seconds for which a cancelled task waits for a buffer's transfer, which may well be a send.
 _LAST_CHANCE = 0.25
+#: The same for the receive of an object, which is small and would be lost.
+_OBJECT_CHANCE = 10.0
 #: Where `tp_basicsize`, `tp_as_async` and `tp_hash` are in a type, in words after its header.
 _BASIC_SIZE, _AS_ASYNC, _HASH = 2, 8, 13
 
@@ -59,8 +61,9 @@ class _Awaiter:
                 done, result = request.test(status)
                 if done:
                     break
-                if deadline.expired():
-                    raise cancellation or self._overdue(deadline.seconds)
+                if cancellation is None and deadline.expired():
+                    cancellation = self._overdue(deadline.seconds)
+                    give_up_at = deadline.elapsed + self._cancel(request)
         except BaseException:
             self._left = [each for each in [*self._left, request] if not each.Get_status()]
             raise
@@ -71,11 +74,12 @@ class _Awaiter:
                 if not request:
                     coroutines.note_cancelled(request)
                 raise cancellation
-            coroutines.postpone_cancellation()
+            if isinstance(cancellation, asyncio.CancelledError):
+                coroutines.postpone_cancellation()
         return result
 
     def _pause(self, deadline: Deadline) -> float:
-        longest = min(max(_LONGEST_PAUSE, _PAUSE_PER_TASK * self._tasks), deadline.nap())
+        longest = min(max(_LONGEST_PAUSE, _PAUSE_PER_TASK * self._tasks), deadline.nap() or NAP)
         pause = min(_PAUSE_SHARE * deadline.elapsed, longest)
         return pause if pause >= _SHORTEST_PAUSE else 0
 
@@ -92,7 +96,7 @@ class _Awaiter:
                 request.Cancel()
             except self._mpi.Exception:  # it is partitioned, or a window's
                 return 0.0
-        return inf if "_p_req_buf" in held else _LAST_CHANCE
+        return _OBJECT_CHANCE if "_p_req_buf" in held else _LAST_CHANCE
 
     def _overdue(self, seconds: float) -> RankTimeoutError:
         rank, site = self._mpi.COMM_WORLD.Get_rank(), one_line(stack_of(sys._getframe()))

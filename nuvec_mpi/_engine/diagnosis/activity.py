@@ -87,9 +87,9 @@ class Activity:
         return max(self._waited - max(self._looked_at - min(seen, default=self._looked_at), 0), 0)
 
     def waits(self) -> list[BlockedCall]:
-        """Return the blocked calls, but for those that are part of a poll."""
-        calls, pollers = dict(self._rank.blocked.by_thread), self._rank.polls.waiting
-        return [wait for thread, wait in calls.items() if thread not in pollers]
+        """Return the blocked calls and awaits, but for those that are part of a poll."""
+        calls, pollers = self._rank.blocked.threads(), self._rank.polls.waiting
+        return [wait for thread in calls if thread not in pollers for wait in calls[thread]]
 
     def ways(self) -> Ways | None:
         """Return what could get it going, or None if it has moved on since the last look."""
@@ -113,7 +113,7 @@ class Activity:
     def bystanders(self) -> list[int] | None:
         """Return the threads that might yet act, or None if this rank is not waiting."""
         rank, frames = self._rank, sys._current_frames()
-        waiting = {*rank.blocked.by_thread, *rank.polls.waiting}
+        waiting = {*rank.blocked.threads(), *rank.polls.waiting}
         if not (waiting or threads.crashes):
             return None
         frames = {thread: frames[thread] for thread in frames.keys() - standby_threads}

@@ -144,6 +144,8 @@ class StallWatch(Inquiries):
         ended = {peer: news.text for peer, news in rank.exits.known.items() if peer in awaited}
         hints += sentences(rank.peers, ended)[:HINTS]
         doubts = ["a loop that polls, and may stop"] * bool(pollers) + _name_threads(others)
+        if rank.blocked.threads().keys() - rank.blocked.by_thread.keys():
+            doubts.append("an event loop, whose other tasks may yet act")
         account = Account(row, self.activity.waited, ways, tuple(doubts), tuple(hints), crashes)
         traffic = {peer.id: rank.progress.traffic(peer) for peer in rank.peers.by_id.values()}
         counts = tuple(

@@ -49,8 +49,8 @@ def state_of(rank: Rank) -> State:
     """Return what this rank is doing. Hold the lock."""
     if rank.exits.own is not None:
         return State("ended", detail=rank.exits.own.text)
-    waits, home = dict(rank.blocked.by_thread), rank.blocked.home
-    states = [_waiting(rank, wait) for wait in waits.values()]
+    waits, home = rank.blocked.threads(), rank.blocked.home
+    states = [_waiting(rank, wait) for calls in waits.values() for wait in calls[:_THREADS]]
     if home not in waits and (frame := sys._current_frames().get(home)) is not None:
         name = sites.caller(frame)[0]
         states.insert(0, State("waiting" if name else "running", name, stack_of(frame)))

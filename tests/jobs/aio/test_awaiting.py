@@ -49,6 +49,17 @@ def test_errors_are_raised_in_the_task_and_show_its_lines(case, error, marks):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "mark"), [("stalled", "stalled"), ("stalled_with_retries", "retries")]
+)
+def test_tasks_that_only_await_each_other_are_a_stall(case, mark):
+    program = [sys.executable, PROGRAMS / "reports.py", case]
+    out = run_job(program, 2, env={"NUVEC_MPI_STALL_TIMEOUT": "1"}).out
+    assert out.startswith("RankTimeoutError"), out
+    assert "an event loop" in out and place("fetch") in out and place(mark) in out, out
+
+
+@pytest.mark.slow
 def test_an_idle_rank_sleeps():
     source = """
         import asyncio, resource

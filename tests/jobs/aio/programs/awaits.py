@@ -12,7 +12,6 @@ import nuvec_mpi
 
 world = MPI.COMM_WORLD
 rank, other = world.rank, 1 - world.rank
-ON_STAR = nuvec_mpi.transport() == "star"
 
 
 async def late(start):
@@ -132,17 +131,14 @@ async def sends_and_collectives_outlast_a_cancellation():
         assert (await asyncio.gather(world.irecv(), world.Ibarrier()))[0] == "sent"
 
 
-async def a_timeout_leaves_the_request():
+async def a_timeout_cancels_a_receive():
     request = world.irecv(source=other, tag=4)
     with nuvec_mpi.timeout(0.05):
         error = await raises(nuvec_mpi.RankTimeoutError, request)
-        if ON_STAR:
-            await raises(nuvec_mpi.RankTimeoutError, world.irecv(source=other, tag=5))
     assert "waiting in await at" in str(error) and "awaits.py:" in str(error), error
     await world.Ibarrier()
-    world.send("again", other, tag=4)
-    assert await request == "again"
-    assert world.sendrecv("kept", other, 5) == "kept"
+    assert (await raises(MPI.Exception, request)).Get_error_class() == MPI.ERR_REQUEST
+    assert world.sendrecv("kept", other, 4) == "kept"
 
 
 async def another_task_may_yet_send():
@@ -162,7 +158,7 @@ for check in (
     a_late_cancellation_comes_after_the_message,
     no_message_is_lost_to_timeouts,
     sends_and_collectives_outlast_a_cancellation,
-    a_timeout_leaves_the_request,
+    a_timeout_cancels_a_receive,
     another_task_may_yet_send,
 ):
     asyncio.run(check())

@@ -1,6 +1,7 @@
 """Ranks await in vain, in the way that the argument names, and print the error."""
 
 import asyncio
+import contextlib
 import os
 import sys
 
@@ -30,6 +31,16 @@ async def timeout():
             await world.Ibarrier()  # timeout
     finally:
         world.send(None, 1)
+
+
+async def stalled():
+    await fetch()  # stalled
+
+
+async def stalled_with_retries():
+    while True:
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(fetch(), 0.3)  # retries
 
 
 async def death():
