@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from _pickle import dumps, loads  # the pickle module would slow start-up
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .._base.errors import MismatchError
+from .._base.rows import Row
+from .._base.stacks import stack_of
 from .._core.active import Schedule
 from .._core.codes import BLOCKING, NONBLOCKING, PERSISTENT
 from .._core.plan import Plan
+from .._engine import sites
 from .._engine.context import Context, child_id
+from .._engine.diagnosis.tables import tabulate
 from .._engine.failure.collectives import announce_failure, fault_for
 from .._engine.operations import Operation
 from .._engine.signature import DUP, Signature
@@ -82,6 +88,15 @@ def _start(
 def share(context: Context, kind: int, value: Any) -> list[Any]:
     """Return every member's value, in both groups; for our own use, so with plain pickle."""
     return list(map(loads, exchange(context, kind, dumps(value, 4))))
+
+
+def mismatch(context: Context, kind: int, headline: str, ranks: list[int]) -> MismatchError:
+    """Return the error for arguments that differ, with each member's line. All must call this."""
+    frame = sys._getframe()
+    own = Row.at(sites.caller(frame)[0], stack_of(frame))
+    rows = dict(zip(context.members, share(context, kind, own), strict=True))
+    at_fault = [peer for peer in rows if peer.card.rank in ranks]
+    return MismatchError(f"{headline}\n{tabulate(context.engine.peers, rows, at_fault)}", ranks)
 
 
 def _skip(context: Context, kind: int, mode: int) -> None:

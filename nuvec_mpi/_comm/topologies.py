@@ -10,10 +10,10 @@ from typing import Any
 from .._base import constants
 from .._base.arguments import integer
 from .._base.constants import ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
-from .._base.errors import MismatchError, MPIError
+from .._base.errors import MPIError
 from .._base.wording import name_ranks
 from .._collectives.algorithms.moving import Neighborhood
-from .._collectives.internal import exchange, share
+from .._collectives.internal import exchange, mismatch, share
 from .._data.specs import integers
 from .._engine.signature import TOPOLOGY
 from .communicator import AnyComm, Communicator
@@ -282,4 +282,4 @@ def _check_outlines(parent: Communicator, outlines: list[object]) -> None:
     usual = max(outlines[:8], key=outlines.count)
     if odd := [parent.members[at].card.rank for at, o in enumerate(outlines) if o != usual]:
         report = f"{name_ranks(odd)} asked for another topology than the others, {usual}"
-        raise parent.raising(MismatchError(report, odd))
+        raise parent.raising(mismatch(parent, TOPOLOGY, report, odd))

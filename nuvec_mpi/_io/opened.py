@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._base import constants as c
 from .._base.deadline import block_timeout
-from .._base.errors import MismatchError, MPIError
+from .._base.errors import MPIError
 from .._base.settings import COLLECTIVE_TIMEOUT
-from .._collectives.internal import before, exchange, share, start_exchange
+from .._collectives.internal import before, exchange, mismatch, share, start_exchange
 from .._data import specs
 from .._data.predefined import BYTE, TypeState
 from .._data.region import Region, allocate
@@ -89,7 +89,7 @@ class OpenFile(RequestChannel):
         self._atomic_lock: AtomicLock | None = None
         self.handlers["advance"] = self._on_advance
         try:
-            self._check_same("amode", amodes)
+            self._check_same(parent, kinds.FILE_OPEN, "amode", amodes)
             self._together(kinds.FILE_OPEN, partial(self._open_here, amode), self.rank == 0)
             reopen = partial(self._open_here, amode & ~c.MODE_CREATE)
             self._together(kinds.FILE_OPEN, reopen, self.rank != 0)
@@ -168,9 +168,9 @@ class OpenFile(RequestChannel):
         if self.context.tasks:
             with before(self.context, kind):
                 self._finish_writes()
-        self._check_same(what, share(self.context, kind, value))
+        self._check_same(self.context, kind, what, share(self.context, kind, value))
 
-    def _check_same(self, what: str, values: list[Any]) -> None:
+    def _check_same(self, context: Context, kind: int, what: str, values: list[Any]) -> None:
         for peer, value in zip(self.members, values, strict=True):
             if value != values[0]:
                 first, name = self.members[0], self.engine.peers.name
@@ -178,7 +178,8 @@ class OpenFile(RequestChannel):
                     f"ranks disagree on the {what} for {self.path}: "
                     f"{name(first)} gives {values[0]!r}, and {name(peer)} gives {value!r}"
                 )
-                raise self.raising(MismatchError(report, [first.card.rank, peer.card.rank]))
+                ranks = [first.card.rank, peer.card.rank]
+                raise self.raising(mismatch(context, kind, report, ranks))
 
     # The file as a whole
 

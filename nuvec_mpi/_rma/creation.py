@@ -8,10 +8,10 @@ from itertools import accumulate
 from mmap import PAGESIZE
 
 from .._base import constants as c
-from .._base.errors import MismatchError, MPIError
+from .._base.errors import MPIError
 from .._base.startup import NamedTuple
 from .._bootstrap import shm
-from .._collectives.internal import share
+from .._collectives.internal import mismatch, share
 from .._core import active
 from .._data.memory import address_of, allocate
 from .._engine.context import Context
@@ -55,7 +55,7 @@ def create(
     if odd := [rank for rank, part in enumerate(parts) if part.flavor != parts[0].flavor]:
         report = f"ranks 0 and {odd[0]} of {parent.label} create different kinds of window"
         ranks = [parent.members[rank].card.rank for rank in (0, odd[0])]
-        raise parent.raising(MismatchError(report, ranks))
+        raise parent.raising(mismatch(parent, WIN_CREATE, report, ranks))
     if all(offers) and (window := _direct(parent, context_id, parts, offers, given)):
         return window
     if flavor != c.WIN_FLAVOR_SHARED:

@@ -27,6 +27,27 @@ def test_all_four_errors_and_the_trace_show_the_callers(tmp_path):
     assert args["called_from"][0].endswith(f"{line(HELPERS, 'reduces')} in disagree")
 
 
+def test_ranks_that_make_different_things_are_shown_with_their_lines(tmp_path):
+    source = program("""
+        def grid(odd):
+            comm.Create_cart([1, 3] if odd else [3, 1])
+        def window(odd):
+            MPI.Win.Allocate(8, comm=comm) if odd else MPI.Win.Create_dynamic(comm=comm)
+        def file(odd):
+            MPI.File.Open(comm, os.environ["FILE"], MPI.MODE_RDONLY if odd else MPI.MODE_RDWR)
+        for make in (grid, window, file):
+            if rank == 2:
+                attempt(make.__name__, make, True)  # odd
+            else:
+                attempt(make.__name__, make, False)  # usual
+    """)
+    job = run(source, 3, FILE=tmp_path / "data")
+    for name in ("grid", "window", "file"):
+        job.raised(
+            name, range(3), "MismatchError", None, line(source, "odd"), line(source, "usual")
+        )
+
+
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize("core", ["c", "python"])
 def test_under_the_checker_a_call_that_has_returned_has_all_its_frames(core):
