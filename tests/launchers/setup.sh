@@ -36,7 +36,7 @@ if [ ! -x /usr/sbin/slurmctld ]; then
     if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-            slurmctld slurmd slurm-client munge libpmix-dev iproute2
+            slurmctld slurmd slurm-client munge libpmix-dev iproute2 nftables
     else
         echo "Slurm needs root and Debian's packages" >&2
     fi
