@@ -95,6 +95,8 @@ class BlockedCalls:
         self.idle_peers: set[Peer] = set()
         #: When a search for deadlocks last took these calls in, or was asked to.
         self.searched_at = -inf
+        #: The headline of the stall that this rank is in, once that has had its notice.
+        self.stall: str | None = None
         #: Hears of each wait that lasts: with True at each review, and with False at its end.
         self.observer: Callable[[BlockedCall, bool], None] = lambda wait, ongoing: None
 

@@ -6,7 +6,10 @@ asked to show a sample of them: see `diagnosis/activity.py`.
 
 from __future__ import annotations
 
+from time import monotonic
+
 from .._base.rows import Row
+from .._base.stacks import Stack
 from .peers import PeerId
 
 #: A program that fetches more bytes than these from a window is reading, and not polling.
@@ -19,12 +22,19 @@ class Poller:
     def __init__(self, seen_at: float) -> None:
         #: What would end each of its polls: somebody from each of some choices must act.
         self.ways: set[tuple[tuple[PeerId, ...], ...]] = set()
-        #: The first place at which it polled, and sentences that may say why that is in vain.
-        self.row = Row("polling")
+        #: The first call with which it polled, and sentences that may say why that is in vain.
+        self.call = ""
+        self.stack: Stack = ()
         self.hints: list[str] = []
-        #: When it was last seen to poll, and the longest time for which it was not.
+        #: When it was first and last seen to poll, and the longest time for which it was not.
+        self.began = monotonic()
         self.seen_at = seen_at
         self.longest_gap = 0.0
+
+    @property
+    def row(self) -> Row:
+        """How a report shows it."""
+        return Row.at(f"polling with {self.call}" if self.call else "polling", self.stack)
 
 
 class Polls:

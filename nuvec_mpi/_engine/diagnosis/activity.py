@@ -9,7 +9,6 @@ from collections.abc import Callable
 from time import monotonic, perf_counter, process_time, thread_time
 
 from ..._base.errors import Fault
-from ..._base.rows import Row
 from ..._base.stacks import stack_of
 from ..._base.startup import NamedTuple
 from ..._core import active
@@ -48,6 +47,7 @@ class _Counts(NamedTuple):
     polls: int
     reviewed: int
     sleeps: int
+    #: Of processor time, with that of the subprocesses which have ended.
     seconds: float
 
 
@@ -73,6 +73,8 @@ class Activity:
         self._counts: _Counts | None = None
         self._first: _Counts | None = None
         self._polls_seen = 0
+        #: Whether it has polled since it last got on. A loop may sleep through many looks.
+        self._has_polled = False
         #: Seconds of processor time: beyond what waiting takes, left for the sample, and spent on
         #: samples; and of one attempt at progress.
         self._surplus = self._sample_time = self._spent = self._progress_time = 0.0
@@ -128,10 +130,11 @@ class Activity:
         self._looked_at = now
         seen, self._polls_seen = self._polls_seen, rank.progress.core.polls + polls.reviewed
         has_polled = seen != self._polls_seen
-        may_wait = has_polled or rank.blocked or polls.by_thread or threads.crashes
+        may_wait = has_polled or self._has_polled or rank.blocked or threads.crashes
         counts = self._count() if may_wait and not paused else None
         if counts is None or self._counts is None or self._has_moved(counts):
             self._first, self._surplus, self.serves_polls = counts, 0.0, False
+            self._has_polled = has_polled
             self._start_over()
             self._verdicts.clear()
             self._set_sampling(False)
@@ -141,8 +144,9 @@ class Activity:
                 self._start_over()
             polls.waiting = self._still_polling(now)
             self._waited = 0.0 if self.bystanders() is None else self._waited + gap
-            if has_polled:
+            if has_polled or (self._has_polled and self._counts is self._first):
                 self._set_sampling(True)
+            self._has_polled |= has_polled
         self._counts, self._spent = counts, 0.0
 
     def _start_over(self) -> None:
@@ -164,7 +168,7 @@ class Activity:
             core.polls,
             polls.reviewed,
             resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw,
-            process_time(),
+            process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]),
         )
 
     def _has_moved(self, new: _Counts) -> bool:
@@ -243,7 +247,7 @@ class Activity:
         leaves = list(operation.leaves())
         if not poller.ways:
             frame = sys._getframe()
-            poller.row = Row.at(f"polling with {sites.caller(frame)[0]}", stack_of(frame))
+            poller.call, poller.stack = sites.caller(frame)[0], stack_of(frame)
             poller.hints = [hint for leaf in leaves[:HINTS] for hint in hints_for(self._rank, leaf)]
         self._requests = max(len(leaves), self._requests if poller.ways else 1)
         poller.ways |= ways

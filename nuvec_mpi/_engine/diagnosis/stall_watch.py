@@ -81,8 +81,6 @@ class StallWatch(Inquiries):
         self.activity = Activity(rank, self._period, self._patience, rewatch)
         #: Called at each look, under the lock.
         self.on_look: Callable[[], None] = lambda: None
-        #: The headline of the stall that this rank is in.
-        self.verdict: str | None = None
         #: When this rank last turned to the leader, and what was so then.
         self._referred_at, self._referred_for = -inf, (False, 0)
         self._crashes_shown = 0
@@ -109,7 +107,7 @@ class StallWatch(Inquiries):
         self.activity.look(self._launcher.paused)
         waited, now = self.activity.waited, monotonic()
         if waited < self._patience:
-            self._referred_at, self.verdict = -inf, None
+            self._referred_at, rank.blocked.stall = -inf, None
             return
         reasons = waited >= self._limit, rank.exits.changes
         if reasons != self._referred_for or now - self._referred_at >= _LOOKS * self._period:
@@ -122,7 +120,7 @@ class StallWatch(Inquiries):
         ways = self.activity.ways() if waited >= self._patience else None
         if ways is not None:
             self._referred_at = monotonic()
-        return _Outline(ways, waited >= self._limit, self.verdict is not None, crashed)
+        return _Outline(ways, waited >= self._limit, self._rank.blocked.stall is not None, crashed)
 
     def account(self) -> tuple[Account, Counts | None]:
         """Return what a notice says of this rank; and its counts of frames, if those hold still."""
@@ -154,7 +152,7 @@ class StallWatch(Inquiries):
         return account, None if self.activity.serves_polls else counts
 
     def _on_stalled(self, sender: Peer, text: str | None) -> None:
-        self.verdict = text
+        self._rank.blocked.stall = text
 
     def _on_crash_shown(self, sender: Peer, count: int) -> None:
         self._crashes_shown = count

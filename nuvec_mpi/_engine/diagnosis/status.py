@@ -6,6 +6,7 @@ import _thread
 import sys
 from collections.abc import Sequence
 from select import POLLIN
+from time import monotonic
 from types import BuiltinFunctionType
 
 from ..._base.stacks import stack_of
@@ -15,6 +16,7 @@ from .. import sites
 from ..blocked import BlockedCall
 from ..last_call import LAST_CALL
 from ..peers import Peer
+from ..polls import Poller
 from ..rank import Rank
 from ..task import Pause, Task, TaskSteps
 from .surveys import Question, Surveys
@@ -50,28 +52,41 @@ def state_of(rank: Rank) -> State:
     if rank.exits.own is not None:
         return State("ended", detail=rank.exits.own.text)
     waits, home = rank.blocked.threads(), rank.blocked.home
-    states = [_waiting(rank, wait) for calls in waits.values() for wait in calls[:_THREADS]]
-    if home not in waits and (frame := sys._current_frames().get(home)) is not None:
+    doing = {
+        thread: [_waiting(rank, wait) for wait in waits[thread][:_THREADS]] for thread in waits
+    }
+    doing |= {thread: [_polling(rank, each)] for thread, each in dict(rank.polls.waiting).items()}
+    if home not in doing and (frame := sys._current_frames().get(home)) is not None:
         name = sites.caller(frame)[0]
-        states.insert(0, State("waiting" if name else "running", name, stack_of(frame)))
+        doing[home] = [State("waiting" if name else "running", name, stack_of(frame))]
+    states = [
+        state for each in sorted(doing, key=lambda each: each != home) for state in doing[each]
+    ]
     first, *others = states or [State("running")]
-    return first._replace(also=tuple(others[:_THREADS]))
+    return first._replace(also=tuple(others[:_THREADS]), verdict=rank.blocked.stall or "")
 
 
 def _waiting(rank: Rank, wait: BlockedCall) -> State:
-    choices, job = wait.needs(), rank.me.card.job
+    seconds = round(wait.deadline.elapsed, 1)
+    collective = "".join(str(call.topic) for call in wait.calls()[:1])
+    state = State("waiting", wait.name, wait.stack, seconds, collective=collective)
+    return _needing(rank, state, wait.needs())
+
+
+def _polling(rank: Rank, poller: Poller) -> State:
+    state = State("polling", poller.call, poller.stack, round(monotonic() - poller.began, 1))
+    choices = [[rank.peers.by_id[id_] for id_ in choice] for way in poller.ways for choice in way]
+    return _needing(rank, state, choices)
+
+
+def _needing(rank: Rank, state: State, choices: Sequence[Sequence[Peer]]) -> State:
+    """Add to a state whom it waits for: somebody from each of the choices."""
+    job = rank.me.card.job
     certain = {choice[0] for choice in choices if len(choice) == 1}
     numbers = {peer.card.rank for peer in certain if peer.card.job == job}
     numbers |= {ANY for choice in choices if len(choice) > 1}
-    return State(
-        "waiting",
-        wait.name,
-        wait.stack,
-        round(wait.deadline.elapsed, 1),
-        tuple(sorted(numbers)),
-        "".join(str(call.topic) for call in wait.calls()[:1]),
-        rank.peers.name_all(peer for peer in certain if peer.card.job != job),
-    )
+    strangers = rank.peers.name_all(peer for peer in certain if peer.card.job != job)
+    return state._replace(waits_for=tuple(sorted(numbers)), detail=strangers)
 
 
 class Status:

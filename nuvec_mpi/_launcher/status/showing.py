@@ -15,6 +15,7 @@ _SILENT = {
     "stopped": "stopped by a signal or a debugger",
     "unknown": "not answering; run --status on its host",
 }
+_BEFORE_CALL = {"called": "", "waiting": "waiting in ", "polling": "polling with "}
 _WAITS = ("waiting", "polling")
 _HOSTS_SHOWN, _COMMAND_SHOWN = 3, 100
 
@@ -32,7 +33,7 @@ def as_text(job: RunningJob) -> str:
     first = {*awaited, *(rank for rank, state in states.items() if state.doing in _SILENT)}
     lines.append(tabulate(_rows(states, first), first=first))
     if verdict := _verdict(states):
-        lines.append(verdict)
+        lines += [f"This is {each}." for each in verdict.splitlines()]
     elif awaited:
         lines.append(f"The waits lead to {name_ranks(awaited)}.")
     return "\n".join(lines)
@@ -135,7 +136,7 @@ def _row(state: State) -> Row:
     if state.doing == "running":
         row = Row.running(state.stack)
     else:
-        doing = state.call if state.doing == "called" else f"{state.doing} in {state.call}"
+        doing = _BEFORE_CALL[state.doing] + state.call
         whom = [name_ranks(ranks)] if (ranks := set(state.waits_for) - {ANY}) else []
         whom += ["any rank"] * (ANY in state.waits_for) + [state.detail] * bool(state.detail)
         row = Row.at(doing, state.stack)._replace(note=f", for {' and '.join(whom)}" * bool(whom))

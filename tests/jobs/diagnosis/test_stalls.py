@@ -7,6 +7,7 @@ from harness import load, start_job
 PAIRS = program(load("diagnosis/programs/stalls.py"))
 MESSAGES = {
     "tight_polls": ["polling with Test at", "polling with Iprobe at"],
+    "slow_polls": ["polling with Test at", "polling with Iprobe at"],
     "many_requests": ["polling with Testall at", "polling with Testany at"],
     "polled_barrier": ["polling with Test at", "waiting in recv at"],
     "wrong_tag": ["polling with iprobe at", "has an unreceived message from"],
@@ -53,6 +54,7 @@ def test_a_stall_timeout_ends_every_kind_of_stall(core, cases):
     [
         "sleeps awaits_thread thread_runs_process thread_pool_works process_pool_works",
         "computes_between_polls thread_computes slow_messages counting",
+        "runs_processes_between_polls",
     ],
 )
 def test_a_healthy_job_is_no_stall(cases):

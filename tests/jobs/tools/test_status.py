@@ -88,6 +88,28 @@ def test_all_ranks_are_silent_or_gone(tmp_path, core):
             assert places(each["last_call"])[-1] == line(ASKED, "last")
 
 
+@pytest.mark.slow
+def test_polls_and_the_verdict_of_a_stall():
+    source = program("""
+        print("ready", flush=True)
+        while rank == 1 and not comm.iprobe(0):  # polls
+            time.sleep(0.01)
+        if rank == 2:
+            comm.recv(source=1)
+    """)
+    with start([*LAUNCHER, "-n", 3], source) as job:
+        job.read_lines(3)
+        early = states_become(["ended", "polling", "waiting"], job.pid)
+        polling = early["ranks"][1]
+        assert (polling["call"], polling["waits_for"]) == ("iprobe", [0])
+        assert (places(polling), early["held_up_by"]) == ([line(source, "polls")], [0])
+        job.expect("Still waiting", "err")
+        verdict = "a stall: ranks 1-2 have waited 5 s for what no running rank can provide"
+        assert states_become(["ended", "polling", "waiting"], job.pid)["verdict"] == verdict
+        text = status(job.pid).out
+        assert "polling with iprobe at" in text and text.endswith(f"This is {verdict}.\n")
+
+
 def test_plain_python_is_listed_for_its_user_only(tmp_path):
     with asked(tmp_path, "sleep", launcher=[]) as job:
         data = states_become(["running"], job.pid)

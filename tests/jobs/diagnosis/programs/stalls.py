@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import queue
 import subprocess
+import sys
 import threading
 import time
 from array import array
@@ -76,6 +77,10 @@ def future():
 
 def tight_polls():
     poll(pair.irecv(source=1).Test if first else lambda: pair.Iprobe(0), 0)
+
+
+def slow_polls():
+    poll(pair.irecv(source=1).Test if first else lambda: pair.Iprobe(0), 0.3)
 
 
 def many_requests():
@@ -187,6 +192,9 @@ def counting():
 sleeps = healthy(lambda: (pair.iprobe(), with_listener(lambda: time.sleep(LONG))))
 awaits_thread = healthy(lambda: with_listener(in_thread(time.sleep, LONG).join))
 computes_between_polls = healthy(lambda: repeat(lambda: (sum(range(50_000)), pair.iprobe())))
+runs_processes_between_polls = healthy(
+    lambda: repeat(lambda: (subprocess.run([sys.executable, "-Sc", ""]), pair.iprobe()))
+)
 thread_computes = healthy(lambda: after_thread(repeat, lambda: sum(range(1000))))
 thread_runs_process = healthy(lambda: after_thread(subprocess.run, ["sleep", str(LONG)]))
 thread_pool_works = healthy(lambda: pool_task(ThreadPoolExecutor(1)))
