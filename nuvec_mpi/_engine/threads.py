@@ -94,7 +94,8 @@ def _role_in_threading(frame: FrameType) -> Role:
         return Role.PARKED
     if frame.f_locals.get("timeout") is None:
         return Role.PARKED
-    is_timer = event.f_back is not None and event.f_back.f_globals is frame.f_globals
+    timer = frame.f_globals["Timer"].run.__code__
+    is_timer = event.f_back is not None and event.f_back.f_code is timer
     return Role.UNKNOWN if is_timer else Role.NAPPING
 
 
