@@ -93,7 +93,7 @@ class Compiler:
     def __init__(self, extra_flags: list[str]) -> None:
         self._command = _find_compiler()
         self._name = self._command[0]
-        self._flags = [*FLAGS, *extra_flags, "-I", str(SOURCES)]
+        self._flags = [*FLAGS, *extra_flags, "-iquote", str(SOURCES)]
         self._user_flags = [*_words("ARCHFLAGS", "CPPFLAGS", "CFLAGS"), "-ffp-contract=off"]
         self._link_flags = [*LINK_FLAGS, *_words("LDFLAGS"), "-lm"]
         self._python_flags = ["-DPy_LIMITED_API=0x030b0000"] if ABI3 else []

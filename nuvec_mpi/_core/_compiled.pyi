@@ -1,5 +1,6 @@
 """The core in C. `interface.py` says what each of these does."""
 
+from collections.abc import Callable
 from typing import Any
 
 from .._data.pickling import Payload
@@ -22,6 +23,7 @@ def start_all(handles: Any, /) -> bool: ...
 def set_handler(number: int, handler: Any, /) -> Any: ...
 def map_file(memory: memoryview, descriptor: int, /) -> None: ...
 def set_ptracer(pid: int, /) -> bool: ...
+def recorder() -> Recorder: ...
 
 # Only this core has the class, so it is described here.
 class Window:
@@ -113,3 +115,34 @@ class Window:
 
     def reset(self) -> None:
         """Forget this rank's claims and signals, as every rank does."""
+
+class Recorder:
+    """Records the calls to a real MPI library: see `c/recorder/recorder.h`."""
+
+    def redirect(self, library: bytes, functions: bytes, types: bytes, /) -> None:
+        """Lead the library's functions through the recorder, or raise OSError."""
+
+    def start(
+        self,
+        memory: tuple[int, int],
+        sockets: tuple[int, int],
+        place: tuple[int, int],
+        check: bool,
+        limits: tuple[float, float, Callable[[], float | None]],
+        library_folders: tuple[bytes, ...],
+        running_thread: int,
+        /,
+    ) -> bool:
+        """Begin to record. Return whether the thread that serves the watcher has started."""
+
+    def enter(self, method: str, limit: float, comm: int = ..., call: int = ..., /) -> None:
+        """Note that a method of mpi4py begins. With `comm`, count it as a collective."""
+
+    def leave(self) -> None:
+        """Note that the method has ended."""
+
+    def distrust(self, comm: int, /) -> None:
+        """Note that the collective that was last counted on a communicator has failed."""
+
+    def consult(self, seconds: float, /) -> bool:
+        """Have the ranks' calls compared. Return whether that was done, and found no fault."""

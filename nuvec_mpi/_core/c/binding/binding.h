@@ -414,6 +414,9 @@ void forget_schedules(ContextObject *context);
 Peer *find_peer(EndpointObject *endpoint, long number);
 PyObject *endpoint_next_event(EndpointObject *self, PyObject *none);
 
+/* recorder.c */
+PyObject *module_recorder(PyObject *module, PyObject *none);
+
 /* sharing.c */
 PyObject *module_map_file(PyObject *module, PyObject *args);
 PyObject *module_set_ptracer(PyObject *module, PyObject *args);

@@ -240,6 +240,7 @@ static PyMethodDef functions[] = {
     METHOD("finish_all", module_finish_all, METH_FASTCALL),
     METHOD("find_done", module_find_done, METH_FASTCALL),
     METHOD("start_all", module_start_all, METH_O),
+    METHOD("recorder", module_recorder, METH_NOARGS),
     {0},
 };
 
