@@ -12,6 +12,8 @@ PREFIX = "NUVEC_MPI_"
 COLLECTIVE_TIMEOUT = 1800.0
 #: Set in the environment of ranks that `Spawn` starts.
 PARENT_VARIABLE = "NUVEC_MPI_PARENT"
+#: Set by `nuvec-mpirun --trace` for ranks on a real MPI: the file to write.
+TRACE_VARIABLE = "NUVEC_MPI_TRACE_FILE"
 _CONNECT_TIMEOUT = 120.0
 _HOST_TIMEOUT = 15.0
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
@@ -36,6 +38,7 @@ class Settings:
         self.interface = self._text("INTERFACE") or None
         self.ports = self._ports()
         self.type_check = self._switch("TYPE_CHECK", default=True)
+        self.diagnosis = self._switch("DIAGNOSIS", default=True)
         self.alias = self._switch("ALIAS", default=False)
         self.check = self._switch("CHECK", default=False)
 

@@ -143,11 +143,14 @@ def own_placement() -> Placement:
     return placement
 
 
+def start_timeout() -> float:
+    """Return the seconds for all ranks to start. A short NUVEC_MPI_TIMEOUT is not for that."""
+    return Settings({**os.environ, "NUVEC_MPI_TIMEOUT": ""}).connect_timeout
+
+
 def _wait_for_all_ranks_to_start(mpi: ModuleType) -> None:
-    # mpi4py keeps the GIL in this call, so only a kill timer can end it. A short
-    # NUVEC_MPI_TIMEOUT is meant for collectives: a library needs seconds just to start.
-    seconds = Settings({**os.environ, "NUVEC_MPI_TIMEOUT": ""}).connect_timeout
-    with kill_after(seconds):
+    # mpi4py keeps the GIL in this call, so only a kill timer can end it.
+    with kill_after(start_timeout()):
         if rc.option("threads"):
             mpi.Init_thread(getattr(mpi, f"THREAD_{rc.option('thread_level').upper()}"))
         else:

@@ -8,14 +8,21 @@ from __future__ import annotations
 
 import ctypes
 import gc
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from functools import wraps
 from math import inf
+from types import ModuleType
 from typing import Any
 
 from ..._base.errors import Fault, MPIError
-from ..._base.settings import COLLECTIVE_TIMEOUT, Settings
+from ..._base.settings import COLLECTIVE_TIMEOUT, TRACE_VARIABLE, Settings
+from ..._engine import sites
+from ..._runtime.exits import flush_output
 from . import library
 from .awaiting import make_awaitable
+from .functions import OBJECT_REDUCTIONS
+from .recording import Recording
 from .watchdog import Watchdog
 
 #: The blocking calls that every rank of a group makes, by the class that defines them.
@@ -48,19 +55,49 @@ OPEN_ENDED = {
     "Message": "Probe Recv probe recv",
     "Win": "Start Complete Wait Lock Lock_all Unlock Unlock_all",
 }
-#: The first of these on a communicator duplicates it, and mpi4py keeps the GIL meanwhile.
-DUPLICATING = ("reduce", "allreduce", "scan", "exscan")
+#: These don't wait. They are wrapped for their lines, should ranks disagree on one.
+NONBLOCKING = {
+    "Comm": """
+        Ibarrier Ibcast Igather Igatherv Iscatter Iscatterv Iallgather Iallgatherv Ialltoall
+        Ialltoallv Ialltoallw Ireduce Iallreduce Ireduce_scatter Ireduce_scatter_block
+        Idup Idup_with_info""",
+    "Intracomm": "Iscan Iexscan",
+}
+ONLY_TRACED = {
+    "Comm": """
+        Bsend Rsend Isend Ibsend Issend Irsend Irecv Isendrecv Isendrecv_replace Iprobe Improbe
+        bsend isend ibsend issend irecv iprobe improbe""",
+    "Request": "Test Testany Testall Testsome test testany testall testsome",
+    "Prequest": "Start Startall",
+    "Win": "Put Get Accumulate Get_accumulate Fetch_and_op Compare_and_swap Flush Flush_all",
+    "File": "Read Write Read_at Write_at Read_shared Write_shared",
+}
 
 
 def populate(namespace: dict[str, Any]) -> None:
     """Start the real library, and give `namespace` all the names of mpi4py's `MPI` module."""
-    timeout = Settings().timeout
+    settings = Settings()
+    timeout, is_traced = settings.timeout, TRACE_VARIABLE in os.environ
     mpi = library.start()
-    watchdog = Watchdog(mpi)
+    recording = Recording(mpi, settings)
+    recording.begin()
+    watchdog = Watchdog(mpi, recording)
     for calls, default in ((COLLECTIVE, COLLECTIVE_TIMEOUT), (OPEN_ENDED, inf)):
         for owner, names in calls.items():
-            _time_methods(getattr(mpi, owner), names.split(), watchdog, timeout or default)
-    for name in ("_commctx_intra", "_commctx_inter"):  # as DUPLICATING, for mpi4py.util.pkl5
+            _time_methods(
+                getattr(mpi, owner),
+                names.split(),
+                watchdog,
+                timeout or default,
+                calls is COLLECTIVE,
+            )
+    for calls in (NONBLOCKING, ONLY_TRACED) if is_traced else (NONBLOCKING,):
+        for owner, names in calls.items():
+            _time_methods(getattr(mpi, owner), names.split(), watchdog, inf, False)
+    _replace(mpi.Comm, {"Abort": watchdog.announced(vars(mpi.Comm)["Abort"])})
+    _watch_start_and_end(mpi, recording)
+    # Like a first reduction of objects, these duplicate a communicator with the GIL held.
+    for name in ("_commctx_intra", "_commctx_inter"):  # for mpi4py.util.pkl5
         function = watchdog.timed_with_gil(getattr(mpi, name), timeout or COLLECTIVE_TIMEOUT)
         setattr(mpi, name, function)
     make_awaitable(mpi, timeout, _replace)
@@ -70,14 +107,41 @@ def populate(namespace: dict[str, Any]) -> None:
     namespace.update((name, value) for name, value in vars(mpi).items() if name[:2] != "__")
 
 
-def _time_methods(owner: type, names: Iterable[str], watchdog: Watchdog, seconds: float) -> None:
+def _time_methods(
+    owner: type, names: Iterable[str], watchdog: Watchdog, seconds: float, collective: bool
+) -> None:
     def timed(name: str, member: Any) -> Any:
         if isinstance(member, classmethod):
-            return classmethod(watchdog.timed(member.__func__, seconds))
-        return (watchdog.timed_with_gil if name in DUPLICATING else watchdog.timed)(member, seconds)
+            return classmethod(watchdog.timed(member.__func__, seconds, collective))
+        if name in OBJECT_REDUCTIONS:
+            return watchdog.timed_with_gil(member, seconds)
+        return watchdog.timed(member, seconds, collective)
 
     members = vars(owner)
     _replace(owner, {name: timed(name, members[name]) for name in names if name in members})
+
+
+def _watch_start_and_end(mpi: ModuleType, recording: Recording) -> None:
+    """Serve a program that starts or ends the library itself."""
+
+    def starting(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def start(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            recording.begin()
+            return result
+
+        return start
+
+    finalize = mpi.Finalize
+
+    @wraps(finalize)
+    def end() -> None:
+        recording.say_farewell(f"called Finalize at {sites.here()}")
+        flush_output()  # a mismatch that is found now ends the process
+        finalize()
+
+    vars(mpi).update(Init=starting(mpi.Init), Init_thread=starting(mpi.Init_thread), Finalize=end)
 
 
 def _replace(owner: type, new: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 Such a call can't be cancelled, and it blocks its thread in C. So a call only notes its
 limit, and one thread watches the stacks and aborts the job when a call has stayed too long.
+A watcher process acts first, if there is one, since it can name the rank at fault.
 """
 
 from __future__ import annotations
@@ -16,13 +17,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, wraps
 from math import inf
+from operator import index
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from ..._base.deadline import Deadline, block_timeout
+from ..._data.reduce import NAMES, USER_DEFINED
+from ..._engine import sites
+from ..._engine.signature import encode
 from ..._runtime import exits
 from ..._runtime.launchers import pmi
+from .functions import KINDS, OBJECT_REDUCTIONS
 from .kill_timer import kill_after
+from .recording import Recording
 
 #: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
 _TICK = 0.05
@@ -32,6 +39,8 @@ _GRACE = 3.0
 _FORWARDING = 0.2
 #: Seconds past a deadline in which our thread may act, before the kill timer does.
 _HEAD_START = 0.5
+#: Seconds past a deadline in which the watchers may act, before either does.
+_WATCHERS_TURN = 15.0
 
 #: A call in progress: its name, arguments and seconds.
 _Wait = tuple[str, tuple[Any, ...], float]
@@ -40,8 +49,9 @@ _Wait = tuple[str, tuple[Any, ...], float]
 class Watchdog:
     """Ends the job when a call outlasts its deadline, or when this rank fails."""
 
-    def __init__(self, mpi: ModuleType) -> None:
+    def __init__(self, mpi: ModuleType, recording: Recording) -> None:
         self._mpi = mpi
+        self._recording = recording
         self._pid = os.getpid()
         self._exit: tuple[Deadline, int] | None = None
         self._excepthook = sys.excepthook
@@ -57,38 +67,89 @@ class Watchdog:
         exits.after_atexit(self._at_exit)
         _thread.start_new_thread(self._watch, ())
 
-    # The watcher finds a `timed_call` on the stack, and reads `method`, `args` and `limit` there.
+    # Our thread finds a `timed_call` on the stack, and reads `method`, `args` and `limit` there.
 
-    def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+    def timed(
+        self, method: Callable[..., Any], seconds: float, collective: bool = False
+    ) -> Callable[..., Any]:
         """Return `method` with a deadline: a `timeout` block's, or else `seconds`."""
+        name, recording = method.__name__, self._recording
+        enter, leave = recording.recorder.enter, recording.recorder.leave
 
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
-            limit = block_timeout() or seconds  # noqa: F841
-            return method(*args, **kwargs) if kwargs else method(*args)
+            limit = block_timeout() or seconds
+            try:
+                enter(name, limit)
+                return method(*args, **kwargs) if kwargs else method(*args)
+            except Exception as error:
+                if collective:
+                    recording.note_raised(name, error)
+                raise
+            finally:
+                leave()
 
         return timed_call
 
     def timed_with_gil(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `timed` for a method that keeps the GIL in its first wait on a communicator."""
-        used = weakref.ref(self._mpi.COMM_NULL)  # the last one; quicker than its attribute
+        mpi, name, recording = self._mpi, method.__name__, self._recording
+        enter, leave = recording.recorder.enter, recording.recorder.leave
+        handle_of, comm_class = mpi._handleof, mpi.Comm
+        used = weakref.ref(mpi.COMM_NULL)  # the last one; quicker than its attribute
+        kind = KINDS.index(name) if name in OBJECT_REDUCTIONS else 0
+        # By id, as mpi4py tells them apart, and since an op can't be hashed.
+        calls = {id(getattr(mpi, op)): encode(kind, at + 1) for at, op in enumerate(NAMES)}
+        other_call, default_op, has_root = encode(kind, USER_DEFINED), mpi.SUM, name == "reduce"
 
         # A second layer around `timed` would double the cost of every later call.
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
             nonlocal used
             limit = block_timeout() or seconds
-            if used() is args[0]:
-                return method(*args, **kwargs) if kwargs else method(*args)
-            if args[0].Get_attr(self._used):
-                used = weakref.ref(args[0])
+            if not (args and isinstance(comm := args[0], comm_class)):
                 return method(*args, **kwargs)
-            report = self._describe(_thread.get_ident(), (method.__name__, args, limit))
-            result = _call_or_exit(partial(method, *args, **kwargs), limit, report)
-            args[0].Set_attr(self._used, 1)
-            return result
+            try:
+                if kind:
+                    op = args[2] if len(args) > 2 else kwargs.get("op", default_op)
+                    call = calls.get(id(op), other_call)
+                    if has_root:
+                        call |= _root_bits(args[3] if len(args) > 3 else kwargs.get("root", 0))
+                    enter(name, limit, handle_of(comm), call)
+                else:
+                    enter(name, limit)
+                if used() is comm:
+                    return method(*args, **kwargs) if kwargs else method(*args)
+                if comm.Get_attr(self._used):
+                    used = weakref.ref(comm)
+                    return method(*args, **kwargs)
+                report = self._describe(_thread.get_ident(), (name, args, limit))
+                delay = _WATCHERS_TURN if recording.is_watched else 0
+                result = _call_or_exit(partial(method, *args, **kwargs), limit + delay, report)
+                comm.Set_attr(self._used, 1)
+                return result
+            except Exception as error:
+                recording.note_raised(name, error, handle_of(comm) if kind else None)
+                raise
+            finally:
+                leave()
 
         return timed_call
+
+    def announced(self, abort: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `Comm.Abort`, which first says where it is called."""
+
+        @wraps(abort)
+        def announce(*args: Any, **kwargs: Any) -> NoReturn:
+            code = args[1] if len(args) > 1 else kwargs.get("errorcode", 0)
+            if args and isinstance(code, int) and self._has_peers():
+                self._recording.announce_abort()
+                rank = self._mpi.COMM_WORLD.Get_rank()
+                _report(f"nuvec_mpi: rank {rank} called Abort({code}) at {sites.here()}")
+            abort(*args, **kwargs)
+            os._exit(code)  # MPICH returns once it has told the launcher
+
+        return announce
 
     @cached_property
     def _used(self) -> Any:
@@ -99,6 +160,7 @@ class Watchdog:
         seen: dict[FrameType, Deadline] = {}
         while True:
             time.sleep(_TICK)
+            self._recording.serve()
             seen = self._check(seen)
             if self._exit is not None and self._exit[0].expired():
                 self._end_job(self._exit[1])
@@ -112,7 +174,9 @@ class Watchdog:
             if frame is None or (limit := names.get("limit", inf)) == inf:
                 continue
             deadline = seen[frame] = before.get(frame) or Deadline(limit)
-            if deadline.expired() and _timed_frame(sys._current_frames().get(thread)) is frame:
+            delay = _WATCHERS_TURN if self._recording.is_watched else 0
+            is_overdue = deadline.expired() and deadline.elapsed >= limit + delay
+            if is_overdue and _timed_frame(sys._current_frames().get(thread)) is frame:
                 self._abort(1, (thread, (names["method"].__name__, names["args"], limit)))
         return seen
 
@@ -130,16 +194,19 @@ class Watchdog:
         if self._exit is None and self._has_peers():
             code = 130 if isinstance(error, KeyboardInterrupt) else 1
             self._mpi._set_abort_status(code)
+            self._recording.announce_failure()
             self._exit = Deadline(_GRACE), code  # a thread or an exit handler may never end
             rank = self._mpi.COMM_WORLD.Get_rank()
             _report(f"nuvec_mpi: rank {rank} raised {type(error).__name__}; aborting the job")
 
     def note_exit(self, call: exits.Exit) -> None:
         """Take note of the request to exit that has ended the program."""
-        if call.code and call.thread == self._main_thread:
-            self._failing_exit = call
+        if call.thread == self._main_thread:
+            self._recording.say_farewell(call.text, call.code)
+            self._failing_exit = call if call.code else self._failing_exit
 
     def _at_exit(self) -> None:
+        self._recording.say_farewell("reached the end of its program")
         if (error := exits.uncaught()) is not None:  # another excepthook may have replaced ours
             self._fail(error)
         elif self._failing_exit is not None and self._has_peers():
@@ -154,6 +221,9 @@ class Watchdog:
         self._exit = None
 
     def _end_job(self, code: int) -> NoReturn:
+        if self._recording.is_condemned:
+            time.sleep(_GRACE)
+        self._recording.announce_abort()
         if not self._exit_report:
             self._abort(code)
         # It is too late for MPI_Abort, but a launcher ends a job whose rank has not finalized.
@@ -176,7 +246,7 @@ class Watchdog:
                 if overdue is not None:
                     _report(self._describe(*overdue))
                 if self._running():
-                    self._mpi.COMM_WORLD.Abort(code)
+                    self._mpi.Comm.Abort.__wrapped__(self._mpi.COMM_WORLD, code)
         finally:
             os._exit(code)
 
@@ -195,6 +265,10 @@ class Watchdog:
             "A real MPI library can't cancel the call, so the job is aborted.\n"
             "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
         )
+
+
+def _root_bits(root: Any) -> int:
+    return encode(0, 0, index(root) % 2**31) if hasattr(root, "__index__") else 0
 
 
 def _call_or_exit(call: Callable[[], Any], seconds: float, report: str) -> Any:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..._base.errors import MismatchError
-from ..._base.rows import Row
+from ..._base.rows import Key, Row
 from ..context_state import ContextState
 from ..peers import Peer
 from ..signature import Signature, kind_of
@@ -29,7 +29,7 @@ def warn_of_order() -> None:
     )
 
 
-def odd_ones(called: Mapping[Peer, Signature], type_check: bool) -> tuple[str, list[Peer]]:
+def odd_ones(called: Mapping[Key, Signature], type_check: bool) -> tuple[str, list[Key]]:
     """Return what the ranks disagree on, and those not in the majority: all, in a tie."""
     aspects = {
         "which collective to call": {peer: kind_of(made.call) for peer, made in called.items()},
@@ -46,6 +46,13 @@ def odd_ones(called: Mapping[Peer, Signature], type_check: bool) -> tuple[str, l
             majority = votes[0][0] if votes[0][1] > votes[1][1] else None
             return subject, [peer for peer, value in values.items() if value != majority]
     return "", []
+
+
+def advice_on(subject: str) -> str:
+    """Return the last line of a report, given what ranks disagree on."""
+    if subject is _ELEMENT_TYPE:
+        return TYPE_ADVICE
+    return "Every rank must make the same collectives in the same order, with matching arguments."
 
 
 def explain(
@@ -73,10 +80,7 @@ def explain(
         odd, cause = misfit
     else:
         odd, cause = list(called), "ranks disagree on who sends to whom"
-    advice = "Every rank must make the same collectives in the same order, with matching arguments."
-    if subject is _ELEMENT_TYPE:
-        advice = TYPE_ADVICE
     return MismatchError(
-        f"{name} on {context.label}: {cause}\n{tabulate(peers, rows, odd)}\n{advice}",
+        f"{name} on {context.label}: {cause}\n{tabulate(peers, rows, odd)}\n{advice_on(subject)}",
         [peer.card.rank for peer in odd],
     )

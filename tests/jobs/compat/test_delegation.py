@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 from harness import load, run_plain, start, wait_until
+from real_mpi import AS_ROOT, mpiexec
 
-AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 GATHER = """
 import sys, nuvec_mpi
 from nuvec_mpi import MPI
@@ -15,15 +15,6 @@ chosen = MPI.COMM_WORLD.allgather(nuvec_mpi.transport())
 if MPI.COMM_WORLD.rank == 0:
     print(*chosen, MPI.get_vendor()[0])
 """
-
-
-@pytest.fixture(params=["mpich", "openmpi"])
-def real(request):
-    return request.getfixturevalue(request.param)
-
-
-def mpiexec(env):
-    return [env / "bin/mpiexec", *(["--oversubscribe"] if (env / "bin/ompi_info").exists() else [])]
 
 
 def python(env, source):
@@ -144,7 +135,8 @@ def test_the_variable_sets_the_deadline(real):
         MPI.COMM_WORLD.Barrier()
     """
     result = run_on(real, source, NUVEC_MPI_TIMEOUT="1")
-    assert result.code != 0 and "Barrier on COMM_WORLD did not finish within 1 s" in result.err
+    assert result.code != 0
+    assert "Barrier on COMM_WORLD: rank 1 did not arrive within 1 s" in result.err
 
 
 @pytest.mark.slow_after(1)

@@ -1,0 +1,193 @@
+"""A rank's side of the diagnosis: it keeps the record, and tells its watcher what Python knows."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from math import inf
+from types import FrameType, ModuleType
+
+from ..._base import anonymous
+from ..._base.deadline import Deadline, block_timeout
+from ..._base.settings import COLLECTIVE_TIMEOUT, TRACE_VARIABLE, Settings
+from ..._base.stacks import PACKAGE
+from ..._bootstrap.supervisor import STACK_SIGNAL
+from ..._core.active import new_recorder
+from ..._engine import sites, threads
+from ..._runtime import exits
+from . import library, record, redirection, side_channel
+from .python_recorder import PythonRecorder
+from .roll_call import AbsentError, RollCall
+
+#: Seconds for the other ranks to show that they take part. The library has started on them all.
+_ROLL_CALL = 10.0
+#: Seconds before a lost watcher is mentioned. It may only be the first to go as a job is killed.
+_LOSS_DELAY = 1.0
+#: Seconds that a failing rank waits to hear whether a mismatch was the cause.
+_CONSULTATION = 2.0
+_DEEPEST = 60
+_WITHOUT = "Calls keep their deadlines, but no rank at fault can be named."
+
+
+class Recording:
+    """Does nothing until `begin` has succeeded."""
+
+    def __init__(self, mpi: ModuleType, settings: Settings) -> None:
+        self._mpi, self._settings = mpi, settings
+        self._compiled = new_recorder()
+        self.recorder = self._compiled or PythonRecorder()
+        self._shared: record.Shared | None = None
+        self._roll: RollCall | None = None
+        self._loss: Deadline | None = None
+        self._main_thread = threading.main_thread().ident or 0
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_shared", None))
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a watcher looks after this rank."""
+        return self._shared is not None and bool(self._shared.record.watched)
+
+    @property
+    def is_condemned(self) -> bool:
+        """Whether the watchers have reported a fault, and are ending the job."""
+        return self._shared is not None and bool(self._shared.record.exit_code)
+
+    def begin(self) -> None:
+        """Form the side channel with the other ranks, once the library has started."""
+        mpi, settings = self._mpi, self._settings
+        if self._roll or not settings.diagnosis or not mpi.Is_initialized() or mpi.Is_finalized():
+            return
+        self._roll = roll = RollCall(mpi, min(_ROLL_CALL, library.start_timeout()))
+        trace = os.environ.pop(TRACE_VARIABLE, "")  # a job that this one starts has no part in it
+        if roll.size == 1 and not trace:
+            return
+        with ExitStack() as stack:
+            problem = ""
+            try:
+                memory = anonymous.create("nuvec-mpi record")
+                stack.callback(os.close, memory)
+                os.ftruncate(memory, record.SIZE)
+                shared = record.map_shared(memory)
+                if self._compiled is not None:
+                    redirection.redirect(self._compiled, mpi, settings.type_check)
+            except OSError as error:
+                problem = f"can't record calls: {error}"
+            try:
+                compiled = self._compiled is not None
+                plan = side_channel.assemble(roll, settings, problem, compiled, trace)
+                self._join(plan, roll, shared, memory)
+            except AbsentError:
+                self._give_up(
+                    "not every rank of the job has imported nuvec-mpi",
+                    " NUVEC_MPI_DIAGNOSIS=0 saves the wait for them.",
+                )
+            except (side_channel.NoSideChannelError, OSError) as error:
+                self._give_up(str(error))
+
+    def _join(
+        self, plan: side_channel.Plan, roll: RollCall, shared: record.Shared, memory: int
+    ) -> None:
+        dumps = anonymous.create("nuvec-mpi stacks")
+        trace = [end.detach() for end in socket.socketpair()] if plan.trace else []
+        watcher = side_channel.connect(plan, roll.rank, [memory, dumps, *trace[1:]])
+        for end in trace[1:]:
+            os.set_blocking(trace[0], True)
+            os.close(end)
+        if signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
+            faulthandler.register(STACK_SIGNAL, dumps)
+        # The threads that Python does not know of are the library's own.
+        native = set(map(int, os.listdir("/proc/self/task")))
+        native -= {each.native_id for each in threading.enumerate()} | {threading.get_native_id()}
+        for at, tid in enumerate(sorted(native)[: record.EXCUSED // 2]):
+            shared.record.excused[at] = tid
+        timeout, api = self._settings.timeout, ctypes.pythonapi
+        getter = getattr(api, "PyThreadState_GetUnchecked", None) or api._PyThreadState_UncheckedGet
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(shared))  # it is used after Python has ended
+        self.recorder.start(
+            (ctypes.addressof(shared), ctypes.sizeof(record.Record)),
+            (watcher.detach(), trace[0] if trace else -1),
+            (roll.rank, roll.size),
+            plan.check,
+            (timeout or COLLECTIVE_TIMEOUT, timeout or inf, block_timeout),
+            tuple(map(os.fsencode, (PACKAGE, os.path.dirname(os.__file__), "<frozen "))),
+            ctypes.cast(getter, ctypes.c_void_p).value or 0,
+        )
+        self._shared = shared
+
+    def _give_up(self, cause: str, advice: str = "") -> None:
+        if self._roll is not None and self._roll.rank == 0:
+            text = f"nuvec-mpi: this job runs without diagnosis: {cause}. {_WITHOUT}{advice}\n"
+            with suppress(OSError):
+                os.write(2, text.encode(errors="backslashreplace"))
+
+    def serve(self) -> None:
+        """Do what the watcher has asked of Python. One thread calls this again and again."""
+        if (shared := self._shared) is None:
+            return
+        if not shared.record.watched and shared.record.ending == record.RUNNING:
+            self._loss = self._loss or Deadline(_LOSS_DELAY)
+            if self._loss.expired():
+                self._shared = None
+                self._give_up("its side channel has broken")
+        shared.record.excused[-1] = threading.get_native_id()
+        if (asked := shared.asked) != shared.answered:
+            if shared.record.exit_code:
+                exits.flush_output()
+            else:
+                shared.threads.put(self._describe_threads(shared))
+            shared.answered = asked
+
+    def _describe_threads(self, shared: record.Shared) -> tuple[bool, list[tuple[object, ...]]]:
+        """Return whether the rank is at work, and each thread's id, name, stack and importance."""
+        frames, known = sys._current_frames(), threads.known_threads()
+        frames = {ident: frame for ident, frame in frames.items() if ident in known}
+        tids = {ident: known[ident].native_id for ident in frames}
+        in_mpi = shared.waiting.get() or ()
+        waiting = [ident for ident in frames if tids[ident] in in_mpi]
+        others = threads.bystanders(frames, waiting, self._main_thread)
+        chores = [tids[ident] or 0 for ident in frames if threads.does_chores(frames[ident])]
+        half = record.EXCUSED // 2
+        shared.record.excused[half:-1] = (chores + [0] * half)[: half - 1]
+        return others is None, [
+            (tids[ident], known[ident].name, list(_frames(frame)), ident in (others or ()))
+            for ident, frame in frames.items()
+        ]
+
+    def note_raised(self, method: str, error: BaseException, counted_on: int | None = None) -> None:
+        """Remember that a collective has raised, though it may have been counted on a handle."""
+        if counted_on is not None:
+            self.recorder.distrust(counted_on)
+        if self._shared is not None:
+            self._shared.raised.put(f"{method} raised {type(error).__name__} at {sites.here()}")
+
+    def say_farewell(self, text: str, code: int = 0) -> None:
+        """Say how the program has ended. The first account stands."""
+        if self._shared is not None and not self._shared.farewell.length:
+            self._shared.farewell.put((text, code))
+
+    def announce_failure(self) -> None:
+        """Say that this rank will end the job. If a mismatch is the cause, the watchers do that."""
+        if self._shared is not None and self._shared.record.ending == record.RUNNING:
+            self._shared.record.ending = record.FAILING
+            self.recorder.consult(_CONSULTATION)
+
+    def announce_abort(self) -> None:
+        """Say that this rank ends the job now, so that no rank is blamed for dying."""
+        if self._shared is not None:
+            self._shared.record.ending = record.ABORTING
+
+
+def _frames(frame: FrameType | None) -> Iterator[tuple[str, int, str]]:
+    steps = []
+    while frame is not None:
+        steps.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+        frame = frame.f_back
+    del steps[_DEEPEST // 2 : -_DEEPEST // 2]
+    return iter(steps)

@@ -1,0 +1,127 @@
+"""Three ranks, of which rank 1 goes wrong in the way that the argument names."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import numpy as np
+from mpi4py import MPI
+
+comm = MPI.COMM_WORLD
+odd = comm.rank == 1
+one, result = np.ones(1), np.zeros(1)
+
+
+def leaves(code=0):
+    if odd:
+        sys.exit(code)  # leaves
+    comm.allgather(0)
+
+
+def fails():
+    leaves(3)
+
+
+def is_killed(number=signal.SIGKILL):
+    if odd:
+        os.kill(os.getpid(), number)
+    comm.allgather(0)
+
+
+def is_stopped():
+    is_killed(signal.SIGSTOP)
+
+
+def is_late():
+    if odd:
+        time.sleep(60)  # is late
+    comm.Split(0).Barrier()
+
+
+def is_late_with_the_gil():
+    if odd:
+        ctypes.PyDLL(None).sleep(60)  # is late with the gil
+    comm.allreduce(1)
+
+
+def is_late_for_counts():
+    if odd:
+        time.sleep(60)  # is late for counts
+    comm.Reduce_scatter(np.ones(3), result)
+
+
+def aborts():
+    if odd:
+        comm.Abort(7)  # aborts
+    comm.allgather(0)
+
+
+def other_collective():
+    if odd:
+        comm.Barrier()  # other collective
+    comm.allgather(0)
+
+
+def other_root():
+    comm.bcast("text", root=int(odd))  # other root
+
+
+def other_type():
+    comm.Allreduce(*np.zeros((2, 1), "i8" if odd else "f8"))  # other type
+
+
+def other_op():
+    comm.Allreduce(one, result, MPI.MAX if odd else MPI.SUM)  # other op
+
+
+def other_op_on_objects():
+    comm.allreduce(1, MPI.MAX if odd else MPI.SUM)  # other op on objects
+
+
+def other_op_once():
+    half = comm.Split(comm.rank // 2)
+    for step in range(10**9):
+        if step == 1000 and odd:
+            half.Allreduce(one, result, MPI.MAX)  # other op once
+        else:
+            half.Allreduce(one, result)
+
+
+def cycle():
+    comm.recv(source=(comm.rank + 1) % 3)  # cycle
+
+
+def cycle_of_requests():
+    requests = [comm.Irecv(np.zeros(1), (comm.rank + step) % 3) for step in (1, 2)]
+    MPI.Request.Waitall(requests)  # cycle of requests
+
+
+def other_tag():
+    if comm.rank == 0:
+        comm.send("text", 1, tag=5)
+    if odd:
+        comm.recv(source=0, tag=6)  # other tag
+
+
+def skips_a_call():
+    with suppress(TypeError):
+        comm.allgather(threading.Lock() if odd else 0)  # skips a call
+
+
+def polls():
+    while not comm.iprobe((comm.rank + 1) % 3):  # polls
+        time.sleep(0.01)
+
+
+def has_a_thread():
+    threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+    comm.recv(source=(comm.rank + 1) % 3)  # has a thread
+
+
+comm.Barrier()
+globals()[sys.argv[1]]()
+print("went on", flush=True)
