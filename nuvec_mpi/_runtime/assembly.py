@@ -61,12 +61,18 @@ def assemble(
         )
     sockets.reserve_descriptors(2 * size)
     host = hmac.digest(b"host", addresses.host_id().encode(), "sha256")[:16]
-    introduction = (host + job.encode() + _PROTOCOL.encode()).ljust(_INTRODUCTION_BYTES)
+    introduction = (host + job.encode() + _PROTOCOL.encode()).ljust(_INTRODUCTION_BYTES - 1)
+    introduction += b"c" if settings.check else b" "
     everybody = channel.all_gather(introduction)
     starts = range(0, len(everybody), _INTRODUCTION_BYTES)
     introductions = [everybody[at : at + _INTRODUCTION_BYTES] for at in starts]
-    if odd := [r for r, other in enumerate(introductions) if other[32:] != introduction[32:]]:
+    if odd := [r for r, other in enumerate(introductions) if other[32:-1] != introduction[32:-1]]:
         raise SettingError(f"{name_ranks(odd)} and rank {rank} run different releases of nuvec-mpi")
+    checked = [r for r, other in enumerate(introductions) if other.endswith(b"c")]
+    if 0 < len(checked) < size:  # the checker makes collectives of its own
+        raise SettingError(
+            f"NUVEC_MPI_CHECK is set only on {name_ranks(checked)}; set it on all ranks or on none"
+        )
     job = introductions[0][16:32].decode()
     local = all(other.startswith(host) for other in introductions)
     inherited = channel._listener if take_sockets else None

@@ -57,6 +57,12 @@ def test_the_variable_works_with_no_launcher():
         assert "program.py:4 got through only because" in result.err
 
 
+def test_the_variable_must_be_set_on_all_ranks():
+    program = "import os; os.environ['NUVEC_MPI_CHECK'] = os.environ['NUVEC_MPI_RANK']\n"
+    for result in run_plain(program + "from nuvec_mpi import MPI", 2):
+        assert result.code == 1 and "NUVEC_MPI_CHECK is set only on rank 1;" in result.err
+
+
 def test_nothing_is_loaded_when_it_is_off():
     program = HEAD_TO_HEAD + "    import sys; assert 'nuvec_mpi._check' not in sys.modules\n"
     assert run_job(program, 2, env={"NUVEC_MPI_CHECK": "0"})[:3] == (0, "", "")
