@@ -143,6 +143,14 @@ def test_under_another_launcher(tmp_path, mpich):
         assert states_become(["waiting", "running"], job.pid)["held_up_by"] == [1]
 
 
+def is_python_on_another_host(pid, host):
+    try:
+        elsewhere = os.readlink(f"/proc/{pid}/ns/uts") != os.readlink(f"/proc/{host.pid}/ns/uts")
+        return elsewhere and b"python" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    except (FileNotFoundError, ProcessLookupError):  # the rank that holds the GIL runs brief sleeps
+        return False
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("roles", "states", "by_agent"),
@@ -159,12 +167,8 @@ def test_ranks_on_another_host(tmp_path, roles, states, by_agent):
             flags += ["env", "-u", "NUVEC_MPI_SUPERVISOR"]
         with asked(tmp_path, *roles, launcher=[*a.enter, *LAUNCHER, *flags]) as job:
             # These hosts share their processes, so hide those of host b from the command.
-            hide = "\n".join(
-                f"mount -t tmpfs none /proc/{pid}/fd"
-                for pid in job.processes()
-                if os.readlink(f"/proc/{pid}/ns/uts") != os.readlink(f"/proc/{a.pid}/ns/uts")
-                if b"python" in Path(f"/proc/{pid}/cmdline").read_bytes()
-            )
+            hidden = [pid for pid in job.processes() if is_python_on_another_host(pid, a)]
+            hide = "\n".join(f"mount -t tmpfs none /proc/{pid}/fd" for pid in hidden)
             before = [*a.enter, "unshare", "--mount", "sh", "-ec", f'{hide}\nexec "$@"', "sh"]
             data = states_become(states, job.pid, before)
             assert [each["host"] for each in data["ranks"]] == ["a", "b", "b"]
