@@ -67,7 +67,7 @@ def reset(comm: Comm) -> None:
     """
     if not isinstance(comm, Comm):
         kind = f"{type(comm).__module__}.{type(comm).__name__}"
-        raise TypeError(f"reset is for communicators on the star, not for a {kind}")
+        raise TypeError(f"reset is for nuvec-mpi's own communicators, not for a {kind}")
     state = comm._live()
     meeting = state.child(derive_id(state.id, "reset"), state.members, state.split)
     meeting.name = state.name

@@ -152,9 +152,9 @@ class SettingError(MPIError, ValueError):
 
 
 def unsupported(what: str) -> NotImplementedError:
-    """Return the error for a call that the star does not offer."""
+    """Return the error for a call that our own transport does not offer."""
     return NotImplementedError(
-        f"{what} is not available on the star; "
+        f"{what} is not available on nuvec-mpi's own transport; "
         "set NUVEC_MPI_TRANSPORT=mpi to run on mpi4py and a real MPI library"
     )
 

@@ -9,7 +9,7 @@ from .._base.settings import Settings
 
 @cache
 def transport() -> str:
-    """Return "star" or "mpi". The answer is settled by the first call."""
+    """Return "star" for our own transport, or "mpi" for a real MPI. The first call settles it."""
     wanted = Settings().transport
     if wanted == "auto":
         from .delegation.vote import all_can_delegate  # here, to keep start-up short

@@ -37,7 +37,7 @@ def describe() -> list[tuple[str, str]]:
     return [
         *rows,
         ("addresses", listening),
-        ("lanes", ", ".join(lanes) or "none (collectives use only the star)"),
+        ("lanes", ", ".join(lanes) or "none (collectives go through their first rank)"),
     ]
 
 

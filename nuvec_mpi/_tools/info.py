@@ -43,12 +43,12 @@ def print_info() -> int:
 def _transport(settings: Settings) -> list[tuple[str, str]]:
     placement = library.own_placement() if settings.transport == "mpi" else discover()
     if settings.transport == "star":
-        choice = "star (the default; NUVEC_MPI_TRANSPORT=mpi or auto would delegate)"
+        choice = "star, nuvec-mpi's own (the default; NUVEC_MPI_TRANSPORT=mpi uses a real MPI)"
     elif settings.transport == "mpi":
         library.checked(placement)
         choice = "mpi (NUVEC_MPI_TRANSPORT=mpi; the library chooses its own addresses and lanes)"
     elif objection := library.objection(placement):
-        choice = f"star (NUVEC_MPI_TRANSPORT=auto, and {objection})"
+        choice = f"star, nuvec-mpi's own (NUVEC_MPI_TRANSPORT=auto, and {objection})"
     else:
         choice = (
             "mpi (NUVEC_MPI_TRANSPORT=auto, and the library belongs to the launcher; "

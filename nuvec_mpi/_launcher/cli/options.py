@@ -52,7 +52,8 @@ For the job:
   --trace FILE             write a timeline of all MPI calls, which Perfetto opens
   --check                  look for incorrect use of MPI, at some cost in speed
   --transport star|mpi|auto
-                           mpi: hand the job to the real mpiexec; auto: if that will work
+                           star: nuvec-mpi's own, the default; mpi: hand the job to the
+                           mpiexec of a real MPI; auto: do so if that will work
 
 In place of a job:
   --status [JOB] [--json]  say what your running jobs on this host are doing; JOB is an

@@ -179,7 +179,7 @@ def test_an_exception_that_the_program_only_shows_does_not_end_the_job(mpich):
 
 def test_reset_says_that_it_needs_the_star(mpich):
     source = "import nuvec_mpi; from mpi4py import MPI; nuvec_mpi.reset(MPI.COMM_WORLD)"
-    assert "reset is for communicators on the star" in run([], python(mpich, source)).err
+    assert "reset is for nuvec-mpi's own communicators" in run([], python(mpich, source)).err
 
 
 FAILING_EXIT = """
@@ -243,7 +243,7 @@ def test_info_explains_the_choice(mpich):
     info = [mpich / "bin/python", "-m", "nuvec_mpi", "--info"]
     alone = run([], info, "auto")
     assert alone.code == 0 and "MPICH" in alone.out
-    assert "star (NUVEC_MPI_TRANSPORT=auto, and no launcher of a real MPI" in alone.out
+    assert "own (NUVEC_MPI_TRANSPORT=auto, and no launcher of a real MPI" in alone.out
     launched = run([*mpiexec(mpich), "-n", 2], info, "auto")
     assert "1 of 2" in launched.out and "belongs to the launcher" in launched.out
     wrong = run([], info, "pigeon")
