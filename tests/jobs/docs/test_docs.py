@@ -7,6 +7,7 @@ line that its output must have. A block whose first line starts with `# Fragment
 A block that starts with `$ nuvec-mpirun` and a program in examples/ must print the lines it shows.
 """
 
+import ast
 import re
 import shlex
 import sys
@@ -28,6 +29,8 @@ def blocks(wanted):
     """Return the fenced blocks whose language and text are `wanted`, named by page and line."""
     found = []
     for page in PAGES:
+        if page.name == "tutorial.md":  # its programs have bugs; test_tutorial.py runs them
+            continue
         text = page.read_text()
         for match in FENCE.finditer(text):
             if wanted(match[1], match[2]):
@@ -43,7 +46,7 @@ def run(command, folder):
 
 
 def check_example(source, folder):
-    compile(source, "example", "exec")
+    compile(source, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if source.startswith("# Fragment"):
         return
     given = COMMAND.match(source)
@@ -99,6 +102,11 @@ def test_relative_links_resolve(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_links_every_page():
+    linked = set(re.findall(r"\]\((docs/\w[\w-]*\.md)", prose(PAGES[0])))
+    assert linked == {f"docs/{page.name}" for page in PAGES[1:]}
 
 
 def test_the_settings_page_has_every_variable_and_addition():
