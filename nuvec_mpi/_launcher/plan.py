@@ -135,6 +135,11 @@ class JobPlan:
             raise LaunchError(f"there is no rank {self.input_rank} to get standard input")
         return [("", index) for _, index in places] if self.all_here else places
 
+    def slot_count(self) -> int:
+        """Return how many slots the job's hosts have."""
+        hosts = self.hosts or [host for each in self.programs for host in each.hosts]
+        return sum(slots for _, slots in hosts) or 1
+
     def is_remote(self) -> bool:
         """Return whether the plan names a host other than this one."""
         hosts = self.hosts + [host for each in self.programs for host in each.hosts]

@@ -67,6 +67,7 @@ honoured or get a warning if they decide anything. Ctrl-\\ prints where every ra
 """
 #: The beginnings of the variables that may stand for a flag.
 _FLAG_VARIABLES = ("HYDRA_", "OMPI_MCA_", "PRTE_MCA_")
+_UNIVERSE = "MPIEXEC_UNIVERSE_SIZE"
 
 
 def say(text: str) -> None:
@@ -93,6 +94,8 @@ class Options:
         self._config: str | None = None
         #: Whether -x and -hostfile are for the current program alone.
         self._for_one = False
+        #: Whether the universe is as large as the job's slots.
+        self._universe_of_slots = False
         self._tuned = False
         self._actions = self._flags()
         if any(name.startswith(_FLAG_VARIABLES) for name in self.plan.environ):
@@ -154,14 +157,16 @@ class Options:
             "bynode rr": sets(plan, "cyclic", lambda: True),
             "genv": lambda: plan.exported.update(self._variable()),
             "x": self._read_export,
-            "usize": lambda: plan.exported.update(MPIEXEC_UNIVERSE_SIZE=str(self._count())),
+            "usize": self._read_universe,
             "rsh": lambda: self._tuning.read_shell(value(), self._flag),
             "launcher-exec bootstrap-exec": lambda: self._tuning.read_exec(value(), self._flag),
             "python": sets(plan, "python", value),
             **OutputFlags(plan, value).spellings(),
             "stdin": self._read_stdin,
             "grace": sets(plan, "grace", self._seconds),
-            "keep-going disable-auto-cleanup": sets(plan, "keep_going", lambda: True),
+            "keep-going disable-auto-cleanup enable-recovery": sets(
+                plan, "keep_going", lambda: True
+            ),
             "timeout": sets(plan, "time_limit", lambda: self._seconds() or None),
             "trace": sets(plan, "trace", value),
             "check": lambda: plan.exported.update(NUVEC_MPI_CHECK="1"),
@@ -299,6 +304,15 @@ class Options:
         variable = self._variable(self.plan.environ.get)
         (self._program.env if self._for_one else self.plan.exported).update(variable)
 
+    def _read_universe(self) -> None:
+        text = self._value()
+        self._universe_of_slots = text.upper() == "SYSTEM"
+        if text.upper() in ("SYSTEM", "INFINITE"):
+            self.plan.exported.pop(_UNIVERSE, None)
+            self.plan.environ.pop(_UNIVERSE, None)
+        else:
+            self.plan.exported[_UNIVERSE] = str(parse_count(text, self._flag))
+
     def _read_path(self) -> None:
         self._program.env["PATH"] = f"{self._value()}:{self.plan.environ.get('PATH', '')}"
 
@@ -350,6 +364,8 @@ class Options:
         surroundings.know_slurm(plan)
         if self._tuned:
             self._tuning.settle()
+        if self._universe_of_slots:
+            plan.exported[_UNIVERSE] = str(plan.slot_count())
 
     def _find_hosts(self) -> None:
         plan = self.plan

@@ -26,19 +26,25 @@ _FLAGS = {
         **dict.fromkeys(("use-hwthread-cpus", "report-bindings", "display-map", "q", "quiet"), 0),
         **dict.fromkeys(("display-allocation", "bind-to-core", "bind-to-socket"), 0),
         **dict.fromkeys(("bind-to-none", "bycore", "byslot", "v", "verbose"), 0),
+        **dict.fromkeys(("npersocket", "rankfile", "report-pid", "report-uri", "xterm"), 1),
+        **dict.fromkeys(("nolocal", "bysocket", "display-devel-map", "display-topo"), 0),
+        **dict.fromkeys(("get-stack-traces", "report-state-on-timeout", "show-progress"), 0),
     },
     HYDRA: {
         **dict.fromkeys(("launcher", "bootstrap", "rmk", "demux", "binding", "membind"), 1),
         **dict.fromkeys(("genvlist", "envlist", "topolib", "map-by", "bind-to", "iface"), 1),
         **dict.fromkeys(("genvall", "envall", "print-all-exitcodes", "enable-x", "disable-x"), 0),
-        **dict.fromkeys(("v", "verbose"), 0),
+        **dict.fromkeys(("rankmap", "gpus-per-proc", "localhost", "nameserver", "order-nodes"), 1),
+        **dict.fromkeys(("v", "verbose", "genvnone", "envnone", "pmi-port", "hybrid-hosts"), 0),
+        **dict.fromkeys(("disable-hostname-propagation", "skip-launch-node", "profile"), 0),
+        "memory-alloc-kinds": 1,
     },
 }
 VALUES = _FLAGS[OPEN_MPI] | _FLAGS[HYDRA]
 #: These ask for what happens anyway, or concern the other launcher's own files and insides.
 _NO_DIFFERENCE = (
     *("oversubscribe", "allow-run-as-root", "prefix", "noprefix", "q", "quiet"),
-    *("genvall", "envall", "disable-x", "demux", "topolib"),
+    *("genvall", "envall", "disable-x", "demux", "topolib", "pmi-port"),
 )
 #: The first words of the MCA parameters that tune Open MPI's own ways to move data.
 _LIBRARY_PARTS = ("btl", "pml", "mtl", "coll", "osc", "io", "fs", "fcoll", "sharedfp", "smsc")
@@ -96,6 +102,8 @@ class Tuning:
             "bind-to-socket": lambda: self._read_binding("socket"),
             "bind-to-none": lambda: self._read_binding("none"),
             "bycore": lambda: setattr(self, "_map", "core"),
+            "bysocket": lambda: setattr(self, "_map", "socket"),
+            "npersocket": lambda count: self._read_mapping(f"ppr:{count}:socket"),
             "byslot": lambda: setattr(plan, "cyclic", False),
             "nooversubscribe": lambda: setattr(plan, "oversubscribe", False),
             "use-hwthread-cpus": lambda: setattr(self, "_hardware_threads", True),
