@@ -210,6 +210,20 @@ def test_ranks_on_every_node_get_their_time_after_scancel(slurm, tmp_path):
     assert wait_until(lambda: len(list(tmp_path.glob("saved.*"))) == 4), result.out
 
 
+@pytest.mark.parametrize("flag", ["", "--batch"])
+def test_a_signal_for_the_job_reaches_each_rank_once(slurm, tmp_path, flag):
+    program = Path(__file__).with_name("programs") / "counts_signals.py"
+    script = f"#!/bin/sh\nexec nuvec-mpirun python {program} {flag}"
+    result = batch(slurm, tmp_path, script, *TWO_NODES)
+    assert (result.code, result.out) == (0, "[1, 1, 1, 1]\n")
+
+
+def test_run_and_spawn_stay_on_their_node(slurm, tmp_path):
+    program = Path(__file__).with_name("programs") / "starts_ranks_itself.py"
+    result = batch(slurm, tmp_path, f"#!/bin/sh\npython {program}", *TWO_NODES)
+    assert (result.code, result.out.split()) == (0, ["aaa"] * 3), result
+
+
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 def test_our_launcher_hands_an_allocation_to_a_real_mpiexec(slurm, request, tmp_path, library):
     python = request.getfixturevalue(library) / "bin/python"

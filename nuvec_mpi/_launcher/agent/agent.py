@@ -74,7 +74,7 @@ class Agent:
 
     def run(self) -> None:
         """Serve the launcher until it is done or gone."""
-        numbers = [signal.SIGCHLD, signal.SIGTERM, signal.SIGINT]
+        numbers = [signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
         self._loop.on_signals(numbers, self._on_signal)

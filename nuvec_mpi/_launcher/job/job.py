@@ -296,7 +296,7 @@ class Job:
         elif event == "status":
             self._status_relay.hear(host, message["ranks"])
         elif event == "signalled":
-            self._on_signal(signal.Signals[message["name"]])
+            self._on_agent_signalled(host, signal.Signals[message["name"]])
         elif event == "refused" and not self._ending:
             self._fail(
                 (f"on host {host}: " if host.name else "") + message["text"], message["code"]
@@ -516,6 +516,15 @@ class Job:
             previous, self._signalled[number] = self._signalled.get(number), monotonic()
             if previous is None or monotonic() - previous > _DUPLICATE_WINDOW:
                 self.interrupt(number)
+
+    def _on_agent_signalled(self, host: Host, number: int) -> None:
+        if number not in _PASSED_ON:
+            self._on_signal(number)
+            return
+        # `sbatch --signal` reaches every process of the job's steps, but not the script's own.
+        in_steps = [each for each in self._live if self.plan.slurm_node(each.name)]
+        if host in in_steps[:1]:
+            self._signal((n for n in self._running if self.ranks[n].host not in in_steps), number)
 
     def _resize(self) -> None:
         if self._started and any(streams := self.output.streams()):
