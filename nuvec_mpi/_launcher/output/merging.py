@@ -199,7 +199,8 @@ class Sink:
         self._timer = None
         if self.backlog:  # the delay is our reader's doing
             self._waited.hold()
-        is_bar = b"\r" in self._open_line and not self._open_line.translate(None, _TEXT)
+        line = self._open_line
+        is_bar = (b"\r" in line or b"\b" in line) and not line.translate(None, _TEXT)
         if not self.backlog and (is_bar or self._waited.expired()):
             self._take_next()
             self._serve()

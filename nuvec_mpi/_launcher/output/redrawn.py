@@ -5,8 +5,8 @@ from __future__ import annotations
 import codecs
 import re
 
-#: What begins a redrawing: a carriage return that ends no line, a move up, or a hidden cursor.
-REDRAW = re.compile(rb"\r(?!\r*\n)|\x1b\[(?:\d*[AF]|[01]?G|\?25l)")
+#: What begins a redrawing: a carriage return that ends no line, a move back, or a hidden cursor.
+REDRAW = re.compile(rb"\r(?!\r*\n)|\x08|\x1b\[(?:\d*[ADF]|[01]?G|\?25l)")
 #: What takes the whole screen: a move to a fixed row, scrolling, clearing it, or a second screen.
 WHOLE_SCREEN = re.compile(rb"\x1b(?:\[(?:[\d;]*[HfdrLMSTsu]|[123]J|\?(?:1049|47)[hl])|[78Mc])")
 _TOKEN = re.compile(
@@ -40,6 +40,9 @@ class RedrawnLines:
         #: The row at which the latest redrawing began, and whether the next text begins one.
         self._top, self._moved_back = 0, False
         self._rows_added = 0
+        #: Whether the cursor's last move was a newline. What it has landed on is then left over
+        #: from an earlier drawing, as when tqdm closes a bar that has a `position`.
+        self._after_newline = False
         self._colours = self._link = self._unfinished = ""
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
 
@@ -75,6 +78,8 @@ class RedrawnLines:
         """Return everything, as plain output that the rank's further bytes can follow."""
         rest = (self._colours + self._link + self._unfinished).encode(errors="surrogateescape")
         rows = self.rows
+        if self._after_newline:
+            rows[self._row :] = [[]]
         while len(rows) > self._row + 1 and not _has_text(rows[-1]):
             rows.pop()
         while self.reach and len(rows) > 1 and not _has_text(rows[0]):
@@ -90,13 +95,15 @@ class RedrawnLines:
     def _put(self, text: str) -> None:
         if self._moved_back:
             self._top, self._moved_back = self._row, False
+        if self._after_newline:
+            self.rows[self._row], self._after_newline = [], False
         row, style = self.rows[self._row], self._colours + self._link
         row += [_BLANK] * (self._column - len(row))
         row[self._column : self._column + len(text)] = [(style, each) for each in text]
         self._column += len(text)
 
     def _next_row(self) -> None:
-        self._row, self._column = self._row + 1, 0
+        self._row, self._column, self._after_newline = self._row + 1, 0, True
         if self._row == len(self.rows):
             self.rows.append([])
             self._rows_added += 1
@@ -111,10 +118,12 @@ class RedrawnLines:
             self._row, self._rows_added = max(row, 0), 0
             self.reach = max(self.reach, len(self.rows) - 1 - self._row)
         self._column, self._moved_back, self.on_new_row = column, True, False
+        self._after_newline = False
 
     def _obey(self, command: str, arguments: str) -> None:
         number = min(int(arguments[:9]), _FAR) if arguments.isdecimal() else 0
         count, row, column = number or 1, self.rows[self._row], self._column
+        self._after_newline &= command not in "BCDE"
         if command == "m":
             before = "" if arguments.partition(";")[0] in ("0", "00") else self._colours[-_FAR:]
             before = before[max(before.find("\x1b"), 0) :]

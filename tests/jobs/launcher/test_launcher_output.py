@@ -92,16 +92,20 @@ def test_flushed_output_arrives_whatever_its_size(data):
         assert wait_until(lambda: job.raw["out"] == data)
 
 
-def test_a_bar_holds_up_no_line_of_another_source(tmp_path):
+@pytest.mark.parametrize(
+    ("back", "shown"), [(b"\r", b"\r[0] 1%\r[0] 2%"), (b"\b\b", b"[0] \b\b1%\b\b2%")]
+)
+def test_a_bar_holds_up_no_line_of_another_source(tmp_path, back, shown):
     with open(tmp_path / "log", "wb") as log:
         loop = Loop()
         sink = Sink(loop, log.fileno(), print)
         sink.hold = 1e9
         bar, other = Source(sink, lambda: b"[0] "), Source(sink, lambda: b"[1] ")
-        for source, data in [(bar, b"\r1%"), (bar, b"\r2%"), (other, b"line\n"), (bar, b"\n")]:
+        writes = [(bar, back + b"1%"), (bar, back + b"2%"), (other, b"line\n"), (bar, b"\n")]
+        for source, data in writes:
             source.feed(data)
             loop.run_until(lambda source=source: not source.pending)
-    assert (tmp_path / "log").read_bytes() == b"\r[0] 1%\r[0] 2%\n[1] line\n"
+    assert (tmp_path / "log").read_bytes() == shown + b"\n[1] line\n"
 
 
 @pytest.mark.parametrize(
@@ -111,6 +115,7 @@ def test_a_bar_holds_up_no_line_of_another_source(tmp_path):
         ("long one\rshort\x1b[K", "short"),
         ("a\nb\nc\x1b[2A\r\x1b[2Kx\n\n", "x\nb\nc"),
         ("\x1b[1m\x1b[31m█é\x1b[0m!\b?", "\x1b[1m\x1b[31m█é\x1b[0m?"),
+        ("\n\r9%\x1b[A\r100%\nx", "100%\nx"),  # tqdm closes a bar at position 1
         ("\x1b]0;title\x07ab\x1b[4Gc", "ab c"),
     ],
 )
@@ -119,3 +124,9 @@ def test_redrawn_lines_are_followed_however_the_bytes_are_cut(written, shown):
     for byte in written.encode():
         lines.feed(bytes([byte]))
     assert b"\n".join(lines.visible()).decode() == shown
+
+
+def test_a_bar_that_was_closed_above_its_position_is_not_left_behind():
+    lines = RedrawnLines()
+    lines.feed(b"\n\n\n\r9%\x1b[A\x1b[A\x1b[A\r100%\nx\n")
+    assert lines.take_all() == b"100%\nx\n"
