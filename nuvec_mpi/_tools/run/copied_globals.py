@@ -121,8 +121,24 @@ def _assignments(nodes: Iterable[ast.AST]) -> Iterator[list[tuple[ast.expr, ast.
                     yield list(zip(target.elts, value.elts, strict=False))
                 else:
                     yield [(target, value)]
+        elif isinstance(node, ast.AugAssign):
+            yield [(node.target, ast.Tuple([node.target, node.value]))]
         elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
+            if isinstance(node, ast.For):
+                yield [(node.target, node.iter)]
             yield from _assignments(ast.iter_child_nodes(node))
+            if isinstance(node, ast.If) and node.orelse:  # its test chooses between two values
+                first, second = _targets(node.body), _targets(node.orelse)
+                yield [
+                    (first[name], ast.Tuple([first[name], node.test]))
+                    for name in first.keys() & second.keys()
+                ]
+
+
+def _targets(statements: list[ast.stmt]) -> dict[str, ast.Name]:
+    """Return the variables that these statements set."""
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {n.id: n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
 
 
 def _value_of(node: ast.expr, namespace: dict[str, Any]) -> object:

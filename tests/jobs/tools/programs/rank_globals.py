@@ -21,6 +21,15 @@ length = np.zeros(1).size
 reused = comm.rank
 reused = 0
 results = len([lambda: comm.rank])
+offset = partial = 0
+offset += 3 * rank
+total += 0
+for index in mine:
+    partial += index
+if is_root:
+    role = title = "server"
+else:
+    role = "worker"
 
 
 def named(function, n=2):
@@ -55,6 +64,7 @@ def closure():
 
 assert named(lambda: helper()) == ["mine", "who"]
 assert named(Solver().solve) == ["is_root"]
+assert named(lambda: (offset, partial, role, title)) == ["offset", "partial", "role"]
 assert named(lambda: nprocs) == ["nprocs"]
 assert named(closure()) == ["my_rank"]
 assert named(lambda: (total, batch_size, start, length, reused, results, comm.rank)) == []
