@@ -34,6 +34,7 @@ class CellConsole(Console):
 
     def show(self, rank: int, item: bytes) -> None:
         shown = pickle.loads(item)
+        self.flush()
         self.end_open_line()
         self._write_out()
         if isinstance(shown, bool):
@@ -52,15 +53,18 @@ class CellConsole(Console):
         for bundle, ranks in groups.values():
             self._display(ranks, bundle)
 
-    def draw_bar(self, line: Line, text: str, ends: bool) -> None:
+    def draw_bar(self, line: Line, rows: list[str], ends: bool) -> None:
         if not hasattr(self._shell, "kernel"):  # a terminal can't update a display
-            super().draw_bar(line, text, ends)
+            super().draw_bar(line, rows, ends)
             return
         update = line in self._bars
+        if not (rows or update):
+            return
         display_id = self._bars.setdefault(line, uuid4().hex)
         if not update:
+            self.end_open_line()
             self._write_out()
-        self._publish(({"text/plain": text and line.label + text}, {}), display_id, update)
+        self._publish(({"text/plain": line.labelled(rows)}, {}), display_id, update)
         if ends:
             del self._bars[line]
 

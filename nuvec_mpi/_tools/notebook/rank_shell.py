@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from contextlib import suppress
 from functools import cache
 from inspect import CO_COROUTINE
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..._core.guard import SignalsHeld
 from ..kept import rank
@@ -33,7 +34,10 @@ def run_cell(name: str, source: str, mime_types: list[str]) -> Bundle | None:
         shell.events.trigger("pre_execute")
         try:
             value = _evaluate(compile_cell(shell, name, source))
-            bundle = None if value is None else shell.display_formatter.format(value)
+            bundle = None
+            if value is not None:
+                main_globals()["_"] = value
+                bundle = shell.display_formatter.format(value)
         except NameError as error:
             vars(error)[MISSING_NAME] = error.name
             raise
@@ -86,6 +90,13 @@ def _loop() -> AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
+def _refuse_breakpoint(*_: object, **__: object) -> NoReturn:
+    raise RuntimeError(
+        "breakpoint() needs a keyboard, which a notebook's ranks don't have. Look at their "
+        "variables in another %%mpi cell, or run the code as a script under nuvec-mpirun"
+    )
+
+
 @cache
 def _shell() -> Any:
     from IPython.core.displaypub import DisplayPublisher
@@ -123,6 +134,8 @@ def _shell() -> Any:
         def init_virtualenv(self) -> None:
             """A rank has the kernel's `sys.path`."""
 
+    if os.environ.get("PYTHONBREAKPOINT", "").startswith("nuvec_mpi."):
+        sys.breakpointhook = _refuse_breakpoint
     return Shell.instance(
         config=Config({"HistoryManager": {"enabled": False}}),
         user_module=sys.modules["__main__"],

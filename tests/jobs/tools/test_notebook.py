@@ -67,6 +67,22 @@ rank // 2
 
     cell = ranks.run("%mpi -r 0 for n in range(100): print(f'\\r{n}%', end='')")
     assert cell.displays[-1] == {"text/plain": "[rank 0] 99%"}
+    assert ranks.shown("%mpi rank // 3\n%mpi _ + 1") == "[ranks 0-2] 0\n[ranks 0-2] 1\n"
+
+
+def test_the_bars_of_rich_are_redrawn_in_place(ranks):
+    source = """%%mpi -r 1
+from rich.progress import Progress
+with Progress() as progress:
+    for task in [progress.add_task(name, total=1) for name in ("first", "second")]:
+        time.sleep(0.4)
+        progress.advance(task)
+"""
+    cell = ranks.run(source)
+    first, second = cell.displays[-1]["text/plain"].splitlines()
+    assert first.startswith("[rank 1] first") and second.startswith("[rank 1] second")
+    assert "100%" in first and "100%" in second and len(cell.displays) > 1
+    assert "\x1b[2K" not in cell.text and "\x1b[?25" not in cell.text
 
 
 def test_one_report_with_the_lines_of_two_cells(ranks):
@@ -133,6 +149,7 @@ def test_variables_and_mistakes(ranks):
     for source, words in {
         "%mpi g = (x for x in ())\n%mpi_pull g": "g, a generator, can't be pickled",
         "g = (x for x in ())\n%mpi_push a g": "g, a generator, can't be pickled",
+        "%mpi breakpoint()": "breakpoint() needs a keyboard",
         "%mpi_pull nothing": "name 'nothing' is not defined",
         "%mpi_push nothing": "no variable 'nothing'",
         "%mpi n": "%mpi_push n copies it",
