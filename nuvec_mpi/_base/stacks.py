@@ -93,7 +93,8 @@ def one_line(stack: Stack) -> str:
 
 def _shorten(path: str) -> str:
     if os.path.isabs(path):
-        with suppress(OSError):  # the current folder may have been removed
+        # The current folder may be gone. Any OSError would include a handler's TimeoutError.
+        with suppress(FileNotFoundError, PermissionError):
             return path.removeprefix(os.getcwd() + os.sep)
     return path
 
