@@ -76,8 +76,13 @@ class Tracked(Pending):
         self._view.retire()
         self.operation = None
         self._forget()
-        for claim in () if self.persistent else self.claims:
-            claim.region = EMPTY  # whoever still refers to us, the program may resize its buffer
+        if not self.persistent:
+            self._drop_buffers()
+
+    def _drop_buffers(self) -> None:
+        """Let the program resize its buffers, though another thread may still refer to us."""
+        for claim in self.claims:
+            claim.region = EMPTY
 
     def interrupt(self, error: BaseException) -> None:
         self._view.interrupt(error)
@@ -89,6 +94,8 @@ class Tracked(Pending):
             claims.release(self.claims)
 
     def release(self) -> None:
+        if self.operation is None:
+            self._drop_buffers()
         self._inner.release()
         self._forget()  # the program may learn in other ways that the operation has ended
 

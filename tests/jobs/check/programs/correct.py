@@ -124,6 +124,16 @@ for win in (MPI.Win.Allocate(80, 8, comm=comm), MPI.Win.Create(np.zeros(10), 8, 
     win.Unlock_all()
     win.Free()
 
+# A buffer can be resized as soon as its persistent request is freed, whichever rank was late.
+for turn in range(30):
+    data = bytearray(8)
+    request = comm.Bcast_init(data, turn % 3)
+    time.sleep(0.008 * (turn % 4 == rank))
+    request.Start()
+    request.Wait()
+    request.Free()
+    data.clear()
+
 for _ in range(150):
     MPI.INT.Create_contiguous(2).free()
 
