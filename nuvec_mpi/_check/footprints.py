@@ -74,6 +74,17 @@ def of_items(layout: Layout, count: int, address: int) -> Footprint:
     return Footprint(address + low, address + high, None if is_one_run else _runs(layout, count))
 
 
+def of_first_bytes(layout: Layout, nbytes: int, address: int) -> Footprint:
+    """Return the footprint of some bytes of data, which may end within an item."""
+    count, rest = divmod(nbytes, layout.size)
+    if not rest:
+        return of_items(layout, count, address)
+    starts, lengths = packing.runs(layout, count + 1)
+    lengths = lengths.clip(max=nbytes - (lengths.cumsum() - lengths))
+    runs = _Runs(starts[lengths > 0], lengths[lengths > 0])
+    return Footprint(address + runs.low, address + runs.low + int(runs.ends[-1]), runs)
+
+
 def of_region(region: Region) -> Footprint:
     """Return the addresses of a region that is not empty."""
     if region.view is not None:

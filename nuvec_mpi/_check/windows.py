@@ -28,7 +28,7 @@ from . import claims, findings, requests, stores
 from .accesses import Access, Effect
 from .calls import Call, Check, plain_rank
 from .claims import Landing
-from .footprints import of_items
+from .footprints import of_first_bytes
 from .window_log import Log, Target, note_communication, untold
 
 _STILL_LOCKED = "A window was locked and never unlocked."
@@ -145,20 +145,21 @@ def _describe(log: Log, call: Call, rank: int, origin: Region, op: int | None) -
     where = integer(call["target_disp"]) if "target_disp" in arguments else call["target"]
     aim = offset, count, datatype = window._aim(origin, rank, where)
     layout = datatype.layout
-    if name in ("put", "accumulate") and layout.size:
-        count = min(count, origin.nbytes // layout.size)
-    if not (count and layout.size):
+    nbytes = count * layout.size
+    if name in ("put", "accumulate"):
+        nbytes = min(nbytes, origin.nbytes)
+    if not nbytes:
         return None
     is_atomic = name not in ("put", "get")
     effect = Effect(op != NO_OP, layout.element, None if op == NO_OP else op)
     effect = effect if is_atomic else Effect(name == "put")
-    access = Access(window.rank, effect, of_items(layout, count, offset), call.site.row)
+    access = Access(window.rank, effect, of_first_bytes(layout, nbytes, offset), call.site.row)
     if name == "get" and count * layout.elements == 1:  # that is how programs poll a counter
         access.shared_effect = Effect(False, layout.element)
     if not is_atomic and rank not in log.locks and stores.is_watched(window, rank):
         if name == "get":
             access.witness = stores.Witness(layout, count, offset)
-        elif origin.nbytes == aim[1] * layout.size:
+        elif origin.nbytes == count * layout.size:
             access.witness = stores.Witness(layout, count, offset)
             access.witness.precede_put(window, rank, aim, origin)
     return access

@@ -454,6 +454,7 @@ def test_a_strided_array_goes_to_a_derived_type(world, window):
     right = (world.rank + 1) % world.size
     win.Fence()
     win.Put(np.arange(1.0, 7.0)[::3], right, (0, 1, spread))
+    win.Fence()
     win.Get(back[::2], right, (0, 1, spread))
     win.Fence()
     assert mine.tolist() == [1, 0, 4, 0, 0, 0] and back.tolist() == [1, 0, 4, 0, 0, 0, 0, 0]

@@ -273,6 +273,18 @@ def conflict_of_one_origin(_):
         win.Unlock(right)
 
 
+@case(CONFLICT)
+def conflict_with_part_of_an_item(_):
+    spread = MPI.DOUBLE.Create_vector(2, 1, 2).Commit()
+    with window() as win:
+        win.Lock(right)
+        win.Put(np.ones(1), right, (0, 1, spread))  # GUILTY
+        win.Get(np.ones(2), right, 1)
+        with caught():
+            win.Get(np.ones(1), right)  # GUILTY
+        win.Unlock(right)
+
+
 @case(CHANGED, "Put", "Get")
 def origin_changed(name):
     with window() as win:
