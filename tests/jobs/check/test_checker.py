@@ -51,7 +51,11 @@ def test_warnings_come_as_one_summary_also_with_a_trace(env, tmp_path):
 
 
 def test_the_variable_works_with_no_launcher():
-    for rank, result in enumerate(run_plain(HEAD_TO_HEAD, 2, {"NUVEC_MPI_CHECK": "1"})):
+    results = run_plain(HEAD_TO_HEAD, 2, {"NUVEC_MPI_CHECK": "1"})
+    # The first send that is let go may end the deadlock, so that the other needs no buffering.
+    failed = {rank: result for rank, result in enumerate(results) if result.code or result.err}
+    assert failed
+    for rank, result in failed.items():
         assert result.code == 1
         assert f"on rank {rank}, send at " in result.err
         assert "program.py:4 got through only because" in result.err
