@@ -12,7 +12,7 @@ PREFIX = "NUVEC_MPI_"
 COLLECTIVE_TIMEOUT = 1800.0
 #: Set in the environment of ranks that `Spawn` starts.
 PARENT_VARIABLE = "NUVEC_MPI_PARENT"
-#: Set by `nuvec-mpirun --trace` for ranks on a real MPI: the file to write.
+#: The file for the trace of a job on a real MPI. `nuvec-mpirun --trace` sets it.
 TRACE_VARIABLE = "NUVEC_MPI_TRACE_FILE"
 _CONNECT_TIMEOUT = 120.0
 _HOST_TIMEOUT = 15.0

@@ -135,7 +135,16 @@ class Recorder:
     ) -> bool:
         """Begin to record. Return whether the thread that serves the watcher has started."""
 
-    def enter(self, method: str, limit: float, comm: int = ..., call: int = ..., /) -> None:
+    def enter(
+        self,
+        method: str,
+        limit: float,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        comm: int = ...,
+        call: int = ...,
+        /,
+    ) -> None:
         """Note that a method of mpi4py begins. With `comm`, count it as a collective."""
 
     def leave(self) -> None:

@@ -62,14 +62,7 @@ def _run(words: Sequence[str]) -> int:
     if options.transport:
         plan.exported["NUVEC_MPI_TRANSPORT"] = options.transport
     transport = Settings(plan.environ | plan.exported).transport
-    if plan.trace is not None:
-        if transport == "mpi":
-            raise LaunchError(
-                "--trace can't trace a real MPI library; "
-                "add --transport star to use nuvec-mpi's own transport"
-            )
-        plan.exported["NUVEC_MPI_TRANSPORT"] = "star"
-    elif transport != "star":
+    if transport != "star":
         from .cli.real_mpiexec import hand_over  # here, to keep start-up short
 
         hand_over(options, insist=transport == "mpi")

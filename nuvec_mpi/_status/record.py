@@ -88,6 +88,10 @@ class Record:
         """Record a wait that lasts, or with None that it is over."""
         self._write(WAIT, OWN_ANSWER, state and (time() - state.seconds, state.plain()))
 
+    def descriptors(self) -> tuple[int, int]:
+        """Return those with which another process can make a record that answers for this one."""
+        return self._file, self._bell
+
     def fileno(self) -> int:
         """Return the descriptor that is readable when there is a question."""
         return self._bell

@@ -42,19 +42,19 @@ class _Stream:
 
 
 class Collector:
-    """Serves the ranks' "trace" connections. Raises OSError if it can't begin the file."""
+    """Serves the named ranks' "trace" connections. Raises OSError if it can't begin the file."""
 
-    def __init__(self, path: str, ranks: Sequence[TracedRank]) -> None:
+    def __init__(self, path: str, ranks: Sequence[str]) -> None:
         self._path = path
         self._origin = monotonic_ns()
         self._streams: dict[tuple[int, int], _Stream] = {}
         self._summary = Summary(len(ranks))
         names = [
-            {"name": name, "ph": "M", "pid": rank.number, "tid": 0, "ts": 0, "args": args}
-            for rank in ranks
+            {"name": name, "ph": "M", "pid": number, "tid": 0, "ts": 0, "args": args}
+            for number, rank in enumerate(ranks)
             for name, args in (
-                ("process_name", {"name": rank.name()}),
-                ("process_sort_index", {"sort_index": rank.number}),
+                ("process_name", {"name": rank}),
+                ("process_sort_index", {"sort_index": number}),
             )
         ]
         self._file = JsonFile(path, ",\n".join(map(json.dumps, names)))
@@ -65,14 +65,14 @@ class Collector:
         if message["event"] == "clock":
             rank.host.tell({"now": monotonic_ns(), "shared": not rank.host.name}, connection)
         elif message["event"] == "pipe":
-            self._streams[key] = _Stream(rank.number)
+            self.open(key)
             rank.host.send(
                 "open_trace", path=message["path"], rank=rank.number, connection=connection
             )
             rank.host.tell({"event": "opened"}, connection)
         elif message["event"] == "records" and key in self._streams:
             if message["data"]:
-                self._read(self._streams[key], message["data"])
+                self.read(key, message["data"])
             else:
                 self._end(self._streams.pop(key))
 
@@ -91,7 +91,13 @@ class Collector:
             headline = f"the trace in {self._path} ends early: {self._file.error}"
         return f"{headline}\n{self._summary.tables()}", not self._file.error
 
-    def _read(self, stream: _Stream, data: bytes) -> None:
+    def open(self, key: tuple[int, int]) -> None:
+        """Begin the records of a process, which is known by its rank and any number."""
+        self._streams[key] = _Stream(key[0])
+
+    def read(self, key: tuple[int, int], data: bytes) -> None:
+        """Add more of them."""
+        stream = self._streams[key]
         data = stream.unread + data
         whole = len(data) - len(data) % RECORD.size
         data, stream.unread = data[:whole], data[whole:]

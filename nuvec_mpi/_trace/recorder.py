@@ -13,7 +13,7 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from .._api.handle import Handle
-from .._base.stacks import Stack, one_line, stack_at, steps_of
+from .._base.stacks import Stack, stack_at, steps_of
 from .._bootstrap import supervisor
 from .._data.sentinels import is_in_place
 from .._data.specs import single
@@ -22,7 +22,7 @@ from .._runtime.placement import discover
 from .call_notes import CallNotes, TracedThread
 from .engine_hooks import context_of, open_requests, watch_lower_layers
 from .pipe_setup import clock_offset, open_pipe
-from .records import BEGIN, END, END_TAKING_PART, END_WAITING, RECORD, SITE, TEXT
+from .records import BEGIN, END, END_TAKING_PART, END_WAITING, RECORD, site_records, site_text
 
 #: The parameters that hold a call's data. The first that is given tells its size.
 _BUFFERS = ("sendbuf", "buf", "origin", "recvbuf")
@@ -67,13 +67,11 @@ class _Recorder:
         return known[0]
 
     def _number(self, name: str, stack: Stack) -> int:
-        callers = [f"{each.place} in {each.function}" for each in stack[1:]]
-        lines = f"{name} {stack[0].place}", one_line(stack), *callers
-        text = "\n".join(lines).encode(errors="backslashreplace")
+        text = site_text(name, stack)
         if (number := self._sites.get(text)) is None:
             number = next(self._site_numbers)
-            for start in range(0, len(text), 40):
-                self._write(TEXT.pack(SITE, number, text[start : start + 40]))
+            for record in site_records(number, text):
+                self._write(record)
             self._sites[text] = number
         return number
 

@@ -139,6 +139,7 @@ def _watch_start_and_end(mpi: ModuleType, recording: Recording) -> None:
     def end() -> None:
         recording.say_farewell(f"called Finalize at {sites.here()}")
         flush_output()  # a mismatch that is found now ends the process
+        recording.announce_end()
         finalize()
 
     vars(mpi).update(Init=starting(mpi.Init), Init_thread=starting(mpi.Init_thread), Finalize=end)

@@ -147,6 +147,7 @@ class Shared(Structure):
     _fields_ = (
         ("record", Record),
         *numbers("asked answered"),
+        ("answered_at", c_double),
         ("waiting", Note),
         ("threads", Note),
         ("farewell", Note),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import fcntl
 import os
 import signal
-import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from math import inf
@@ -22,6 +23,7 @@ from ..._bootstrap.supervisor import STACK_SIGNAL
 from ..._core.active import new_recorder
 from ..._engine import sites, threads
 from ..._runtime import exits
+from ..._status.record import Record as StatusRecord
 from . import library, record, redirection, side_channel
 from .python_recorder import PythonRecorder
 from .roll_call import AbsentError, RollCall
@@ -32,7 +34,7 @@ _ROLL_CALL = 10.0
 _LOSS_DELAY = 1.0
 #: Seconds that a failing rank waits to hear whether a mismatch was the cause.
 _CONSULTATION = 2.0
-_DEEPEST = 60
+_DEEPEST, _PIPE_BYTES = 60, 1 << 20
 _WITHOUT = "Calls keep their deadlines, but no rank at fault can be named."
 
 
@@ -42,12 +44,18 @@ class Recording:
     def __init__(self, mpi: ModuleType, settings: Settings) -> None:
         self._mpi, self._settings = mpi, settings
         self._compiled = new_recorder()
-        self.recorder = self._compiled or PythonRecorder()
+        self.recorder = self._compiled or PythonRecorder(mpi)
         self._shared: record.Shared | None = None
         self._roll: RollCall | None = None
         self._loss: Deadline | None = None
         self._main_thread = threading.main_thread().ident or 0
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_shared", None))
+        self._status: StatusRecord | None = None
+        os.register_at_fork(after_in_child=self._stop)
+
+    def _stop(self) -> None:
+        self._shared = None
+        if self._status is not None:
+            self._status.close()
 
     @property
     def is_watched(self) -> bool:
@@ -66,11 +74,14 @@ class Recording:
             return
         self._roll = roll = RollCall(mpi, min(_ROLL_CALL, library.start_timeout()))
         trace = os.environ.pop(TRACE_VARIABLE, "")  # a job that this one starts has no part in it
+        trace = "" if mpi.Comm.Get_parent() else trace and os.path.abspath(trace)
         if roll.size == 1 and not trace:
             return
         with ExitStack() as stack:
             problem = ""
             try:
+                if sys.platform != "linux":
+                    raise OSError("that needs Linux")
                 memory = anonymous.create("nuvec-mpi record")
                 stack.callback(os.close, memory)
                 os.ftruncate(memory, record.SIZE)
@@ -95,11 +106,19 @@ class Recording:
         self, plan: side_channel.Plan, roll: RollCall, shared: record.Shared, memory: int
     ) -> None:
         dumps = anonymous.create("nuvec-mpi stacks")
-        trace = [end.detach() for end in socket.socketpair()] if plan.trace else []
-        watcher = side_channel.connect(plan, roll.rank, [memory, dumps, *trace[1:]])
-        for end in trace[1:]:
-            os.set_blocking(trace[0], True)
-            os.close(end)
+        hosts = (host.name for host in plan.hosts)
+        self._status = StatusRecord.create(plan.job, roll.rank, roll.size, hosts)
+        reader, trace = os.pipe() if plan.trace else (-1, -1)
+        if plan.trace:
+            with suppress(OSError):
+                fcntl.fcntl(trace, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        shown = self._status.descriptors() if self._status else ()
+        try:
+            traced = [reader] if plan.trace else []
+            watcher = side_channel.connect(plan, roll.rank, [memory, dumps, *traced, *shown])
+        finally:
+            if plan.trace:
+                os.close(reader)
         if signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
             faulthandler.register(STACK_SIGNAL, dumps)
         # The threads that Python does not know of are the library's own.
@@ -112,7 +131,7 @@ class Recording:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(shared))  # it is used after Python has ended
         self.recorder.start(
             (ctypes.addressof(shared), ctypes.sizeof(record.Record)),
-            (watcher.detach(), trace[0] if trace else -1),
+            (watcher.detach(), trace),
             (roll.rank, roll.size),
             plan.check,
             (timeout or COLLECTIVE_TIMEOUT, timeout or inf, block_timeout),
@@ -120,12 +139,17 @@ class Recording:
             ctypes.cast(getter, ctypes.c_void_p).value or 0,
         )
         self._shared = shared
+        if plan.check and not plan.compiled:
+            self._say("NUVEC_MPI_CHECK=1 checks nothing on a real MPI without the compiled core.")
 
     def _give_up(self, cause: str, advice: str = "") -> None:
-        if self._roll is not None and self._roll.rank == 0:
-            text = f"nuvec-mpi: this job runs without diagnosis: {cause}. {_WITHOUT}{advice}\n"
+        self._stop()
+        self._say(f"this job runs without diagnosis: {cause}. {_WITHOUT}{advice}")
+
+    def _say(self, text: str) -> None:
+        if self._roll is not None and self._roll.speaks:
             with suppress(OSError):
-                os.write(2, text.encode(errors="backslashreplace"))
+                os.write(2, f"nuvec-mpi: {text}\n".encode(errors="backslashreplace"))
 
     def serve(self) -> None:
         """Do what the watcher has asked of Python. One thread calls this again and again."""
@@ -134,7 +158,6 @@ class Recording:
         if not shared.record.watched and shared.record.ending == record.RUNNING:
             self._loss = self._loss or Deadline(_LOSS_DELAY)
             if self._loss.expired():
-                self._shared = None
                 self._give_up("its side channel has broken")
         shared.record.excused[-1] = threading.get_native_id()
         if (asked := shared.asked) != shared.answered:
@@ -142,7 +165,7 @@ class Recording:
                 exits.flush_output()
             else:
                 shared.threads.put(self._describe_threads(shared))
-            shared.answered = asked
+            shared.answered_at, shared.answered = time.monotonic(), asked
 
     def _describe_threads(self, shared: record.Shared) -> tuple[bool, list[tuple[object, ...]]]:
         """Return whether the rank is at work, and each thread's id, name, stack and importance."""
@@ -171,6 +194,12 @@ class Recording:
         """Say how the program has ended. The first account stands."""
         if self._shared is not None and not self._shared.farewell.length:
             self._shared.farewell.put((text, code))
+
+    def announce_end(self) -> None:
+        """Say that MPI_Finalize comes next. The compiled recorder sees that for itself."""
+        shared = self._shared
+        if self._compiled is None and shared and shared.record.ending == record.RUNNING:
+            shared.record.ending = record.FINALIZING
 
     def announce_failure(self) -> None:
         """Say that this rank will end the job. If a mismatch is the cause, the watchers do that."""

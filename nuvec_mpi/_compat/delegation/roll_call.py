@@ -33,6 +33,8 @@ class RollCall:
         self._mpi, self._comm, self._seconds = mpi, mpi.COMM_WORLD, seconds
         self._tag = self._comm.Get_attr(mpi.TAG_UB)
         self.rank, self.size = self._comm.Get_rank(), self._comm.Get_size()
+        #: Whether this rank is the one to tell the user of a failure.
+        self.speaks = self.rank == 0
         first = self.rank * _FAN_OUT + 1
         self._children = range(first, min(first + _FAN_OUT, self.size))
         #: The library may use these until it is finalized.
@@ -51,6 +53,7 @@ class RollCall:
             parent = (self.rank - 1) // _FAN_OUT
             self._send(given, parent)
             outcome = self._receive(parent, Deadline(2 * self._seconds))
+            self.speaks = outcome is None and self.rank == 1
         for child in present:
             self._send(outcome or [], child)
         if not outcome:

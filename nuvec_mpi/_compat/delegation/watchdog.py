@@ -80,7 +80,7 @@ class Watchdog:
         def timed_call(*args: Any, **kwargs: Any) -> Any:
             limit = block_timeout() or seconds
             try:
-                enter(name, limit)
+                enter(name, limit, args, kwargs)
                 return method(*args, **kwargs) if kwargs else method(*args)
             except Exception as error:
                 if collective:
@@ -95,12 +95,13 @@ class Watchdog:
         """Return `timed` for a method that keeps the GIL in its first wait on a communicator."""
         mpi, name, recording = self._mpi, method.__name__, self._recording
         enter, leave = recording.recorder.enter, recording.recorder.leave
-        handle_of, comm_class = mpi._handleof, mpi.Comm
+        comm_class = mpi.Comm
         used = weakref.ref(mpi.COMM_NULL)  # the last one; quicker than its attribute
         kind = KINDS.index(name) if name in OBJECT_REDUCTIONS else 0
         # By id, as mpi4py tells them apart, and since an op can't be hashed.
         calls = {id(getattr(mpi, op)): encode(kind, at + 1) for at, op in enumerate(NAMES)}
         other_call, default_op, has_root = encode(kind, USER_DEFINED), mpi.SUM, name == "reduce"
+        usual_call = calls[id(default_op)] | has_root * _root_bits(0)
 
         # A second layer around `timed` would double the cost of every later call.
         @wraps(method)
@@ -111,13 +112,15 @@ class Watchdog:
                 return method(*args, **kwargs)
             try:
                 if kind:
-                    op = args[2] if len(args) > 2 else kwargs.get("op", default_op)
-                    call = calls.get(id(op), other_call)
-                    if has_root:
-                        call |= _root_bits(args[3] if len(args) > 3 else kwargs.get("root", 0))
-                    enter(name, limit, handle_of(comm), call)
+                    call = usual_call
+                    if kwargs or len(args) > 2:
+                        op = args[2] if len(args) > 2 else kwargs.get("op", default_op)
+                        call = calls.get(id(op), other_call)
+                        if has_root:
+                            call |= _root_bits(args[3] if len(args) > 3 else kwargs.get("root", 0))
+                    enter(name, limit, args, kwargs, comm.handle, call)
                 else:
-                    enter(name, limit)
+                    enter(name, limit, args, kwargs)
                 if used() is comm:
                     return method(*args, **kwargs) if kwargs else method(*args)
                 if comm.Get_attr(self._used):
@@ -129,7 +132,7 @@ class Watchdog:
                 comm.Set_attr(self._used, 1)
                 return result
             except Exception as error:
-                recording.note_raised(name, error, handle_of(comm) if kind else None)
+                recording.note_raised(name, error, comm.handle if kind else None)
                 raise
             finally:
                 leave()
@@ -210,7 +213,10 @@ class Watchdog:
         if (error := exits.uncaught()) is not None:  # another excepthook may have replaced ours
             self._fail(error)
         elif self._failing_exit is not None and self._has_peers():
+            self._recording.announce_end()
             self._finalize_in_time(self._failing_exit)
+        else:
+            self._recording.announce_end()
 
     def _finalize_in_time(self, call: exits.Exit) -> None:
         """Give the other ranks some time to end too, as they do if all exit with an error."""

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ..._base.settings import TRACE_VARIABLE
 from ..job import environment
 from ..plan import JobPlan, LaunchError
 from . import output_flags
@@ -52,6 +53,8 @@ def hand_over(options: Options, insist: bool) -> None:
     try:
         family, mpiexec = _find_mpiexec(_interpreter(plan), env)
         env = {"NUVEC_MPI_ALIAS": "1", **env, "NUVEC_MPI_TRANSPORT": "mpi"}
+        if plan.trace is not None:
+            env[TRACE_VARIABLE] = os.path.abspath(plan.trace)
         if family == "hydra":
             arguments = hydra_arguments(plan, options.tuning[family])
         else:
@@ -60,6 +63,11 @@ def hand_over(options: Options, insist: bool) -> None:
         if insist:
             raise LaunchError(f"can't hand the job to a real MPI: {error}", 1) from None
         return
+    if plan.trace is not None:
+        try:
+            os.close(os.open(plan.trace, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o666))
+        except OSError as error:
+            raise LaunchError(f"can't write the trace to {plan.trace}: {error.strerror}") from None
     options.warn(family)
     unused = {"--grace": plan.grace is not None, "--python": plan.python is not None}
     unused["--stdin none"] = plan.input_rank is None and family == "hydra"

@@ -128,7 +128,8 @@ class Job:
             from ..._trace.collector import Collector  # here, to keep start-up short
 
             try:
-                self.services["trace"] = self._trace = Collector(plan.trace, self.ranks)
+                names = [rank.name() for rank in self.ranks]
+                self.services["trace"] = self._trace = Collector(plan.trace, names)
             except OSError as error:
                 text = f"can't write the trace to {plan.trace}: {error.strerror}"
                 raise LaunchError(text) from None

@@ -179,7 +179,7 @@ def test_an_interrupted_job_leaves_its_trace(tmp_path, number):
     assert os.listdir(tmp_path) == ["t.json"]
 
 
-@pytest.mark.parametrize("flags", [["no/such/t.json"], ["."], ["t.json", "--transport", "mpi"]])
+@pytest.mark.parametrize("flags", [["no/such/t.json"], ["."]])
 def test_a_trace_that_cannot_be_written_stops_the_job_early(tmp_path, flags):
     result = run_job("print('started')", flags=["--trace", *flags], cwd=tmp_path)
     assert (result.code, result.out) == (2, "")

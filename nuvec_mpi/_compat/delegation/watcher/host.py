@@ -29,9 +29,11 @@ class Host:
         self._plan, self._listener = plan, listener
         self.numbers = plan.hosts[index].ranks
         self.ranks: dict[int, LocalRank] = {}
-        #: Called when the leader should look at once; and with each rank that is traced.
+        #: Called when the leader should look at once; and with each rank as it connects.
         self.on_news: Callable[[], None] = lambda: None
-        self.on_trace: Callable[[LocalRank, int], None] = lambda rank, descriptor: None
+        self.on_rank: Callable[[LocalRank], None] = lambda rank: None
+        #: On the leader's host: the headline of each stall that goes on.
+        self.verdicts: tuple[str, ...] = ()
         #: How often each rank has asked to have the calls compared: since the last pulse, before.
         self._asking, self._asked = Counter[LocalRank](), Counter[LocalRank]()
         self._was_urgent = False
@@ -73,17 +75,18 @@ class Host:
         self.unwatch(sock.fileno())
         secret, hello, descriptors = self._plan.secret, b"", list[int]()
         with suppress(OSError):
-            hello, descriptors, _, _ = socket.recv_fds(sock, len(secret) + 8, 3)
+            hello, descriptors, _, _ = socket.recv_fds(sock, len(secret) + 8, 5)
         if not hmac.compare_digest(hello[: len(secret)], secret):
             for descriptor in (*descriptors, sock.detach()):
                 os.close(descriptor)
             return
         number = int.from_bytes(hello[len(secret) :], "little")
-        self.ranks[number] = rank = LocalRank(number, pid, sock, *descriptors[:2])
+        self.ranks[number] = rank = LocalRank(
+            number, pid, sock, descriptors, bool(self._plan.trace)
+        )
         self.watch(sock.fileno(), partial(self._hear, rank))
         rank.tell(record.GREETING)
-        if descriptors[2:]:
-            self.on_trace(rank, descriptors[2])
+        self.on_rank(rank)
         if len(self.ranks) == len(self.numbers):
             self.unwatch(self._listener.fileno())
             self._listener.close()
@@ -96,6 +99,9 @@ class Host:
         if not said:
             rank.lose()
             self.unwatch(rank.sock.fileno())
+            if rank.status is not None:
+                self.unwatch(rank.status.fileno())
+                rank.status.close()
         self.on_news()
 
     def look(self) -> None:
@@ -118,7 +124,7 @@ class Host:
         self._asked, self._asking = self._asked + self._asking, Counter()
         ranks, progress = self.ranks.values(), dict[int, Progress]()
         for rank in ranks:
-            for id_, each in rank.history.progress():
+            for id_, each in rank.history.progress() if self._plan.compiled else ():
                 progress[id_] = each.joined(progress.get(id_))
         states, is_whole = [rank.state() for rank in ranks], len(ranks) == len(self.numbers)
         return Pulse(

@@ -21,7 +21,7 @@ from . import reports
 from .comparison import Comparison
 from .host import LONG_WAIT, Host
 from .local_rank import LocalRank
-from .questions import SilenceError, Watcher
+from .questions import POLL, SilenceError, Watcher
 from .states import Description, Phase, Pulse, RankState
 from .waits import Waits, contexts_of, node, ranks_among
 
@@ -29,12 +29,13 @@ from .waits import Waits, contexts_of, node, ranks_among
 _PULSE, _REST = 0.4, 0.3
 #: A rest lasts so many times as long as the look before it.
 _REST_FACTOR = 5
-#: Seconds for ranks to answer in Python or to count their threads, and between asking if they have.
-_ANSWER_TIME, _POLL = 0.5, 0.04
+#: Seconds for ranks to answer in Python or to count their threads.
+_ANSWER_TIME = 0.5
 #: Seconds for a launcher to pass a report on, and for a library to abort.
 _FORWARDING, _ABORTING = 0.2, 3.0
 #: How many counts of messages all ranks together may list.
 _LISTED = 150_000
+_UNPROVEN = "Without the compiled core, no deadlock is proven and no mismatch is found."
 
 
 class Leader:
@@ -46,12 +47,9 @@ class Leader:
         self._comparison = Comparison(watcher)
         #: Set to cut the pause before the next pulse short.
         self.news = threading.Event()
-        #: Called once all ranks have finalized, before the last of them go on.
-        self.on_finalized: Callable[[], None] = lambda: None
-        #: Held by whoever asks.
-        self.turn = threading.Lock()
-        #: The headline of the stall that goes on, and its ranks.
-        self.verdicts: dict[int, str] = {}
+        #: Called as the job ends, with whether the ranks have made their last calls.
+        self.on_end: Callable[[bool], None] = lambda is_complete: None
+        self._host = watcher.host
         self._rested_at = 0.0
         self._said: set[object] = set()
         self._stall_limit = watcher.settings.stall_timeout or inf
@@ -60,13 +58,13 @@ class Leader:
         """Watch the job until it has ended, or the side channel has broken."""
         while not self._watcher.exits.known:
             self.news.clear()
-            with self.turn, suppress(SilenceError):
+            with suppress(SilenceError):
                 pulses = self._watcher.ask_hosts(Host.pulse)
                 if (error := self.inquire(pulses)) is not None:
                     self._end_job(error)
                     return
-                if all(pulse.finalized for pulse in pulses):
-                    self.on_finalized()
+                if all(pulse.finalized or pulse.gone for pulse in pulses):
+                    self.on_end(True)
                 if any(pulse.consulting for pulse in pulses):
                     self._watcher.ask_hosts(Host.release)
                 if all(pulse.gone for pulse in pulses):
@@ -81,7 +79,7 @@ class Leader:
         if any(pulse.aborting for pulse in pulses):
             return None
         if not any(pulse.waiting for pulse in pulses):
-            self.verdicts = {}
+            self._host.verdicts = ()
         if not any(each.urgent or (each.waiting and began >= self._rested_at) for each in pulses):
             return None
         try:
@@ -99,12 +97,15 @@ class Leader:
         self._mention_death(waits)
         overdue = [(rank, w) for rank, state in states.items() for w in state.waits if w.expired]
         if ranks_among(waitgraph.unreleased(self._lasting(waits, certain=False))):
-            most = max(_LISTED // len(states), 16)
-            waits = Waits(states, members, self._ask(LocalRank.traffic, contexts, most))
-            if error := self._prove_deadlock(waits) or self._notice_stalls(waits):
+            if self._watcher.plan.compiled:
+                most = max(_LISTED // len(states), 16)
+                waits = Waits(states, members, self._ask(LocalRank.traffic, contexts, most))
+                if error := self._prove_deadlock(waits):
+                    return error
+            if error := self._notice_stalls(waits):
                 return error
         else:
-            self.verdicts = {}
+            self._host.verdicts = ()
         if overdue:
             rank, wait = min(overdue, key=lambda each: not each[1].transfers)
             scene = self._scene(waits, final=True)
@@ -125,8 +126,8 @@ class Leader:
         graph = self._lasting(waits, certain=True)
         if not ranks_among(waitgraph.unreleased(graph)):
             return None
-        self._poll(LocalRank.prompt, LocalRank.has_answered, _POLL * 2)  # it excuses some threads
-        self._poll(LocalRank.count_threads, LocalRank.count_threads, _ANSWER_TIME * 2)
+        self._watcher.prompt(POLL * 2)  # it excuses some threads
+        self._watcher.poll(LocalRank.count_threads, LocalRank.count_threads, _ANSWER_TIME * 2)
         is_stuck = self._ask(LocalRank.is_stuck)
         graph = {n: ways for n, ways in graph.items() if n[0] or is_stuck[n[1]]}
         blocked = waitgraph.unreleased(graph)
@@ -146,16 +147,17 @@ class Leader:
             for n, ways in graph.items()
         }
         if not any(ranks_among(each.ranks) for each in stalls.find_stalls(accounts, patience)):
-            self.verdicts = {}
+            self._host.verdicts = ()
             return None
         described, is_unchanged = self.describe(), self._ask(LocalRank.is_unchanged)
         scene = reports.Scene(waits, described, self._locate)
         for rank, row in scene.rows(ranks_among(graph)).items():
             each, account = described[rank], accounts[node(rank)]
             seconds = account.seconds if is_unchanged[rank] and not each.at_work else 0
-            hints = tuple(scene.hints(rank))
+            hints = (*scene.hints(rank), *scene.departures(rank))
+            hints += () if self._watcher.plan.compiled else (_UNPROVEN,)
             accounts[node(rank)] = stalls.Account(row, seconds, account.ways, each.doubts, hints)
-        self.verdicts = {}
+        self._host.verdicts = ()
         for seconds in dict.fromkeys((limit, patience)):
             for stall in stalls.find_stalls(accounts, seconds) if seconds < inf else ():
                 ranks = frozenset(map(node, ranks_among(stall.ranks)))
@@ -165,7 +167,7 @@ class Leader:
                 text = stalls.describe_stall(stall, accounts, _name_nodes, seconds, limit)
                 if seconds == limit:
                     return RankTimeoutError(text, ranks_among(stall.causes))
-                self.verdicts |= dict.fromkeys(ranks_among(ranks), text.partition("\n")[0])
+                self._host.verdicts += (text.partition("\n")[0],)
                 self._say_once(frozenset(accounts[n].row[:2] for n in stall.causes), text)
         return None
 
@@ -194,24 +196,12 @@ class Leader:
             self._said.add(subject)
             self._say(f"nuvec-mpi: {text}")
 
-    def _poll(
-        self, start: Callable[..., Any], is_done: Callable[..., bool], seconds: float
-    ) -> None:
-        self._ask(start)
-        deadline = Deadline(seconds)
-        while not (deadline.expired() or all(self._ask(is_done).values())):
-            time.sleep(_POLL)
-
-    def prompt(self) -> None:
-        """Have every rank's Python say where its threads are, as far as it can."""
-        self._poll(LocalRank.prompt, LocalRank.has_answered, _ANSWER_TIME)
-
     def describe(self, final: bool = False) -> Mapping[int, Description]:
         """Return where every rank is. Only if the job is to end may that disturb one."""
-        self.prompt()
+        self._watcher.prompt(_ANSWER_TIME)
         described = self._ask(LocalRank.description)  # first: after a signal, ranks may move on
         if final and any(self._ask(LocalRank.dump_stack).values()):
-            time.sleep(3 * _POLL)
+            time.sleep(3 * POLL)
             for rank, stack in self._ask(LocalRank.dumped_stack).items():
                 if stack:
                     row = Row.running(stack, "holding the GIL")
@@ -229,6 +219,7 @@ class Leader:
     def _end_job(self, error: Fault) -> None:
         """A real library can't cancel a call, so there is no exception to catch."""
         self._say(f"nuvec_mpi.{type(error).__name__}: {error}")
+        self.on_end(False)
         states: Mapping[int, RankState] = self._ask(LocalRank.state)
         code = next((states[rank].code for rank in error.ranks if states[rank].code), 1)
         able = [rank for rank, can in self._ask(LocalRank.condemn, code).items() if can]
@@ -240,7 +231,7 @@ class Leader:
                 while not deadline.expired():
                     if all(pulse.gone for pulse in self._watcher.ask_hosts(Host.pulse)):
                         return
-                    time.sleep(_POLL)
+                    time.sleep(POLL)
 
 
 def _name_nodes(nodes: Any) -> str:

@@ -14,17 +14,22 @@ from ...._base.deadline import Deadline
 from ...._base.rows import Row
 from ...._base.stacks import Stack, one_line
 from ...._bootstrap.supervisor import STACK_SIGNAL
+from ...._status.record import Record as StatusRecord
+from ...._status.state import State
 from .. import record
 from ..functions import FUNCTIONS
 from . import process, sites
 from .history import History
 from .states import Description, Member, Phase, RankState, Traffic, Transfer, Wait
+from .trace_pipe import TracePipe
 
 #: Seconds after its last poll at which a thread has stopped polling.
 _POLL_GAP = 2.0
 #: A thread computes if it uses more than this share of a core, and so many seconds for each poll.
 _BUSY_SHARE, _POLL_COST = 0.05, 2e-4
 _SAMPLE_PERIOD = 1.0
+#: Seconds after which a rank has stopped making calls; and for which its Python's answer holds.
+_SETTLED, _FRESH = 0.15, 1.0
 _ONE_OF = ("Waitany", "Waitsome")
 _CHANNEL, _TRANSFER = struct.Struct("6q"), struct.Struct("5q")
 
@@ -41,13 +46,20 @@ class _Thread:
 class LocalRank:
     """The methods that return plain data are what the leader can ask for."""
 
-    def __init__(self, number: int, pid: int, sock: socket.socket, memory: int, dumps: int) -> None:
+    def __init__(
+        self, number: int, pid: int, sock: socket.socket, descriptors: list[int], is_traced: bool
+    ) -> None:
         self.number, self.pid, self.sock = number, pid, sock
+        memory, dumps, *rest = descriptors
         self._shared = record.map_shared(memory)
         os.close(memory)
         self.record: record.Record = self._shared.record
         self.history = History(self.record)
         self._dumps = dumps
+        self._trace = TracePipe(self.record, rest.pop(0)) if is_traced else None
+        #: What `nuvec-mpirun --status` reads, and whether that has the latest call.
+        self.status = StatusRecord(*rest) if rest else None
+        self._is_noted = False
         self.is_gone = False
         self._death: str | None = None
         self._died_at = 0.0
@@ -88,10 +100,22 @@ class LocalRank:
         if activity != self._activity:
             self._activity, self._steady = activity, Deadline(inf)
             self._busy_at, self._sample, self._is_stopped = 0.0, None, False
+            self._is_noted = False
         elif waits and not self.is_gone:
             self._is_stopped = process.is_stopped(self.pid)
             self._sample_processor()
         self._advance(self._steady)
+        if self.status is not None and not self._is_noted and self._steady.elapsed > _SETTLED:
+            self._note_call(self.status)
+
+    def _note_call(self, status: StatusRecord) -> None:
+        """Leave the latest call for `--status`, which asks nothing about a rank that is stopped."""
+        name, stack = self.last_call()
+        if stack:
+            status.note(name or "a call", stack)
+        waiting = [state for state, wait in self._threads_in_mpi() if wait]
+        status.note_wait(waiting[0] if waiting else None)
+        self._is_noted = True
 
     def _advance(self, deadline: Deadline) -> bool:
         """Return whether a deadline has passed. A job that is suspended does not time out."""
@@ -114,7 +138,11 @@ class LocalRank:
         if not (call or thread.method):
             return None
         function = FUNCTIONS[call - 1].plain_name if 0 < call <= len(FUNCTIONS) else ""
-        name = function if is_new else sites.recorded(self.record, thread.site)[0] or function
+        name = (
+            function
+            if is_new and function
+            else sites.recorded(self.record, thread.site)[0] or function
+        )
         transfers = _transfers(thread.awaited, thread.count) if call else ()
         expired = self._advance(seen.deadline) and thread.number == number
         return Wait(name, transfers, function not in _ONE_OF, False, expired and thread.limit)
@@ -234,11 +262,8 @@ class LocalRank:
 
     def has_answered(self) -> bool:
         """Return whether there is no more to wait for, after `prompt`."""
-        return self._is_fresh or self.is_gone or self.record.ending != record.RUNNING
-
-    @property
-    def _is_fresh(self) -> bool:
-        return bool(self._shared.asked == self._shared.answered and not self.is_gone)
+        is_done = self._shared.asked == self._shared.answered
+        return is_done or self.is_gone or self.record.ending != record.RUNNING
 
     def dump_stack(self) -> bool:
         """Signal it for its stack, if it holds the GIL. That may cut a sleep short."""
@@ -270,7 +295,37 @@ class LocalRank:
 
     def threads(self) -> tuple[bool, list[tuple[int, str, list[sites.Step], bool]]]:
         """Return what `Recording` has said of its threads, if that is new."""
-        return (self._is_fresh and self._shared.threads.get()) or (False, [])
+        shared = self._shared  # another watcher may have prompted it since
+        is_new = shared.asked == shared.answered or time.monotonic() - shared.answered_at < _FRESH
+        return (is_new and not self.is_gone and shared.threads.get()) or (False, [])
+
+    def _threads_in_mpi(self) -> list[tuple[State, Wait | None]]:
+        seconds = _coarse(self._steady.elapsed)
+        return [
+            (State("polling" if wait.polls else "waiting", wait.name, stack, seconds), wait)
+            for _, wait, stack in self.calls()
+        ]
+
+    def doing(self) -> tuple[tuple[State, Wait | None], ...]:
+        """Return what `--status` says of its threads. Call `prompt` a little before."""
+        self.look()
+        if (state := self.state()).has_ended:
+            return ((State("ended", detail=state.farewell), None),)
+        found, (name, stack) = self._threads_in_mpi(), self.last_call()
+        last = State("called", name or "a call", stack, _coarse(self._steady.elapsed))
+        if process.is_stopped(self.pid):
+            return ((State("stopped", last=found[0][0] if found else last), None),)
+        if self.pid not in self._waits:
+            steps = [steps for tid, _, steps, _ in self.threads()[1] if tid == self.pid]
+            main = State("holds_gil", last=last if stack else None)
+            if steps:
+                main = State("running", stack=sites.program_part("", steps[0])[1])
+            found.insert(0, (main, None))
+        return tuple(found)
+
+    def take_trace(self, most: int) -> tuple[bytes, tuple[tuple[int, int], ...]]:
+        """Return what `TracePipe.take` does."""
+        return self._trace.take(most) if self._trace else (b"", ())
 
     def description(self) -> Description:
         """Return what a report says of it. Call `prompt` a little before."""

@@ -22,6 +22,8 @@ from ..side_channel import Plan
 from .host import Host
 from .leader import Leader
 from .questions import Watcher
+from .status import Status
+from .tracing import Tracing
 
 #: Seconds between two looks at the ranks' records.
 _TICK = 0.1
@@ -61,14 +63,25 @@ def _watch(plan: Plan, first_rank: int, descriptors: list[int]) -> None:
     reserve_descriptors(4 * len(host.numbers) + 256)
     watcher = Watcher(plan, index, host, Settings(), remote[0] if remote else None)
     leader = None if index else Leader(watcher, _say)
+    status = Status(watcher)
+    host.on_rank = status.add
+    threads = [status.run, *([leader.run] if leader else [])]
+    if leader is not None and plan.trace:
+        try:
+            tracing = Tracing(watcher, _say)
+        except OSError as error:
+            _say(f"nuvec-mpi: can't write the trace to {plan.trace}: {error.strerror}")
+            return
+        leader.on_end = tracing.close
+        threads.append(tracing.run)
     with watcher.lock:
         # Another watcher takes the leader's place in a referral if that is slow. It does nothing.
         watcher.leader.handlers["news"] = lambda subject, peers: (
             leader.news.set() if leader else None
         )
         host.on_news = partial(watcher.leader.refer, ("news",))
-    if leader is not None:
-        threading.Thread(target=_or_exit, args=[leader.run]).start()
+    for work in threads:
+        threading.Thread(target=_or_exit, args=[work]).start()
     poller, tick, joining = select.poll(), Deadline(0), Deadline(_ABANDONED)
     poller.register(host, select.POLLIN)
     silence = Deadline(_ABANDONED)

@@ -1,8 +1,9 @@
-"""How the leader asks. The watchers are ranks of a star of their own, and use its surveys."""
+"""How a watcher asks. The watchers are ranks of a star of their own, and use its surveys."""
 
 from __future__ import annotations
 
 import socket
+import time
 from collections.abc import Callable, Hashable
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -17,11 +18,14 @@ from ...._runtime.assembly import link_key
 from ..side_channel import Plan
 from .history import History
 from .host import Host
+from .local_rank import LocalRank
 
 Answer = TypeVar("Answer", bound=Hashable)
 
 #: Seconds for which a watcher's answer is awaited.
 _PATIENCE = 5.0
+#: Seconds between asking whether the ranks have done something.
+POLL = 0.04
 
 
 class SilenceError(Exception):
@@ -29,7 +33,7 @@ class SilenceError(Exception):
 
 
 class Watcher(Engine):
-    """A host's engine. The first host's is the leader, and the only one that asks."""
+    """A host's engine. The first host's is the leader."""
 
     def __init__(
         self, plan: Plan, index: int, host: Host, settings: Settings, listener: socket.socket | None
@@ -59,6 +63,17 @@ class Watcher(Engine):
                     answers[host.ranks[(bits & -bits).bit_length() - 1]] = answer
                     bits &= bits - 1
         return dict(sorted(answers.items()))
+
+    def poll(self, start: Callable[..., Any], is_done: Callable[..., bool], seconds: float) -> None:
+        """Have every rank begin something, and wait for so long that all have done it."""
+        self.ask_ranks(start)
+        deadline = Deadline(seconds)
+        while not (deadline.expired() or all(self.ask_ranks(is_done).values())):
+            time.sleep(POLL)
+
+    def prompt(self, seconds: float) -> None:
+        """Have every rank's Python say where its threads are, as far as it can in that time."""
+        self.poll(LocalRank.prompt, LocalRank.has_answered, seconds)
 
     def places(self) -> dict[int, tuple[str, int]]:
         """Return each rank's host and process id."""

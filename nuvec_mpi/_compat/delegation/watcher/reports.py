@@ -60,6 +60,7 @@ class Scene:
     def __init__(self, waits: Waits, described: Descriptions, locate: Locator) -> None:
         self._waits, self._states = waits, waits.states
         self._described, self._locate = described, locate
+        self._has_departures = any(state.has_ended for state in self._states.values())
 
     def _awaited(self, rank: int) -> set[frozenset[int] | None]:
         transfers = {each for wait in self._states[rank].waits for each in wait.transfers}
@@ -82,7 +83,7 @@ class Scene:
         return rows
 
     def hints(self, rank: int) -> Iterator[str]:
-        """Yield sentences that may explain why a rank's sends or receives don't finish."""
+        """Yield sentences that may explain why a rank's calls don't finish."""
         for wait in self._states[rank].waits:
             for each in wait.transfers:
                 if each.kind == SENDING and each.bytes and len(wait.transfers) == 1:
@@ -100,6 +101,12 @@ class Scene:
                             f"rank {rank} waits for {wanted}, and has an unreceived message from "
                             f"rank {sender} with tag {tag}{self._waits.label(wait)}"
                         )
+
+    def departures(self, rank: int) -> Iterator[str]:
+        """Yield a sentence about each of a few ranks that a rank waits for, and that have ended."""
+        if self._has_departures:
+            ended = [each for each in self._all_awaited([rank]) if self._states[each].has_ended]
+            yield from (f"rank {each} {self._states[each].farewell}" for each in sorted(ended)[:3])
 
     def _table(self, ranks: Iterable[int], blamed: Collection[int]) -> str:
         rows = {rank: self._described[rank].row for rank in sorted(ranks)}

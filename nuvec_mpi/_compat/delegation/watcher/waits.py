@@ -203,9 +203,15 @@ class Waits:
 
     def _may_leave(self, rank: int, send: Transfer) -> bool:
         """Return whether a send has been received, or a receive is open for it."""
-        if self._traffic is None:
-            return False
         receiver = self._world[send.context][send.peer]
+        if self._traffic is None:
+            return any(
+                each[:2] == (RECEIVING, send.context)
+                and each.tag in (ANY, send.tag)
+                and rank in (self.awaited(each) or [rank])
+                for wait in self.states[receiver].waits
+                for each in wait.transfers
+            )
         counts = self._unreceived.get((send.context, receiver), Counter())
         return (
             not (self._tells_all(rank) and self._tells_all(receiver))

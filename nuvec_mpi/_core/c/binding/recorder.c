@@ -107,8 +107,9 @@ static int site_of(int site, PyObject *frame)
         site = node;
         /* Outer frames must not use up the room that new lines need. */
         bool is_first = !has_met_program && !nodes[node].is_library;
-        if (is_first && ((nodes[node].calls >= FULL_STACKS && !recorder.library.check) ||
-                         node_count > SITES / 2)) {
+        bool is_hurried = !recorder.library.check && recorder.library.trace < 0;
+        if (is_first &&
+            ((nodes[node].calls >= FULL_STACKS && is_hurried) || node_count > SITES / 2)) {
             break;
         }
         nodes[node].calls += nodes[node].calls < FULL_STACKS;
@@ -146,8 +147,8 @@ static int64_t find_site(double *limit)
 /* The caller is our wrapper of the method, and its caller is the program. */
 static PyObject *enter_method(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 2 && count != 4) {
-        return PyErr_Format(PyExc_TypeError, "enter takes 2 or 4 arguments");
+    if (count != 4 && count != 6) {
+        return PyErr_Format(PyExc_TypeError, "enter takes 4 or 6 arguments");
     }
     if (recorder.record != NULL) {
         Caller *caller = this_caller();
@@ -162,9 +163,9 @@ static PyObject *enter_method(PyObject *Py_UNUSED(module), PyObject *const *args
         }
         if (caller->depth == 0) {
             caller_begin(caller, site, PyFloat_AsDouble(args[1]));
-            if (count == 4) {
-                Word comm = as_handle((Word)PyLong_AsVoidPtr(args[2]));
-                int64_t code = PyLong_AsLongLong(args[3]);
+            if (count == 6) {
+                Word comm = as_handle((Word)PyLong_AsVoidPtr(args[4]));
+                int64_t code = PyLong_AsLongLong(args[5]);
                 PyThreadState *saved = recorder.library.check ? PyEval_SaveThread() : NULL;
                 record_reduction(comm, code);
                 if (saved != NULL) {

@@ -1,6 +1,5 @@
 /* The threads that call MPI: each one's record, and its part of a trace. */
 #include <errno.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -79,26 +78,23 @@ static void write_trace(const Caller *caller, uint8_t kind)
         .kind = kind,
         .thread = (uint32_t)thread,
         .site = (uint32_t)caller->trace_site,
-        .awaited = -1,
+        .awaited = (int32_t)caller->awaited,
         .time = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec,
         .bytes = caller->bytes,
         .context = caller->context,
         .seq = (uint32_t)caller->seq,
         .members = (uint32_t)caller->members,
     };
-#ifdef __linux__
-    int socket = (int)recorder.library.trace;
-    while (thread >= 0 && send(socket, &entry, sizeof entry, MSG_NOSIGNAL) < 0 && errno == EINTR) {
+    while (thread >= 0 && recorder.record->watched &&
+           write((int)recorder.library.trace, &entry, sizeof entry) < 0 && errno == EINTR) {
     }
-#else
-    (void)entry;
-#endif
 }
 
 enum {
     TRACE_BEGIN,
     TRACE_END_TAKING_PART,
-    TRACE_END = 3
+    TRACE_END_WAITING,
+    TRACE_END
 };
 
 void trace_begin(Caller *caller, int64_t site)
@@ -107,7 +103,24 @@ void trace_begin(Caller *caller, int64_t site)
         caller->is_traced = true;
         caller->trace_site = site;
         caller->bytes = caller->members = 0;
+        caller->awaited = ANY;
+        caller->takes_part = false;
         write_trace(caller, TRACE_BEGIN);
+    }
+}
+
+/* Take note of what the traced call has waited for. Hold the mutex. */
+void trace_wait(Caller *caller, int slot, const Transfer *transfer)
+{
+    if (slot < 0 || caller->takes_part) {
+        return;
+    }
+    caller->context = transfer->context;
+    if (transfer->kind == COLLECTING) {
+        caller->seq = transfer->tag;
+        caller->members = recorder.record->contexts[slot].size;
+    } else {
+        caller->awaited = transfer->peer;
     }
 }
 
@@ -115,6 +128,7 @@ void trace_end(Caller *caller)
 {
     if (caller->is_traced) {
         caller->is_traced = false;
-        write_trace(caller, caller->members > 0 ? TRACE_END_TAKING_PART : TRACE_END);
+        uint8_t kind = caller->members > 0 ? TRACE_END_WAITING : TRACE_END;
+        write_trace(caller, caller->takes_part ? TRACE_END_TAKING_PART : kind);
     }
 }

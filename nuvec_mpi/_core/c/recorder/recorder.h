@@ -87,8 +87,9 @@ typedef struct {
 typedef struct {
     ThreadRecord *record;
     int depth;
-    bool is_traced;
-    int64_t trace_site, bytes, context, seq, members;
+    /* For a trace: the call's collective and whether it began that, or else its peer. */
+    bool is_traced, takes_part;
+    int64_t trace_site, bytes, context, seq, members, awaited;
 } Caller;
 
 /* There is one for the process. `record` is NULL while calls only pass through. */
@@ -149,6 +150,7 @@ void record_reduction(Word comm, int64_t call);
 Caller *this_caller(void);
 void caller_begin(Caller *caller, int64_t site, double limit);
 void trace_begin(Caller *caller, int64_t site);
+void trace_wait(Caller *caller, int slot, const Transfer *transfer);
 void trace_end(Caller *caller);
 
 /* contexts.c: hold the mutex. A slot is an index into `RankRecord.contexts`, or -1. */

@@ -135,11 +135,8 @@ static void enter_collective(Caller *caller, int slot, int64_t code, int64_t tot
     if (slot >= 0) {
         int64_t seq = slot_log(slot, code, total, element, caller->record->site);
         *awaited = (Transfer){COLLECTING, recorder.record->ids[slot], code, seq, total};
-        if (caller->members == 0) {
-            caller->context = awaited->context;
-            caller->seq = seq;
-            caller->members = recorder.record->contexts[slot].size;
-        }
+        trace_wait(caller, slot, awaited);
+        caller->takes_part = true;
     }
     caller->bytes = total > caller->bytes ? total : caller->bytes;
 }
@@ -291,8 +288,8 @@ static bool has_wildcard(const Transfer *transfer)
     return transfer->kind == RECEIVING && (transfer->peer == ANY || transfer->tag == ANY);
 }
 
-/* Hold the mutex. */
-static void count_received(int slot, Transfer transfer, const char *status)
+/* Count a transfer that has finished, and return it without wildcards. Hold the mutex. */
+static Transfer count_received(int slot, Transfer transfer, const char *status)
 {
     if (has_wildcard(&transfer) && (Word)status != recorder.library.status_ignore) {
         transfer.peer = *(const int *)(status + recorder.library.status_source);
@@ -301,6 +298,7 @@ static void count_received(int slot, Transfer transfer, const char *status)
     if (transfer.kind == RECEIVING) {
         count_message(slot, &transfer, 1);
     }
+    return transfer;
 }
 
 static int record_message(const Call *call)
@@ -338,12 +336,16 @@ static int record_message(const Call *call)
     int error = make(call, count);
     bool has_received = HAS(source) && HAS(status) && !(function->traits & PROBES) &&
                         (!HAS(flag) || (error == 0 && *(int *)ARGUMENT(flag)));
-    if (error == 0 && (HAS(request) || has_received)) {
+    bool has_waited = call->caller->is_traced && !(function->traits & IMMEDIATE);
+    if (error == 0 && (HAS(request) || has_received || has_waited)) {
         LOCK_RECORD();
         if (HAS(request)) {
             tracked_add(handle_at(ARGUMENT(request), 0), &last, slot, persists || count > 1);
-        } else {
-            count_received(slot, receive, (char *)ARGUMENT(status));
+        } else if (has_received) {
+            last = count_received(slot, receive, (char *)ARGUMENT(status));
+        }
+        if (has_waited && last.kind != NOTHING) {
+            trace_wait(call->caller, slot, &last);
         }
         UNLOCK_RECORD();
     }
@@ -364,7 +366,12 @@ static void note_completed(const Call *call, const Tracked *tracked, int length,
             bool is_array = HAS(statuses) && statuses != library->status_ignore;
             if (error == 0) {
                 char *status = (char *)statuses + (is_array ? at * library->status_bytes : 0);
-                count_received(each->slot, each->transfer, status);
+                Transfer done = count_received(each->slot, each->transfer, status);
+                /* Of several, nobody knows which finished last. */
+                bool is_only = !HAS(statuses) || length == 1;
+                if (is_only && done.kind != NOTHING && !(call->function->traits & IMMEDIATE)) {
+                    trace_wait(call->caller, each->slot, &done);
+                }
             }
             tracked_remove(each);
         }

@@ -1,0 +1,128 @@
+"""Correct programs for three ranks that look like faults. The arguments name those to run."""
+
+import ctypes
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from mpi4py import MPI
+from mpi4py.util import pkl5
+
+#: Longer than it takes to prove a deadlock.
+WHILE = 2.2
+
+comm = MPI.COMM_WORLD
+rank, after, before = comm.rank, (comm.rank + 1) % 3, (comm.rank - 1) % 3
+library = ctypes.CDLL(MPI.__file__)
+Handle = ctypes.c_int if MPI._sizeof(MPI.Comm) == 4 else ctypes.c_void_p
+
+
+def handle(value):
+    return Handle(MPI._handleof(value))
+
+
+def another_thread_sends():
+    if rank == 0:
+        threading.Timer(WHILE, comm.send, [0, after]).start()
+    count = comm.recv(source=before)
+    if rank:
+        comm.send(count + 1, after)
+
+
+def a_native_thread_sends():
+    if rank == 0:
+        # Python does not know of a thread that has no `threading.Thread`.
+        import _thread
+
+        _thread.start_new_thread(lambda: (time.sleep(WHILE), comm.send(0, after)), ())
+    comm.recv(source=before)
+    if rank:
+        comm.send(0, after)
+
+
+def one_rank_calls_from_c():
+    total, copy = np.array([rank + 1.0]), MPI.Intracomm()
+    if rank == 1:
+        library.MPI_Comm_dup(handle(comm), ctypes.c_void_p(MPI._addressof(copy)))
+        mine = total.copy()
+        buffers = [ctypes.c_void_p(each.ctypes.data) for each in (mine, total)]
+        library.MPI_Allreduce(*buffers, 1, handle(MPI.DOUBLE), handle(MPI.SUM), handle(copy))
+        library.MPI_Barrier(handle(comm))
+    else:
+        copy = comm.Dup()
+        copy.Allreduce(MPI.IN_PLACE, total)
+        comm.Barrier()
+    assert total == 6 and copy.allgather(rank) == [0, 1, 2]
+    copy.Free()
+
+
+def arguments_differ_rightly():
+    data, pairs = np.arange(6.0), MPI.DOUBLE.Create_contiguous(2).Commit()
+    comm.Bcast([data, [MPI.DOUBLE, pairs, MPI.BYTE][rank]])
+    comm.Gather(data[:2] if rank else MPI.IN_PLACE, None if rank else data)
+    comm.Scatter(None if rank else [data, pairs], data[:2] if rank else MPI.IN_PLACE)
+    comm.Gatherv(np.ones(rank + 1), None if rank else [data, [1, 2, 3]])
+    comm.allgather("x" * rank)
+    pkl5.Intracomm(comm).bcast(data if rank == 2 else None, 2)
+    if rank:
+        comm.Create_group(comm.group.Excl([0])).allreduce(1)
+    half = comm.Split(rank % 2)
+    for _ in range(half.size):
+        half.allreduce(1)
+    between = half.Create_intercomm(0, comm, 1 - rank % 2)
+    between.bcast(1, [MPI.ROOT, 0, MPI.PROC_NULL][rank])
+    between.Merge().Barrier()
+
+
+def threads_use_their_own_communicators():
+    def work(copy, op):
+        for _ in range(20):
+            copy.Allreduce(MPI.IN_PLACE, np.ones(1), op)
+
+    tasks = [(comm.Dup(), op) for op in (MPI.SUM, MPI.MAX)]
+    with ThreadPoolExecutor(2) as pool:
+        for future in [pool.submit(work, *task) for task in tasks[:: 1 if rank else -1]]:
+            future.result()
+
+
+def an_error_is_caught():
+    if rank == 1:
+        try:
+            comm.Bcast(np.ones(1), root=7)
+        except MPI.Exception:
+            time.sleep(0.5)
+    comm.Bcast(np.ones(1))
+
+
+def a_child_is_forked():
+    if not (pid := os.fork()):
+        os._exit(0)
+    assert os.wait()[0] == pid
+    comm.Barrier()
+
+
+def a_persistent_send_comes_late():
+    request = comm.Send_init(np.ones(1), after)
+    if rank == 0:
+        time.sleep(WHILE)
+        request.Start()
+    comm.Recv(np.ones(1), before)
+    if rank:
+        request.Start()
+    request.Wait()
+    request.Free()
+
+
+def one_rank_ends_early():
+    if rank == 1:
+        time.sleep(WHILE)
+        comm.send("late", 2)
+    if rank == 2:
+        comm.recv()
+
+
+for name in sys.argv[1:]:
+    globals()[name]()
