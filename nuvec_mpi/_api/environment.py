@@ -162,7 +162,7 @@ def Get_version() -> tuple[int, int]:
 
 def Get_library_version() -> str:
     """Return a description of this library."""
-    return f"nuvec-mpi {VERSION}"
+    return f"nuvec-mpi {VERSION}, TCP star"
 
 
 def get_vendor() -> tuple[str, tuple[int, int, int]]:

@@ -73,17 +73,30 @@ def _terminal() -> _Terminal | None:
     return _local.terminal  # type: ignore[no-any-return]
 
 
+def _serves_mpi(frame: FrameType | None) -> bool:
+    """Return whether a frame is this package's, or the standard library's on its behalf."""
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names and not package.startswith("namedtuple_"):
+            return package == "nuvec_mpi"
+        frame = frame.f_back
+    return False
+
+
 class Debugger(pdb.Pdb):
     """Waits for its turn before each prompt, and gives the turn up when the program goes on."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
         """Take whatever arguments pytest gives, and talk through the launcher anyway."""
         terminal: Any = _terminal()
-        # A step into an MPI call could stop where it holds the engine's lock.
-        super().__init__(stdin=terminal, stdout=terminal, skip=["nuvec_mpi.*"], nosigint=True)
+        super().__init__(stdin=terminal, stdout=terminal, nosigint=True)
         self.prompt = _Prompt(f"[rank {os.environ['NUVEC_MPI_RANK']}] (Pdb) ")
         self.terminal: _Terminal = terminal
         self._continuing = False
+
+    def stop_here(self, frame: FrameType) -> bool:
+        # A step into an MPI call could stop where it holds the engine's lock.
+        return not _serves_mpi(frame) and super().stop_here(frame)
 
     def set_continue(self) -> None:
         super().set_continue()
