@@ -81,19 +81,43 @@ def unbalanced(contenders, rounds):
 
 
 def delegation(contenders, rounds):
-    if "delegated" in contenders:
-        added = json.loads(contenders["delegated"].run(2, "delegation.py"))
-        rows = [[f"`{call}`", verdict(seconds * 1e6, 1)] for call, seconds in added.items()]
-        print_table("What delegation adds to MPICH, 2 ranks", ["call", "µs"], rows)
+    if not {"delegated", "mpich"} <= contenders.keys():
+        return
+    runs = [
+        [json.loads(contenders[name].run(2, "delegation.py")) for name in ("mpich", "delegated")]
+        for _ in range(max(rounds, 3))
+    ]
+    rows = []
+    for name in runs[0][0]:
+        plain, ours = (min(run[side][name] for run in runs) for side in (0, 1))
+        added = (ours - plain) / (name.count(",") + 1)
+        rows.append([name, duration(plain), duration(ours), verdict(added * 1e6, 1)])
+    headings = ["calls", "mpi4py", "delegated", "µs more for each"]
+    print_table("What delegation adds to MPICH", headings, rows)
+
+
+def inquiry(contenders, rounds):
+    """Diagnose a delegated job of simulated ranks, which need no process each."""
+    found = _simulate("tests/unit/engine/watched_job.py")
+    rows = [
+        [case, verdict(most / 1e6, 10), verdict(seconds, 5), str(links)]
+        for case, (most, seconds, links, _) in found.items()
+    ]
+    headings = ["fault", "MB at the busiest watcher", "seconds", "most connections"]
+    print_table("Finding the fault among 10,000 simulated ranks", headings, rows)
+
+
+def _simulate(path):
+    program = Path(__file__).resolve().parent.parent / path
+    done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        raise JobError(f"{program.name} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout)
 
 
 def counts(contenders, rounds):
     """Count messages on the tests' network in memory, which needs no process for each rank."""
-    program = Path(__file__).resolve().parent.parent / "tests/unit/core/core_collectives.py"
-    done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=120)
-    if done.returncode:
-        raise JobError(f"{program.name} failed:\n{done.stderr[-2000:]}")
-    layouts = json.loads(done.stdout)
+    layouts = _simulate("tests/unit/core/core_collectives.py")
     headings = [f"{size} ranks, {per_host} a host" for size, per_host, _ in layouts]
     rows = [
         [name.capitalize(), *("{} ({})".format(*found[name]) for _, _, found in layouts)]
@@ -103,4 +127,6 @@ def counts(contenders, rounds):
     print_table(title, ["call", *headings], rows)
 
 
-JOBS = {job.__name__: job for job in (startup, scale, counts, idle, unbalanced, delegation)}
+JOBS = {
+    job.__name__: job for job in (startup, scale, counts, idle, unbalanced, delegation, inquiry)
+}

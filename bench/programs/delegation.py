@@ -1,7 +1,7 @@
-"""Print the seconds that delegation adds to a call, as JSON.
+"""Print the seconds that some calls take, as JSON.
 
-Two jobs differ by more than a microsecond, so one job alternates between the timed method and
-mpi4py's own, which it wraps.
+Each rank calls on a communicator of its own. Between two ranks, the time depends on which cores
+they get, and differs between jobs by more than delegation adds.
 """
 
 import json
@@ -11,25 +11,29 @@ from time import perf_counter
 import numpy as np
 from mpi4py import MPI
 
-PAIRS, REPEATS = 41, 500
+BATCHES, REPEATS = 41, 500
 
-comm = MPI.COMM_WORLD
-calls = {"Barrier": (), "allgather": (1,), "Allgather": (np.ones(1), np.empty(comm.size))}
+comm = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank)
+mine, result = np.ones(1), np.empty(1)
+calls = {
+    "Barrier": lambda: comm.Barrier(),
+    "Allreduce": lambda: comm.Allreduce(mine, result),
+    "allgather": lambda: comm.allgather(1),
+    "allreduce": lambda: comm.allreduce(1),
+    "Sendrecv": lambda: comm.Sendrecv(mine, 0, recvbuf=result),
+    "sendrecv": lambda: comm.sendrecv(1, 0),
+    "Iprobe": lambda: comm.Iprobe(),
+    "Irecv, Send, Wait": lambda: (comm.Irecv(result), comm.Send(mine, 0))[0].Wait(),
+}
 
 
-def batch(method, arguments):
-    comm.Barrier()
+def batch(call):
     started = perf_counter()
     for _ in range(REPEATS):
-        method(*arguments)
+        call()
     return (perf_counter() - started) / REPEATS
 
 
-added = {}
-for name, arguments in calls.items():
-    timed, arguments = getattr(MPI.Comm, name), (comm, *arguments)
-    added[name] = statistics.median(
-        batch(timed, arguments) - batch(timed.__wrapped__, arguments) for _ in range(PAIRS)
-    )
-if comm.rank == 0:
-    print(json.dumps(added))
+batches = [{name: batch(call) for name, call in calls.items()} for _ in range(BATCHES)]
+if MPI.COMM_WORLD.rank == 0:
+    print(json.dumps({name: statistics.median(each[name] for each in batches) for name in calls}))

@@ -236,7 +236,7 @@ class LocalRank:
             for id_, _, peer, tag, sent, received in _CHANNEL.iter_unpack(bytes(calls.channels))
             if id_ in ranks
         )
-        transfers = [*map(Transfer._make, _TRANSFER.iter_unpack(bytes(calls.requests)))]
+        transfers = [*_transfers(calls.requests, record.REQUESTS)]
         transfers += [each for wait in self.state().waits for each in wait.transfers]
         open_ = [each for each in transfers if each.kind == record.RECEIVING]
         receives = dict.fromkeys(
