@@ -1,8 +1,7 @@
 """Starts delegated jobs, in an environment that has a real MPI library."""
 
 from harness import start
-
-AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+from launching import OPEN_MPI_ENV as AS_ROOT
 
 
 def mpiexec(env):

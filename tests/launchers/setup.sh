@@ -16,6 +16,12 @@ if [ ! -x "$envs/callers/bin/ipcluster" ]; then
         mpi4py==4.1.2 executorlib==1.11.0 ipyparallel==9.2.0 mpi-pytest==2026.0 pySDC==5.9
 fi
 
+if [ ! -d "$envs/solvers/bin" ] || ! "$envs/solvers/bin/python" -m pip show --quiet devito; then
+    "${PYTHON:-python3}" -m venv "$envs/solvers"
+    "$envs/solvers/bin/python" -m pip install --quiet mpich==5.0.2 mpi4py==4.1.2 \
+        py-pde==0.59.0 numba-mpi==1.3.1 devito==4.8.23
+fi
+
 from_conda_forge() { # FOLDER PROGRAM PACKAGE...
     prefix=$envs/$1 program=$2
     shift 2

@@ -108,7 +108,8 @@ class Watchdog:
         def timed_call(*args: Any, **kwargs: Any) -> Any:
             nonlocal used
             limit = block_timeout() or seconds
-            if not (args and isinstance(comm := args[0], comm_class)):
+            is_used = args and used() is (comm := args[0]) is not None
+            if not (is_used or (args and isinstance(comm, comm_class))):
                 return method(*args, **kwargs)
             try:
                 if kind:
@@ -121,7 +122,7 @@ class Watchdog:
                     enter(name, limit, args, kwargs, comm.handle, call)
                 else:
                     enter(name, limit, args, kwargs)
-                if used() is comm:
+                if is_used:
                     return method(*args, **kwargs) if kwargs else method(*args)
                 if comm.Get_attr(self._used):
                     used = weakref.ref(comm)

@@ -22,6 +22,7 @@ REPORTS = {
     "other_collective": (1, "which collective to call", "rank 1 Barrier at {}"),
     "other_root": (1, "disagree on the root", "rank 1 bcast(root=1) at {}"),
     "other_type": (1, "the element type", "rank 1 Allreduce(8 bytes of int64, op=SUM) at {}"),
+    "other_type_after_bytes": (1, "rank 1 Bcast(8 bytes of int64, root=0) at {}"),
     "other_op_on_objects": (1, "disagree on the op", "rank 1 allreduce(op=MAX) at {}"),
     "other_op_once": (1, "on a communicator of 2 ranks", "op=MAX) at {}"),
     "cycle_of_requests": (1, "DeadlockError", "rank 0 waiting in Waitall at {}, for ranks 1-2"),

@@ -19,6 +19,8 @@ from .states import Progress, Pulse
 _TIE_BREAKS, _TIE_PAUSE = 4, 0.1
 #: How many calls all ranks together may list, when their logs no longer reach back.
 _LISTED = 20_000
+#: How many calls are compared one by one at a pulse, where hashes don't help.
+_NEW_CALLS = 32
 
 
 class Mismatch(NamedTuple):
@@ -38,8 +40,9 @@ class Comparison:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self._compared: dict[int, Progress] = {}
-        #: Contexts on which ranks rightly use different types, so that those hashes stay apart.
-        self._mixed: set[int] = set()
+        #: Contexts on which ranks have rightly used different types, so that those hashes stay
+        #: apart; each with how many of its calls have been looked at since.
+        self._mixed: dict[int, int] = {}
 
     def find(self, pulses: Iterable[Pulse]) -> Mismatch | None:
         """Return a mismatch among the calls that ranks had made at a pulse."""
@@ -61,12 +64,23 @@ class Comparison:
         for id_, point in sorted(key for key, count in types.items() if count > 1):
             if id_ not in self._mixed and (found := self._locate(id_, point, True)):
                 return found
-            self._mixed.add(id_)
+            self._mixed.setdefault(id_, 0)
+        for id_ in news.keys() & self._mixed.keys():
+            if found := self._judge_new_calls(id_, news[id_].least):
+                return found
         for id_, each in news.items():
             if each.closed and each.members == each.size and each.least < each.most:
                 return self._surplus(id_, each.least)
         self._compared = progress
         return None
+
+    def _judge_new_calls(self, id_: int, stop: int) -> Mismatch | None:
+        """Compare the calls with which some rank has first used a signature at a site."""
+        start, self._mixed[id_] = self._mixed[id_], stop
+        answers = self._watcher.ask_ranks(History.first_seqs, id_, start, stop, _NEW_CALLS)
+        if seqs := sorted(set[int]().union(*set(answers.values())))[:_NEW_CALLS]:
+            self._capture(id_)
+        return next(filter(None, (_judge(id_, self._made_at(seq), seq) for seq in seqs)), None)
 
     def _capture(self, id_: int) -> dict[int, tuple[int, int]]:
         spans = self._watcher.ask_ranks(History.capture, id_)

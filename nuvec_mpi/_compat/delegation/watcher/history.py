@@ -145,10 +145,20 @@ class History:
         """Return one of the captured calls, if it is known."""
         if 0 <= seq - self._first < len(self._entries):
             entry = int(self._entries[seq - self._first]) & ~(_SEQ_MASK << _SEQ)
-            for known in self._record.signatures:
-                if known.entry == entry:
-                    return self._made(known)._replace(seq=seq)
+            for at in (self._signatures()["entry"] == entry).nonzero()[0]:
+                return self._made(self._record.signatures[int(at)])._replace(seq=seq)
         return None
+
+    def _signatures(self) -> Any:
+        import numpy as np  # here, to keep start-up short
+
+        return np.frombuffer(self._record.signatures, np.dtype(record.SignatureRecord))
+
+    def first_seqs(self, id_: int, start: int, stop: int, most: int) -> tuple[int, ...]:
+        """Return where, within a range, it has first used some signature at some site."""
+        known = self._signatures()
+        seqs = known["seq"][known["context"] == id_]
+        return tuple(sorted(seqs[(start <= seqs) & (seqs < stop)].tolist())[:most])
 
     def first_uses(self, stop: int, most: int) -> tuple[Made, ...] | None:
         """Return the first call with each signature at each site, which outlasts the log."""

@@ -9,7 +9,7 @@ enum {
 };
 
 /* The handle in each slot, or 0. A freed context's record stays until its slot is needed. */
-static Word handles[CONTEXTS];
+static _Atomic Word handles[CONTEXTS];
 
 static int slot_at(Word handle, int step)
 {

@@ -153,7 +153,8 @@ void trace_begin(Caller *caller, int64_t site);
 void trace_wait(Caller *caller, int slot, const Transfer *transfer);
 void trace_end(Caller *caller);
 
-/* contexts.c: hold the mutex. A slot is an index into `RankRecord.contexts`, or -1. */
+/* contexts.c: a slot is an index into `RankRecord.contexts`, or -1. Hold the mutex, except to find
+ * the slot of a handle that is in use. */
 int slot_find(int64_t kind, Word handle);
 int slot_add(int64_t kind, Word handle, uint64_t id, int size, int rank, int64_t site);
 void slot_free(int slot);

@@ -227,9 +227,7 @@ static int record_collective(const Call *call)
     ThreadRecord *thread = call->caller->record;
     Word handle = handle_of(call);
     int root = HAS(root) ? (int)ARGUMENT(root) : -1;
-    LOCK_RECORD();
     int slot = slot_find(function->handle_kind, handle);
-    UNLOCK_RECORD();
     int size = slot < 0 ? 0 : (int)record->contexts[slot].size;
     int rank = slot < 0 ? 0 : (int)record->contexts[slot].rank;
     bool is_checked = recorder.library.check && function->handle_kind == COMMUNICATOR &&

@@ -74,6 +74,12 @@ def other_type():
     comm.Allreduce(*np.zeros((2, 1), "i8" if odd else "f8"))  # other type
 
 
+def other_type_after_bytes():
+    comm.Bcast([one, MPI.BYTE if odd else MPI.DOUBLE])
+    time.sleep(0.6)
+    comm.Bcast(np.zeros(1, "i8" if odd else "f8"))  # other type after bytes
+
+
 def other_op():
     comm.Allreduce(one, result, MPI.MAX if odd else MPI.SUM)  # other op
 
