@@ -135,23 +135,21 @@ class Recorder:
     ) -> bool:
         """Begin to record. Return whether the thread that serves the watcher has started."""
 
-    def enter(
+    def wrap(
         self,
-        method: str,
-        limit: float,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        comm: int = ...,
-        call: int = ...,
+        name: str,
+        method: Callable[..., Any],
+        timed: Callable[..., Any],
+        seconds: float,
+        on_error: Callable[[str, type[BaseException]], None] | None,
+        reduction: tuple[int, bool, tuple[object, ...]],
         /,
-    ) -> None:
-        """Note that a method of mpi4py begins. With `comm`, count it as a collective."""
+    ) -> Callable[..., Any]:
+        """Return a recorded method of mpi4py. It calls `timed` unless a watcher keeps its deadline.
 
-    def leave(self) -> None:
-        """Note that the method has ended."""
-
-    def distrust(self, comm: int, /) -> None:
-        """Note that the collective that was last counted on a communicator has failed."""
+        For a reduction of objects, `reduction` has its kind, whether it has a root, and the
+        predefined ops followed by the default one. Other methods have kind 0.
+        """
 
     def consult(self, seconds: float, /) -> bool:
         """Have the ranks' calls compared. Return whether that was done, and found no fault."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from math import inf
 from types import ModuleType
@@ -55,19 +55,19 @@ OPEN_ENDED = {
     "Message": "Probe Recv probe recv",
     "Win": "Start Complete Wait Lock Lock_all Unlock Unlock_all",
 }
-#: These don't wait. They are wrapped for their lines, should ranks disagree on one.
+#: These don't wait. They are wrapped for their lines, should ranks disagree on one or poll in vain.
 NONBLOCKING = {
     "Comm": """
         Ibarrier Ibcast Igather Igatherv Iscatter Iscatterv Iallgather Iallgatherv Ialltoall
         Ialltoallv Ialltoallw Ireduce Iallreduce Ireduce_scatter Ireduce_scatter_block
-        Idup Idup_with_info""",
+        Idup Idup_with_info Iprobe Improbe iprobe improbe""",
+    "Request": "Test Testany Testall Testsome test testany testall testsome",
     "Intracomm": "Iscan Iexscan",
 }
 ONLY_TRACED = {
     "Comm": """
-        Bsend Rsend Isend Ibsend Issend Irsend Irecv Isendrecv Isendrecv_replace Iprobe Improbe
-        bsend isend ibsend issend irecv iprobe improbe""",
-    "Request": "Test Testany Testall Testsome test testany testall testsome",
+        Bsend Rsend Isend Ibsend Issend Irsend Irecv Isendrecv Isendrecv_replace
+        bsend isend ibsend issend irecv""",
     "Prequest": "Start Startall",
     "Win": "Put Get Accumulate Get_accumulate Fetch_and_op Compare_and_swap Flush Flush_all",
     "File": "Read Write Read_at Write_at Read_shared Write_shared",
@@ -82,43 +82,34 @@ def populate(namespace: dict[str, Any]) -> None:
     recording = Recording(mpi, settings)
     recording.begin()
     watchdog = Watchdog(mpi, recording)
-    for calls, default in ((COLLECTIVE, COLLECTIVE_TIMEOUT), (OPEN_ENDED, inf)):
+
+    def watched(method: Callable[..., Any], seconds: float, together: bool) -> Any:
+        if isinstance(method, classmethod):
+            return classmethod(watched(method.__func__, seconds, together))
+        add_deadline = (
+            watchdog.timed_with_gil if method.__name__ in OBJECT_REDUCTIONS else watchdog.timed
+        )
+        return recording.recorded(method, add_deadline(method, seconds), seconds, together)
+
+    tables = [(COLLECTIVE, timeout or COLLECTIVE_TIMEOUT), (OPEN_ENDED, timeout or inf)]
+    for calls, seconds in (*tables, (NONBLOCKING, inf), (ONLY_TRACED if is_traced else {}, inf)):
         for owner, names in calls.items():
-            _time_methods(
-                getattr(mpi, owner),
-                names.split(),
-                watchdog,
-                timeout or default,
-                calls is COLLECTIVE,
-            )
-    for calls in (NONBLOCKING, ONLY_TRACED) if is_traced else (NONBLOCKING,):
-        for owner, names in calls.items():
-            _time_methods(getattr(mpi, owner), names.split(), watchdog, inf, False)
+            members, together = vars(getattr(mpi, owner)), calls is COLLECTIVE
+            new = {n: watched(members[n], seconds, together) for n in names.split() if n in members}
+            _replace(getattr(mpi, owner), new)
     _replace(mpi.Comm, {"Abort": watchdog.announced(vars(mpi.Comm)["Abort"])})
     _watch_start_and_end(mpi, recording)
     # Like a first reduction of objects, these duplicate a communicator with the GIL held.
     for name in ("_commctx_intra", "_commctx_inter"):  # for mpi4py.util.pkl5
-        function = watchdog.timed_with_gil(getattr(mpi, name), timeout or COLLECTIVE_TIMEOUT)
-        setattr(mpi, name, function)
+        timed = watchdog.timed_with_gil(
+            getattr(mpi, name), seconds := timeout or COLLECTIVE_TIMEOUT
+        )
+        setattr(mpi, name, recording.recorded(timed, timed, seconds, True))
     make_awaitable(mpi, timeout, _replace)
     watchdog.start()
     # A communicator from `connect` runs on the star even now, and raises our errors.
     Fault.__bases__ = (MPIError, mpi.Exception)
     namespace.update((name, value) for name, value in vars(mpi).items() if name[:2] != "__")
-
-
-def _time_methods(
-    owner: type, names: Iterable[str], watchdog: Watchdog, seconds: float, collective: bool
-) -> None:
-    def timed(name: str, member: Any) -> Any:
-        if isinstance(member, classmethod):
-            return classmethod(watchdog.timed(member.__func__, seconds, collective))
-        if name in OBJECT_REDUCTIONS:
-            return watchdog.timed_with_gil(member, seconds)
-        return watchdog.timed(member, seconds, collective)
-
-    members = vars(owner)
-    _replace(owner, {name: timed(name, members[name]) for name in names if name in members})
 
 
 def _watch_start_and_end(mpi: ModuleType, recording: Recording) -> None:

@@ -11,11 +11,12 @@ import _thread
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from ..._base.deadline import block_timeout
 from ..._base.stacks import line_at, steps_of
 from ..._engine.signature import encode
 from ..._trace.records import BEGIN, END, END_TAKING_PART, RECORD
@@ -76,17 +77,33 @@ class PythonRecorder:
                     os._exit(calls.exit_code)
         calls.watched = False
 
-    def enter(
+    def wrap(
         self,
-        method: str,
-        limit: float,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        comm: int = 0,
-        call: int = 0,
-        /,
+        name: str,
+        method: Callable[..., Any],
+        timed: Callable[..., Any],
+        seconds: float,
+        on_error: Callable[[str, type[BaseException]], None] | None,
+        reduction: object,
+    ) -> Callable[..., Any]:
+        """Return a recorded method of mpi4py."""
+
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                self._enter(name, block_timeout() or seconds, args, kwargs)
+                return timed(*args, **kwargs)
+            except Exception as error:
+                if on_error is not None:
+                    on_error(name, type(error))
+                raise
+            finally:
+                self._leave()
+
+        return recorded
+
+    def _enter(
+        self, method: str, limit: float, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
-        """Note that a method of mpi4py begins."""
         if (calls := self._record) is None:
             return
         with self._lock:
@@ -131,8 +148,7 @@ class PythonRecorder:
             return
         thread.awaited[0], thread.count = record.TransferRecord(*fields), 1
 
-    def leave(self) -> None:
-        """Note that the method has ended."""
+    def _leave(self) -> None:
         place, thread = self._threads.get(_thread.get_ident(), (0, None))
         if (calls := self._record) is not None and thread is not None and thread.method:
             thread.method -= 1
@@ -140,9 +156,6 @@ class PythonRecorder:
             calls.finished += 1
             if self._trace >= 0 and not thread.method:
                 self._write_trace(calls, place, thread, END)
-
-    def distrust(self, comm: int, /) -> None:
-        """No count is trusted."""
 
     def consult(self, seconds: float, /) -> bool:
         """There is nothing to compare."""

@@ -26,6 +26,8 @@ STUBS, POLLED = 256, 16
 #: The kinds of a transfer, and its peer or tag if that is a wildcard.
 NOTHING, UNKNOWN, SENDING, SENDING_SYNCHRONOUSLY, RECEIVING, COLLECTING = range(6)
 ANY = -1
+#: The id of COMM_WORLD, with the compiled recorder.
+WORLD = 1
 #: The values of `ending`. A rank that is FAILING or ABORTING ends the job, and says why itself.
 RUNNING, FINALIZING, FINALIZED, FAILING, ABORTING = range(5)
 #: What a watcher asks of a rank: nothing, count your threads, go on, abort the job, exit.
@@ -67,7 +69,7 @@ class ContextRecord(Structure):
     """
 
     _fields_ = (
-        *numbers("seq size rank kind freed failed uncounted site parent first_logged"),
+        *numbers("seq size rank kind freed failed uncounted site parent first_logged reductions"),
         ("sums", c_uint64 * 2),
         ("checkpoints", c_uint64 * 2 * CHECKPOINTS * LEVELS),
         ("name", c_char * NAME),

@@ -10,10 +10,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import update_wrapper
 from math import inf
 from types import FrameType, ModuleType
+from typing import Any
 
 from ..._base import anonymous
 from ..._base.deadline import Deadline, block_timeout
@@ -21,12 +23,15 @@ from ..._base.settings import COLLECTIVE_TIMEOUT, TRACE_VARIABLE, Settings
 from ..._base.stacks import PACKAGE
 from ..._bootstrap.supervisor import STACK_SIGNAL
 from ..._core.active import new_recorder
+from ..._data.reduce import NAMES
 from ..._engine import sites, threads
 from ..._runtime import exits
 from ..._status.record import Record as StatusRecord
 from . import library, record, redirection, side_channel
+from .functions import KINDS, OBJECT_REDUCTIONS
 from .python_recorder import PythonRecorder
 from .roll_call import AbsentError, RollCall
+from .watcher.sites import recorded as recorded_site
 
 #: Seconds for the other ranks to show that they take part. The library has started on them all.
 _ROLL_CALL = 10.0
@@ -44,8 +49,11 @@ class Recording:
     def __init__(self, mpi: ModuleType, settings: Settings) -> None:
         self._mpi, self._settings = mpi, settings
         self._compiled = new_recorder()
-        self.recorder = self._compiled or PythonRecorder(mpi)
+        self._recorder = self._compiled or PythonRecorder(mpi)
         self._shared: record.Shared | None = None
+        #: These are kept when the watcher is lost, for the calls that had counted on it.
+        self._calls: record.Record | None = None
+        self._threads: list[record.ThreadRecord] = []
         self._roll: RollCall | None = None
         self._loss: Deadline | None = None
         self._main_thread = threading.main_thread().ident or 0
@@ -129,7 +137,7 @@ class Recording:
         timeout, api = self._settings.timeout, ctypes.pythonapi
         getter = getattr(api, "PyThreadState_GetUnchecked", None) or api._PyThreadState_UncheckedGet
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(shared))  # it is used after Python has ended
-        self.recorder.start(
+        self._recorder.start(
             (ctypes.addressof(shared), ctypes.sizeof(record.Record)),
             (watcher.detach(), trace),
             (roll.rank, roll.size),
@@ -139,6 +147,7 @@ class Recording:
             ctypes.cast(getter, ctypes.c_void_p).value or 0,
         )
         self._shared = shared
+        self._calls, self._threads = shared.record, list(shared.record.threads)
         if plan.check and not plan.compiled:
             self._say("NUVEC_MPI_CHECK=1 checks nothing on a real MPI without the compiled core.")
 
@@ -183,12 +192,31 @@ class Recording:
             for ident, frame in frames.items()
         ]
 
-    def note_raised(self, method: str, error: BaseException, counted_on: int | None = None) -> None:
-        """Remember that a collective has raised, though it may have been counted on a handle."""
-        if counted_on is not None:
-            self.recorder.distrust(counted_on)
+    def recorded(
+        self, method: Callable[..., Any], timed: Callable[..., Any], seconds: float, together: bool
+    ) -> Callable[..., Any]:
+        """Return `timed`, recorded; or just `method` while a watcher keeps the deadline.
+
+        If ranks call it `together`, an exception is noted, since the others may wait for the call.
+        """
+        name, mpi = timed.__name__, self._mpi
+        kind = KINDS.index(name) if name in OBJECT_REDUCTIONS else 0
+        reduction = kind, name == "reduce", (*(getattr(mpi, op) for op in NAMES), mpi.SUM)
+        on_error = self._note_raised if together else None
+        wrapper = self._recorder.wrap(name, method, timed, seconds, on_error, reduction)
+        return update_wrapper(wrapper, vars(timed)["__wrapped__"])
+
+    def _note_raised(self, method: str, kind: type[BaseException]) -> None:
         if self._shared is not None:
-            self._shared.raised.put(f"{method} raised {type(error).__name__} at {sites.here()}")
+            self._shared.raised.put(f"{method} raised {kind.__name__} at {sites.here()}")
+
+    def calls(self) -> Iterator[tuple[int, record.ThreadRecord, str]]:
+        """Yield each thread that is in a recorded method, its record, and the method's name."""
+        if (calls := self._calls) is not None and any(each.method for each in self._threads):
+            idents = {each.native_id: ident for ident, each in threads.known_threads().items()}
+            for tid, thread in zip(calls.tids, self._threads, strict=True):
+                if thread.method and (name := recorded_site(calls, thread.site)[0]):
+                    yield idents.get(tid, 0), thread, name
 
     def say_farewell(self, text: str, code: int = 0) -> None:
         """Say how the program has ended. The first account stands."""
@@ -205,7 +233,7 @@ class Recording:
         """Say that this rank will end the job. If a mismatch is the cause, the watchers do that."""
         if self._shared is not None and self._shared.record.ending == record.RUNNING:
             self._shared.record.ending = record.FAILING
-            self.recorder.consult(_CONSULTATION)
+            self._recorder.consult(_CONSULTATION)
 
     def announce_abort(self) -> None:
         """Say that this rank ends the job now, so that no rank is blamed for dying."""

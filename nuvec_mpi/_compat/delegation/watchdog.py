@@ -12,23 +12,19 @@ import ctypes
 import os
 import sys
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, wraps
 from math import inf
-from operator import index
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from ..._base.deadline import Deadline, block_timeout
-from ..._data.reduce import NAMES, USER_DEFINED
 from ..._engine import sites
-from ..._engine.signature import encode
 from ..._runtime import exits
 from ..._runtime.launchers import pmi
-from .functions import KINDS, OBJECT_REDUCTIONS
 from .kill_timer import kill_after
+from .record import WORLD
 from .recording import Recording
 
 #: Seconds between two looks at the waiting calls. A deadline is late by at most two of them.
@@ -69,76 +65,37 @@ class Watchdog:
 
     # Our thread finds a `timed_call` on the stack, and reads `method`, `args` and `limit` there.
 
-    def timed(
-        self, method: Callable[..., Any], seconds: float, collective: bool = False
-    ) -> Callable[..., Any]:
+    def timed(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `method` with a deadline: a `timeout` block's, or else `seconds`."""
-        name, recording = method.__name__, self._recording
-        enter, leave = recording.recorder.enter, recording.recorder.leave
 
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
-            limit = block_timeout() or seconds
-            try:
-                enter(name, limit, args, kwargs)
-                return method(*args, **kwargs) if kwargs else method(*args)
-            except Exception as error:
-                if collective:
-                    recording.note_raised(name, error)
-                raise
-            finally:
-                leave()
+            limit = block_timeout() or seconds  # noqa: F841
+            return method(*args, **kwargs) if kwargs else method(*args)
 
         return timed_call
 
     def timed_with_gil(self, method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
         """Return `timed` for a method that keeps the GIL in its first wait on a communicator."""
-        mpi, name, recording = self._mpi, method.__name__, self._recording
-        enter, leave = recording.recorder.enter, recording.recorder.leave
-        comm_class = mpi.Comm
-        used = weakref.ref(mpi.COMM_NULL)  # the last one; quicker than its attribute
-        kind = KINDS.index(name) if name in OBJECT_REDUCTIONS else 0
-        # By id, as mpi4py tells them apart, and since an op can't be hashed.
-        calls = {id(getattr(mpi, op)): encode(kind, at + 1) for at, op in enumerate(NAMES)}
-        other_call, default_op, has_root = encode(kind, USER_DEFINED), mpi.SUM, name == "reduce"
-        usual_call = calls[id(default_op)] | has_root * _root_bits(0)
+        comm_class = self._mpi.Comm
 
         # A second layer around `timed` would double the cost of every later call.
         @wraps(method)
         def timed_call(*args: Any, **kwargs: Any) -> Any:
-            nonlocal used
             limit = block_timeout() or seconds
-            is_used = args and used() is (comm := args[0]) is not None
-            if not (is_used or (args and isinstance(comm, comm_class))):
-                return method(*args, **kwargs)
-            try:
-                if kind:
-                    call = usual_call
-                    if kwargs or len(args) > 2:
-                        op = args[2] if len(args) > 2 else kwargs.get("op", default_op)
-                        call = calls.get(id(op), other_call)
-                        if has_root:
-                            call |= _root_bits(args[3] if len(args) > 3 else kwargs.get("root", 0))
-                    enter(name, limit, args, kwargs, comm.handle, call)
-                else:
-                    enter(name, limit, args, kwargs)
-                if is_used:
-                    return method(*args, **kwargs) if kwargs else method(*args)
-                if comm.Get_attr(self._used):
-                    used = weakref.ref(comm)
-                    return method(*args, **kwargs)
-                report = self._describe(_thread.get_ident(), (name, args, limit))
-                delay = _WATCHERS_TURN if recording.is_watched else 0
-                result = _call_or_exit(partial(method, *args, **kwargs), limit + delay, report)
-                comm.Set_attr(self._used, 1)
-                return result
-            except Exception as error:
-                recording.note_raised(name, error, comm.handle if kind else None)
-                raise
-            finally:
-                leave()
+            comm = args[0] if args else None
+            if not isinstance(comm, comm_class) or comm.Get_attr(self._used):
+                return method(*args, **kwargs) if kwargs else method(*args)
+            report = self._describe(_thread.get_ident(), (method.__name__, args, limit))
+            result = _call_or_exit(partial(method, *args, **kwargs), limit + self._delay, report)
+            comm.Set_attr(self._used, 1)
+            return result
 
         return timed_call
+
+    @property
+    def _delay(self) -> float:
+        return _WATCHERS_TURN if self._recording.is_watched else 0
 
     def announced(self, abort: Callable[..., Any]) -> Callable[..., Any]:
         """Return `Comm.Abort`, which first says where it is called."""
@@ -162,10 +119,11 @@ class Watchdog:
 
     def _watch(self) -> None:
         seen: dict[FrameType, Deadline] = {}
+        recorded: dict[object, Deadline] = {}
         while True:
             time.sleep(_TICK)
             self._recording.serve()
-            seen = self._check(seen)
+            seen, recorded = self._check(seen), self._check_recorded(recorded)
             if self._exit is not None and self._exit[0].expired():
                 self._end_job(self._exit[1])
 
@@ -178,10 +136,21 @@ class Watchdog:
             if frame is None or (limit := names.get("limit", inf)) == inf:
                 continue
             deadline = seen[frame] = before.get(frame) or Deadline(limit)
-            delay = _WATCHERS_TURN if self._recording.is_watched else 0
-            is_overdue = deadline.expired() and deadline.elapsed >= limit + delay
+            is_overdue = deadline.expired() and deadline.elapsed >= limit + self._delay
             if is_overdue and _timed_frame(sys._current_frames().get(thread)) is frame:
                 self._abort(1, (thread, (names["method"].__name__, names["args"], limit)))
+        return seen
+
+    def _check_recorded(self, before: dict[object, Deadline]) -> dict[object, Deadline]:
+        """Do the same for calls that have left their deadlines to a watcher, which may fail."""
+        seen: dict[object, Deadline] = {}
+        for ident, thread, name in self._recording.calls():
+            number, limit = thread.number, thread.limit
+            deadline = seen[ident, number] = before.get((ident, number)) or Deadline(limit)
+            is_overdue = deadline.expired() and deadline.elapsed >= limit + self._delay + 2 * _TICK
+            if is_overdue and thread.method and thread.number == number:
+                on_world = thread.count and thread.awaited[0].context == WORLD
+                self._abort(1, (ident, (name, (on_world and self._mpi.COMM_WORLD,), limit)))
         return seen
 
     def _uncaught(
@@ -272,10 +241,6 @@ class Watchdog:
             "A real MPI library can't cancel the call, so the job is aborted.\n"
             "If this wait is normal, raise NUVEC_MPI_TIMEOUT."
         )
-
-
-def _root_bits(root: Any) -> int:
-    return encode(0, 0, index(root) % 2**31) if hasattr(root, "__index__") else 0
 
 
 def _call_or_exit(call: Callable[[], Any], seconds: float, report: str) -> Any:

@@ -72,7 +72,7 @@ def test_a_stall_gets_a_notice_and_goes_on(mpich):
         notice = squeezed(job.expect("Still waiting", "err"))
         assert job.process.poll() is None
     assert "a stall: ranks 0-2 have waited 5 s" in notice
-    assert f"rank 0 polling in Iprobe at {place(FAULTY, 'polls')}, for rank 1" in notice
+    assert f"rank 0 polling in iprobe at {place(FAULTY, 'polls')}, for rank 1" in notice
 
 
 @pytest.mark.slow

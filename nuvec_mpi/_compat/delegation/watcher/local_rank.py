@@ -287,9 +287,13 @@ class LocalRank:
         """Return the id, the wait and the stack of each thread that waits, the main one first."""
         steps, found = {each[0]: each[2] for each in self.threads()[1]}, []
         for tid, (wait, thread) in self._waits.items():
-            name, stack = sites.recorded(self.record, 0 if wait.polls else thread.site)
+            name, stack = sites.recorded(self.record, thread.site)
             if tid in steps:
-                name, stack = sites.program_part(name, steps[tid])
+                live_name, live = sites.program_part(name, steps[tid])
+                if not (wait.polls and stack):
+                    name, stack = live_name, live
+                elif live and live[0]._replace(line=stack[0].line) == stack[0]:
+                    stack = (stack[0], *live[1:])  # it may be between two polls
             found.append((tid, wait._replace(name=name or wait.name), stack))
         return sorted(found, key=lambda each: each[0] != self.pid)
 

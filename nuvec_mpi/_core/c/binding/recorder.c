@@ -3,11 +3,9 @@
  * A site is a node in a tree: a root names a method of mpi4py, and each step from it is one frame
  * further out. Finding one runs no Python code, since it may happen in the middle of a C library.
  */
-#include "binding.h"
+#include "recorder_binding.h"
 
 #include <stdio.h>
-
-#include "../recorder/recorder.h"
 
 #ifndef Py_LIMITED_API
 #include <frameobject.h>
@@ -30,7 +28,7 @@ static uint16_t places[PLACES];
 static int node_count = 1;
 static size_t text_used;
 
-static PyObject *library_folders, *block_timeout, *get_frame, *one, *offset_name, *back_name;
+static PyObject *library_folders, *block_timeout, *offset_name, *back_name;
 static PyThreadState *(*running_thread)(void);
 
 static bool is_library(const char *path)
@@ -122,6 +120,19 @@ static int site_of(int site, PyObject *frame)
     return site;
 }
 
+/* Return the site of this thread's Python code, below `root`. A timeout block sets the limit. */
+static int current_site(int root, double *limit)
+{
+    int site = site_of(root, Py_XNewRef((PyObject *)PyEval_GetFrame()));
+    PyObject *seconds = PyObject_CallNoArgs(block_timeout);
+    if (seconds != NULL && seconds != Py_None) {
+        *limit = PyFloat_AsDouble(seconds);
+    }
+    Py_XDECREF(seconds);
+    PyErr_Clear();
+    return site;
+}
+
 static int64_t find_site(double *limit)
 {
     PyThreadState *running = running_thread();
@@ -131,74 +142,16 @@ static int64_t find_site(double *limit)
     }
     /* A collection could run a finalizer that calls the library which is calling us. */
     bool collects = PyGC_Disable();
-    int site = site_of(0, Py_XNewRef((PyObject *)PyEval_GetFrame()));
-    PyObject *seconds = PyObject_CallNoArgs(block_timeout);
-    if (seconds != NULL && seconds != Py_None) {
-        *limit = PyFloat_AsDouble(seconds);
-    }
-    Py_XDECREF(seconds);
-    PyErr_Clear();
+    int site = current_site(0, limit);
     if (collects) {
         PyGC_Enable();
     }
     return site;
 }
 
-/* The caller is our wrapper of the method, and its caller is the program. */
-static PyObject *enter_method(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+int64_t site_of_method(PyObject *name, double *limit)
 {
-    if (count != 4 && count != 6) {
-        return PyErr_Format(PyExc_TypeError, "enter takes 4 or 6 arguments");
-    }
-    if (recorder.record != NULL) {
-        Caller *caller = this_caller();
-        int site = step_from(0, args[0], -1, NULL);
-        PyObject *frame = PyObject_CallFunctionObjArgs(get_frame, one, NULL);
-        if (frame == NULL) {
-            PyErr_Clear(); /* a thread has been started on the method */
-        }
-        site = site_of(site, frame);
-        if (caller->record->method++ == 0 && caller->depth == 0) {
-            trace_begin(caller, site);
-        }
-        if (caller->depth == 0) {
-            caller_begin(caller, site, PyFloat_AsDouble(args[1]));
-            if (count == 6) {
-                Word comm = as_handle((Word)PyLong_AsVoidPtr(args[4]));
-                int64_t code = PyLong_AsLongLong(args[5]);
-                PyThreadState *saved = recorder.library.check ? PyEval_SaveThread() : NULL;
-                record_reduction(comm, code);
-                if (saved != NULL) {
-                    PyEval_RestoreThread(saved);
-                }
-            }
-        }
-    }
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-}
-
-static PyObject *leave_method(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
-{
-    Caller *caller = recorder.record ? this_caller() : NULL;
-    if (caller != NULL && caller->record->method > 0 && --caller->record->method == 0 &&
-        caller->depth == 0) {
-        trace_end(caller);
-    }
-    return Py_NewRef(Py_None);
-}
-
-static PyObject *distrust(PyObject *Py_UNUSED(module), PyObject *comm)
-{
-    Word handle = as_handle((Word)PyLong_AsVoidPtr(comm));
-    if (recorder.record != NULL) {
-        LOCK_RECORD();
-        int slot = slot_find(COMMUNICATOR, handle);
-        if (slot >= 0 && recorder.record->contexts[slot].failed == 0) {
-            recorder.record->contexts[slot].failed = recorder.record->contexts[slot].seq;
-        }
-        UNLOCK_RECORD();
-    }
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return current_site(step_from(0, name, -1, NULL), limit);
 }
 
 static PyObject *redirect(PyObject *Py_UNUSED(module), PyObject *args)
@@ -245,11 +198,9 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
     }
     Py_INCREF(block_timeout);
     Py_INCREF(library_folders);
-    get_frame = Py_XNewRef(PySys_GetObject("_getframe"));
-    one = PyLong_FromLong(1);
     offset_name = PyUnicode_InternFromString("f_lasti");
     back_name = PyUnicode_InternFromString("f_back");
-    if (get_frame == NULL || one == NULL || offset_name == NULL || back_name == NULL) {
+    if (offset_name == NULL || back_name == NULL) {
         return PyErr_NoMemory();
     }
     running_thread = (PyThreadState * (*)(void))(uintptr_t)thread_getter;
@@ -279,9 +230,7 @@ static PyObject *consult(PyObject *Py_UNUSED(module), PyObject *argument)
 static PyMethodDef functions[] = {
     METHOD("redirect", redirect, METH_VARARGS),
     METHOD("start", start, METH_VARARGS),
-    METHOD("enter", enter_method, METH_FASTCALL),
-    METHOD("leave", leave_method, METH_NOARGS),
-    METHOD("distrust", distrust, METH_O),
+    METHOD("wrap", recorder_wrap, METH_VARARGS),
     METHOD("consult", consult, METH_O),
     {0},
 };

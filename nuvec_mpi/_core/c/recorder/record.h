@@ -62,7 +62,7 @@ typedef struct {
 
 typedef struct {
     _Atomic int64_t seq;
-    int64_t size, rank, kind, freed, failed, uncounted, site, parent, first_logged;
+    int64_t size, rank, kind, freed, failed, uncounted, site, parent, first_logged, reductions;
     uint64_t sums[2];
     uint64_t checkpoints[LEVELS][CHECKPOINTS][2];
     char name[NAME];

@@ -144,7 +144,8 @@ const char *redirect_library(uintptr_t address);
 
 /* wrappers.c */
 int record_call(int number, Word *arguments);
-void record_reduction(Word comm, int64_t call);
+bool record_reduction(Word comm, int64_t call);
+void record_failed_reduction(Word comm);
 
 /* callers.c */
 Caller *this_caller(void);

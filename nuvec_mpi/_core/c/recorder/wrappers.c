@@ -141,12 +141,15 @@ static void enter_collective(Caller *caller, int slot, int64_t code, int64_t tot
     caller->bytes = total > caller->bytes ? total : caller->bytes;
 }
 
-/* mpi4py reduces objects with messages, which would not show a different op. */
-void record_reduction(Word comm, int64_t code)
+/* mpi4py reduces objects with messages, which would not show a different op. Return whether it has
+ * done so on this communicator before. */
+bool record_reduction(Word comm, int64_t code)
 {
     Caller *caller = this_caller();
+    int slot = slot_find(COMMUNICATOR, comm);
     LOCK_RECORD();
-    enter_collective(caller, slot_find(COMMUNICATOR, comm), code, 0, 0);
+    bool is_repeated = slot >= 0 && recorder.record->contexts[slot].reductions++ > 0;
+    enter_collective(caller, slot, code, 0, 0);
     UNLOCK_RECORD();
     if (recorder.library.check && is_intracomm(comm)) {
         caller->record->count = 1;
@@ -156,6 +159,18 @@ void record_reduction(Word comm, int64_t code)
         caller->depth--;
         caller->record->call = 0;
     }
+    return is_repeated;
+}
+
+/* It may have raised before it sent anything, so the count can't be trusted any more. */
+void record_failed_reduction(Word comm)
+{
+    LOCK_RECORD();
+    int slot = slot_find(COMMUNICATOR, comm);
+    if (slot >= 0 && recorder.record->contexts[slot].failed == 0) {
+        recorder.record->contexts[slot].failed = recorder.record->contexts[slot].seq;
+    }
+    UNLOCK_RECORD();
 }
 
 /* Return a hash of the world ranks of a communicator's first members, or 0 if it has strangers. */

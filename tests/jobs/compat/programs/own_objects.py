@@ -1,5 +1,6 @@
 """A program for test_delegation.py."""
 
+import inspect
 import pickle
 import subprocess
 import sys
@@ -16,6 +17,10 @@ assert mpi4py.MPI.__file__.endswith(".so") and comm is mpi4py.MPI.COMM_WORLD
 assert type(comm.Split(0)) is type(comm.Dup()) is MPI.Intracomm is mpi4py.MPI.Intracomm
 assert type(comm.Create_cart([2])) is MPI.Cartcomm
 assert pickle.loads(pickle.dumps(comm)) is comm
+assert pickle.loads(pickle.dumps(MPI.Comm.Barrier)) is MPI.Comm.Barrier
+assert pickle.loads(pickle.dumps(comm.allreduce))(1) == 2
+assert list(inspect.signature(comm.bcast).parameters) == ["obj", "root"]
+assert comm.bcast.__name__ == "bcast" and comm.bcast.__doc__
 assert pkl5.Intracomm(comm).bcast(obj=comm.rank, root=1) == 1
 assert MPI.Request.waitall([comm.Ibarrier()]) == [None]
 for name in ["RankTimeoutError", "RankFailedError", "MismatchError", "DeadlockError"]:
