@@ -109,7 +109,7 @@ def inquiry(contenders, rounds):
 
 def _simulate(path):
     program = Path(__file__).resolve().parent.parent / path
-    done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=120)
+    done = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=300)
     if done.returncode:
         raise JobError(f"{program.name} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout)

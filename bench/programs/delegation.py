@@ -1,17 +1,16 @@
 """Print the seconds that some calls take, as JSON.
 
-Each rank calls on a communicator of its own. Between two ranks, the time depends on which cores
-they get, and differs between jobs by more than delegation adds.
+Rank 0 calls on a communicator of its own while the other sleeps, and its quickest batch counts.
+Between two ranks, the time differs from job to job by more than delegation adds.
 """
 
 import json
-import statistics
-from time import perf_counter
+from time import perf_counter, sleep
 
 import numpy as np
 from mpi4py import MPI
 
-BATCHES, REPEATS = 41, 500
+BATCHES, REPEATS = 101, 300
 
 comm = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank)
 mine, result = np.ones(1), np.empty(1)
@@ -34,6 +33,9 @@ def batch(call):
     return (perf_counter() - started) / REPEATS
 
 
-batches = [{name: batch(call) for name, call in calls.items()} for _ in range(BATCHES)]
 if MPI.COMM_WORLD.rank == 0:
-    print(json.dumps({name: statistics.median(each[name] for each in batches) for name in calls}))
+    batches = [{name: batch(call) for name, call in calls.items()} for _ in range(BATCHES)]
+    print(json.dumps({name: min(each[name] for each in batches) for name in calls}))
+done = MPI.COMM_WORLD.Ibarrier()
+while not done.Test():
+    sleep(0.1)

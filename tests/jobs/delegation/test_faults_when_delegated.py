@@ -37,9 +37,11 @@ _REPORT = re.compile(r"^nuvec[_-]mpi[.:]", re.MULTILINE)
 def matrix():
     for library in ("mpich", "openmpi"):
         for case in REPORTS:
-            is_slow = case in _SLOW if library == "mpich" else case in ("cycle", "other_root")
+            is_slow = case in _SLOW if library == "mpich" else case in ("cycle", "other_op")
             mark = pytest.mark.slow if is_slow else pytest.mark.launchers
-            yield pytest.param(library, case, marks=() if case == "other_op" else mark)
+            yield pytest.param(
+                library, case, marks=() if (library, case) == ("mpich", "other_op") else mark
+            )
 
 
 def check_report(result, case, code, *phrases):
