@@ -9,6 +9,7 @@ from time import monotonic
 from ..._base.errors import DeadlockError, Fault
 from ..._base.rows import Row, few
 from ..._base.startup import NamedTuple
+from ..failure.collectives import latest_failures
 from ..operations import Operation
 from ..peers import Peer, PeerId
 from ..rank import Rank
@@ -53,6 +54,9 @@ class _Evidence(NamedTuple):
     lost_peer: bool
     #: The ranks that it waits for only by choice.
     optional: frozenset[PeerId] = frozenset()
+    #: Its open collectives, and the latest that it knows to have failed.
+    open: tuple[Topic, ...] = ()
+    failed: tuple[Topic, ...] = ()
 
 
 class _Awaiting(Question[_Outline]):
@@ -103,6 +107,8 @@ class _Stuck(Question[_Evidence | None]):
             (*hints, *sentences(rank.peers, ended)[:HINTS]),
             bool(rank.exits.dead(awaited)),
             giving_way.awaited_by_choice(rank),
+            tuple(call.topic for context in rank.contexts for call in open_calls(context)),
+            latest_failures(rank),
         )
 
 
@@ -148,11 +154,27 @@ class Deadlocks(Inquiries):
             while True:
                 heard = yield from self._ask(asked, _Stuck())
                 evidence = {id_: each for id_, each in heard.items() if each}
+                for id_ in self._spread_failures(evidence):
+                    del evidence[id_]
                 asked = proof.send({id_: each.stuck for id_, each in evidence.items()})
         except StopIteration as end:
             for knot in waitgraph.knots(end.value):
                 _pass_verdict(rank, {rank.peers.by_id[id_]: evidence[id_] for id_ in knot})
             return bool(end.value or disagreeing)
+
+    def _spread_failures(self, evidence: Mapping[PeerId, _Evidence]) -> list[PeerId]:
+        """Return the ranks that have yet to hear that their collective has failed, and will now.
+
+        That news may have gone by way of another rank, so the counts of frames don't show it.
+        """
+        rank = self._rank
+        knows = {topic: id_ for id_, each in evidence.items() for topic in each.failed}
+        with rank.lock:
+            for topic in knows.keys() & {
+                topic for each in evidence.values() for topic in each.open
+            }:
+                rank.control.urge(rank.peers.by_id[knows[topic]], "repeat failure", *topic)
+        return [id_ for id_, each in evidence.items() if knows.keys() & each.open]
 
     def _follow_up(self, outlines: Mapping[PeerId, _Outline], may_delegate: bool) -> None:
         """Tell waiters which of their ranks have ended. Leave strangers to one that knows them."""

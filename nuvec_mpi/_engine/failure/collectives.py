@@ -14,12 +14,16 @@ from ..exit_states import PeerExit
 from ..operations import Operation
 from ..peers import Peer
 from ..rank import Rank
+from ..signature import Topic
 from ..transfers import Call, open_calls
+
+_LATEST = 16
 
 
 def listen(rank: Rank) -> None:
     """Take the other ranks' word for failures from now on."""
     rank.control.handlers["failed"] = partial(_on_failed, rank)
+    rank.control.handlers["repeat failure"] = partial(_repeat, rank)
     rank.exits.on_exit.append(partial(_on_exit, rank))
 
 
@@ -86,6 +90,21 @@ def announce_failure(
     # Rank 0 hears last: once it has heard, it may leave and relay no more.
     for peer in sorted(context.members, key=lambda peer: peer is rank.peers.rank0):
         rank.control.urge(peer, "failed", context.id, seq, error.again(), surfaced)
+
+
+def latest_failures(rank: Rank) -> tuple[Topic, ...]:
+    """Return the last few collectives of each context that are known to have failed."""
+    return tuple(
+        (context.id, seq)
+        for context in rank.contexts
+        for seq in sorted(context.failed)[-_LATEST:]
+        if context.failed[seq] is not None
+    )
+
+
+def _repeat(rank: Rank, sender: Peer, context_id: int, seq: int) -> None:
+    if (context := rank.contexts.get(context_id)) and (error := context.failed.get(seq)):
+        announce_failure(rank, context, seq, error, seq if seq in context.surfaced else None)
 
 
 def _on_exit(rank: Rank, peer: Peer, news: PeerExit) -> None:

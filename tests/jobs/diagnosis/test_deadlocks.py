@@ -88,3 +88,25 @@ def test_ranks_that_are_threads():
     job.raised("mismatch", thrice, "MismatchError", [1])
     job.returned("after", thrice, [0, 1, 2])
     job.raised("late", thrice, "RankTimeoutError", [2])
+
+
+@pytest.mark.slow
+def test_a_rank_that_has_not_heard_of_a_failed_collective_is_not_in_a_deadlock():
+    source = program("""
+        comm.Barrier()
+        if rank == 0:
+            control = comm._state.engine.control
+            urge, control.urge = control.urge, lambda *message: None  # as if a relay held it up
+            signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            attempt("leaves", comm.Barrier)
+            control.urge = urge
+            comm.send(comm.recv(source=1), 2)
+        elif rank == 1:
+            attempt("hears", comm.Barrier)
+            comm.send(None, 0)
+        else:
+            time.sleep(0.4)
+            comm.recv(source=0)
+    """)
+    run(source, 3).raised("hears", [1], "RankFailedError", [0])
