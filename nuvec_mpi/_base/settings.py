@@ -39,6 +39,8 @@ class Settings:
         self.ports = self._ports()
         self.type_check = self._switch("TYPE_CHECK", default=True)
         self.diagnosis = self._switch("DIAGNOSIS", default=True)
+        #: Whether the user has said that every rank of a delegated job takes part in it.
+        self.diagnosis_on_all = self._switch("DIAGNOSIS", default=False)
         self.alias = self._switch("ALIAS", default=False)
         self.check = self._switch("CHECK", default=False)
 

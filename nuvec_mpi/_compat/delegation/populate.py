@@ -78,9 +78,10 @@ def populate(namespace: dict[str, Any]) -> None:
     """Start the real library, and give `namespace` all the names of mpi4py's `MPI` module."""
     settings = Settings()
     timeout, is_traced = settings.timeout, TRACE_VARIABLE in os.environ
+    was_started = library.checked(library.own_placement()).Is_initialized()
     mpi = library.start()
     recording = Recording(mpi, settings)
-    recording.begin()
+    recording.begin(has_just_started=not was_started)
     watchdog = Watchdog(mpi, recording)
 
     def watched(method: Callable[..., Any], seconds: float, together: bool) -> Any:
@@ -119,7 +120,7 @@ def _watch_start_and_end(mpi: ModuleType, recording: Recording) -> None:
         @wraps(function)
         def start(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            recording.begin()
+            recording.begin(has_just_started=True)
             return result
 
         return start

@@ -30,11 +30,13 @@ from ..._status.record import Record as StatusRecord
 from . import library, record, redirection, side_channel
 from .functions import KINDS, OBJECT_REDUCTIONS
 from .python_recorder import PythonRecorder
-from .roll_call import AbsentError, RollCall
+from .roll_call import AbsentError, NoNameServiceError, RollCall
 from .watcher.sites import recorded as recorded_site
 
 #: Seconds for the other ranks to show that they take part. The library has started on them all.
 _ROLL_CALL = 10.0
+#: The same where we have started it, which ranks finish together; and how that grows with each.
+_ARRIVAL, _ARRIVAL_PER_RANK = 2.0, 0.005
 #: Seconds before a lost watcher is mentioned. It may only be the first to go as a job is killed.
 _LOSS_DELAY = 1.0
 #: Seconds that a failing rank waits to hear whether a mismatch was the cause.
@@ -75,7 +77,7 @@ class Recording:
         """Whether the watchers have reported a fault, and are ending the job."""
         return self._shared is not None and bool(self._shared.record.exit_code)
 
-    def begin(self) -> None:
+    def begin(self, has_just_started: bool) -> None:
         """Form the side channel with the other ranks, once the library has started."""
         mpi, settings = self._mpi, self._settings
         if self._roll or not settings.diagnosis or not mpi.Is_initialized() or mpi.Is_finalized():
@@ -85,6 +87,16 @@ class Recording:
         trace = "" if mpi.Comm.Get_parent() else trace and os.path.abspath(trace)
         if roll.size == 1 and not trace:
             return
+        if not settings.diagnosis_on_all:
+            seconds = _ARRIVAL if has_just_started else _ROLL_CALL
+            try:
+                roll.find_parent(seconds + _ARRIVAL_PER_RANK * roll.size)
+            except NoNameServiceError:
+                self._give_up(
+                    "its launcher can't tell whether every rank uses nuvec-mpi",
+                    " If they all do, set NUVEC_MPI_DIAGNOSIS=1.",
+                )
+                return
         with ExitStack() as stack:
             problem = ""
             try:
@@ -105,7 +117,7 @@ class Recording:
             except AbsentError:
                 self._give_up(
                     "not every rank of the job has imported nuvec-mpi",
-                    " NUVEC_MPI_DIAGNOSIS=0 saves the wait for them.",
+                    " NUVEC_MPI_DIAGNOSIS=0 saves the wait for them, and 1 waits longer.",
                 )
             except (side_channel.NoSideChannelError, OSError) as error:
                 self._give_up(str(error))
@@ -225,6 +237,8 @@ class Recording:
 
     def announce_end(self) -> None:
         """Say that MPI_Finalize comes next. The compiled recorder sees that for itself."""
+        if self._roll is not None:
+            self._roll.close()
         shared = self._shared
         if self._compiled is None and shared and shared.record.ending == record.RUNNING:
             shared.record.ending = record.FINALIZING

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ..._base.settings import Settings
@@ -159,6 +161,23 @@ def _listen(
     return tuple(addresses.reachable_at(listeners[-1], settings))
 
 
+@contextmanager
+def _child_unnoticed() -> Iterator[None]:
+    """Keep the program's SIGCHLD handler from hearing of our child, which it could not wait for."""
+    handler = signal.getsignal(signal.SIGCHLD)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+        with suppress(ChildProcessError):  # one of its own may have ended meanwhile
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                signal.raise_signal(signal.SIGCHLD)
+
+
 def _start_watcher(listeners: Sequence[socket.socket]) -> socket.socket:
     """Return the socket on which the watcher awaits its plan."""
     if getattr(sys, "frozen", False) or "python" not in os.path.basename(sys.executable or ""):
@@ -167,7 +186,7 @@ def _start_watcher(listeners: Sequence[socket.socket]) -> socket.socket:
     paths.sort(key=lambda path: not path.startswith(sys.base_prefix) or "-packages" in path)
     ours, theirs = socket.socketpair()
     ours.settimeout(None)
-    with theirs:
+    with theirs, _child_unnoticed():
         # In a session of its own, it outlives the ranks that a launcher kills, and can say why.
         subprocess.run(
             [sys.executable, "-S", "-c", _WATCHER, *paths],

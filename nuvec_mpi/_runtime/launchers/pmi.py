@@ -221,9 +221,25 @@ def abort_for_library(code: int) -> None:
 
     Hydra can overlook a rank that only exits, when it is busy with the ranks' output.
     """
+    if line := _line_of_library():
+        line.abort(code)
+
+
+def job_of_library() -> str:
+    """Return Hydra's name for the world of a real library that has started, or else ""."""
+    if text("MPI_LOCALNRANKS") and (line := _line_of_library()):
+        with suppress(OSError, KeyError), line.sock:
+            return line.ask(Deadline(Settings().connect_timeout), "get_my_kvsname")["kvsname"]
+    return ""
+
+
+def _line_of_library() -> _Line | None:
     with suppress(OSError, ValueError):
         if stat.S_ISSOCK(os.fstat(fd := int(text("PMI_FD"))).st_mode):
-            _Line(socket.socket(fileno=os.dup(fd))).abort(code)
+            sock = socket.socket(fileno=os.dup(fd))
+            sock.settimeout(None)  # a default timeout would make the library's end nonblocking
+            return _Line(sock)
+    return None
 
 
 def detect() -> Placement | None:

@@ -69,16 +69,58 @@ def test_a_watcher_that_cannot_start_is_mentioned_once(mpich):
     assert result.err.startswith(f"{WITHOUT}rank 0 could not start a watcher")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("ours", [0, 1])
-def test_a_job_may_have_a_rank_without_nuvec_mpi(mpich, ours):
-    source = "from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2"
-    commands = [[mpich / "bin/python", "-c", source] for _ in range(2)]
+@pytest.mark.parametrize(
+    ("real", "ours"),
+    [
+        pytest.param(library, ours, marks=mark)
+        for library, mark in (("mpich", pytest.mark.slow), ("openmpi", pytest.mark.launchers))
+        for ours in (0, 1)
+    ],
+    indirect=["real"],
+)
+def test_a_rank_without_nuvec_mpi_gets_only_the_messages_of_the_program(real, ours):
+    source = """if True:
+        import mpi4py
+        mpi4py.rc.errors = "fatal"
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        assert comm.Get_errhandler() == MPI.ERRORS_ARE_FATAL
+        assert comm.sendrecv("text", 1 - comm.rank, comm.Get_attr(MPI.TAG_UB)) == "text"
+        assert comm.allreduce(1) == 2 and not comm.iprobe()"""
+    commands = [[real / "bin/python", "-c", source] for _ in range(2)]
     commands[ours][1:1] = ["-m", "nuvec_mpi"]
-    env = {"NUVEC_MPI_TRANSPORT": "mpi", "NUVEC_MPI_CONNECT_TIMEOUT": "2"}
-    result = start(mpiexec(mpich), ["-n", 1, *commands[0], ":", "-n", 1, *commands[1]], env=env)
-    code, _, err, _ = result.wait()
-    assert code == 0 and err.count(f"{WITHOUT}not every rank") == 1, err
+    env = {**AS_ROOT, "NUVEC_MPI_TRANSPORT": "mpi"}
+    job = start(mpiexec(real), ["-n", 1, *commands[0], ":", "-n", 1, *commands[1]], env=env)
+    code, _, err, seconds = job.wait()
+    assert code == 0 and err.count("\n") == 1 and err.startswith(f"{WITHOUT}not every rank"), err
+    assert seconds < 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("promise", ["", "1"])
+def test_without_a_name_service_the_user_must_say_that_all_ranks_take_part(mpich, promise):
+    source = """if True:
+        from mpi4py import MPI
+        def refuse(*args):
+            raise MPI.Exception(MPI.ERR_SERVICE)
+        MPI.Publish_name = refuse
+        import nuvec_mpi.MPI
+        assert MPI.COMM_WORLD.allreduce(1) == 2"""
+    env = {"NUVEC_MPI_TRANSPORT": "mpi", "NUVEC_MPI_DIAGNOSIS": promise}
+    result = start([*mpiexec(mpich), "-n", 2], [mpich / "bin/python", "-c", source], env=env).wait()
+    assert result.code == 0 and result.err.count("\n") == (not promise), result
+    assert promise or result.err.endswith("If they all do, set NUVEC_MPI_DIAGNOSIS=1.\n")
+
+
+@pytest.mark.slow
+def test_a_program_hears_nothing_of_the_start_of_its_watcher(mpich):
+    source = """if True:
+        import os, signal
+        signal.signal(signal.SIGCHLD, handler := lambda *args: os.wait())
+        from nuvec_mpi import MPI
+        assert signal.getsignal(signal.SIGCHLD) is handler and MPI.COMM_WORLD.allreduce(1) == 2"""
+    command, env = [mpich / "bin/python", "-c", source], {"NUVEC_MPI_TRANSPORT": "mpi"}
+    assert start([*mpiexec(mpich), "-n", 2], command, env=env).wait()[:3] == (0, "", "")
 
 
 @pytest.mark.slow
