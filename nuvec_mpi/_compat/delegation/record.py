@@ -32,6 +32,8 @@ WORLD = 1
 RUNNING, FINALIZING, FINALIZED, FAILING, ABORTING = range(5)
 #: What a watcher asks of a rank: nothing, count your threads, go on, abort the job, exit.
 GREETING, CENSUS, RELEASE, ABORT, EXIT = b"g", b"c", b"r", b"a", b"x"
+#: It also says when all ranks have made their last calls.
+FINALIZE = b"f"
 
 
 def numbers(names: str) -> list[tuple[str, Any]]:

@@ -16,7 +16,7 @@ from .record import NAME, numbers
 #: The functions that the recorder calls for itself.
 _HELPERS = """
     Type_size_x Comm_size Comm_rank Comm_test_inter Comm_group Group_translate_ranks Group_free
-    Allreduce Abort"""
+    Allreduce Abort Iprobe Comm_create_keyval Comm_set_attr"""
 #: The datatypes whose elements are compared between ranks, by numpy's letter for their kind.
 _TYPED = {
     "i": "SHORT INT LONG LONG_LONG INT8_T INT16_T INT32_T INT64_T AINT COUNT OFFSET",
@@ -42,6 +42,7 @@ class _Library(Structure):
         *numbers("any_source any_tag proc_null"),
         *numbers("world world_group comm_null type_null request_null int64 max"),
         *numbers("check type_check trace"),
+        *numbers("comm_self finalizes_together"),
         ("ops", c_int64 * 16),
         *numbers(_HELPERS),
     )
@@ -74,6 +75,7 @@ def redirect(recorder: Recorder, mpi: ModuleType, type_check: bool) -> None:
     library.world, library.comm_null = handle(mpi.COMM_WORLD), handle(mpi.COMM_NULL)
     library.type_null, library.request_null = handle(mpi.DATATYPE_NULL), handle(mpi.REQUEST_NULL)
     library.int64, library.max = handle(mpi.INT64_T), handle(mpi.MAX)
+    library.comm_self, library.finalizes_together = handle(mpi.COMM_SELF), vendor == "Open MPI"
     library.world_group = handle(mpi.COMM_WORLD.Get_group())
     library.ops[: len(NAMES)] = [handle(getattr(mpi, name)) for name in NAMES]
     symbols = ctypes.CDLL(mpi.__file__)

@@ -1,7 +1,6 @@
 """A fault on a real MPI ends the job, with one report that names the rank and the line."""
 
 import re
-import signal
 from pathlib import Path
 
 import pytest
@@ -32,7 +31,6 @@ REPORTS = {
 }
 #: These run on MPICH in the slow tests. The rest of the matrix runs with the launchers.
 _SLOW = {"cycle", "leaves", "is_killed", "is_late_with_the_gil", "other_op_once", "other_tag"}
-_WITH_A_FINISHED_RANK = {"leaves", "fails", "other_tag", "skips_a_call"}
 _REPORT = re.compile(r"^nuvec[_-]mpi[.:]", re.MULTILINE)
 
 
@@ -58,11 +56,7 @@ def check_report(result, case, code, *phrases):
 def test_a_fault_gets_one_report(real, case):
     limit = {"NUVEC_MPI_TIMEOUT": "1"} if case.startswith(("is_late", "is_stopped")) else {}
     result = start_delegated(real, FAULTY, case, **limit).wait()
-    code, *phrases = REPORTS[case]
-    # Open MPI's launcher now and then crashes in PMIx, if it aborts a job with a rank in Finalize.
-    if real.name == "openmpi" and case in _WITH_A_FINISHED_RANK and result.code == -signal.SIGSEGV:
-        code = None
-    check_report(result, case, code, *phrases)
+    check_report(result, case, *REPORTS[case])
     assert case != "aborts" or result.out == ""
 
 

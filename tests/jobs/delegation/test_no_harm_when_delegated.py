@@ -40,6 +40,11 @@ def test_ranks_that_will_go_on_are_left_alone(real):
     assert start_delegated(real, HEALTHY, *QUICK, *WAITING).wait(60)[:3] == (0, "", "")
 
 
+@pytest.mark.slow
+def test_a_rank_in_finalize_may_still_send(real):
+    assert start_delegated(real, HEALTHY, "a_callback_of_finalize_sends").wait()[:3] == (0, "", "")
+
+
 def watchers_of(job):
     commands = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in job.processes()}
     return [pid for pid, command in commands.items() if b"watcher.main" in command]

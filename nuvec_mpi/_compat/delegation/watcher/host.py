@@ -19,6 +19,7 @@ from .states import Phase, Progress, Pulse
 
 #: Seconds for which a rank waits before the leader looks into that.
 LONG_WAIT = 1.0
+_FINISHING = (record.FINALIZING, record.FINALIZED)
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -133,6 +134,8 @@ class Host:
             urgent=self._is_urgent(),
             aborting=any(state.phase is Phase.ABORTING for state in states),
             consulting=bool(self._asked),
+            finalizing=is_whole
+            and all(rank.is_gone or rank.record.ending in _FINISHING for rank in ranks),
             finalized=is_whole
             and all(rank.is_gone or rank.record.ending == record.FINALIZED for rank in ranks),
             gone=all(rank.is_gone for rank in ranks) and bool(ranks),
@@ -141,6 +144,11 @@ class Host:
     def sums(self, points: Mapping[int, Collection[int]]) -> frozenset[tuple[int, int, int, int]]:
         """Return what `History.sums` yields for any rank."""
         return frozenset(each for rank in self.ranks.values() for each in rank.history.sums(points))
+
+    def let_finalize(self) -> None:
+        """Tell the ranks that all have made their last calls."""
+        for rank in self.ranks.values():
+            rank.tell(record.FINALIZE)
 
     def release(self) -> None:
         """Tell the ranks that had asked at the last pulse that no mismatch was found."""

@@ -56,10 +56,14 @@ class Leader:
 
     def run(self) -> None:
         """Watch the job until it has ended, or the side channel has broken."""
+        has_let_finalize = False
         while not self._watcher.exits.known:
             self.news.clear()
             with suppress(SilenceError):
                 pulses = self._watcher.ask_hosts(Host.pulse)
+                if not has_let_finalize and all(pulse.finalizing for pulse in pulses):
+                    self._watcher.ask_hosts(Host.let_finalize)
+                    has_let_finalize = True
                 if (error := self.inquire(pulses)) is not None:
                     self._end_job(error)
                     return

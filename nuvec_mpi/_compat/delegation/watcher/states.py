@@ -123,6 +123,7 @@ class Pulse(NamedTuple):
     #: A rank ends the job. A rank awaits the comparison of calls.
     aborting: bool
     consulting: bool
-    #: All ranks have finalized or exited. All have exited.
+    #: All ranks have made their last calls. All have finalized or exited. All have exited.
+    finalizing: bool
     finalized: bool
     gone: bool

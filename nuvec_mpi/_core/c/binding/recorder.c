@@ -212,6 +212,7 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
     int slot = slot_add(COMMUNICATOR, recorder.library.world, 0, ranks, rank, 0);
     strcpy(recorder.record->contexts[slot].name, "COMM_WORLD");
     UNLOCK_RECORD();
+    finalize_prepare();
     return PyBool_FromLong(responder_start(socket));
 }
 

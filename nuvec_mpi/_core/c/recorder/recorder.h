@@ -77,10 +77,12 @@ typedef struct {
     int64_t any_source, any_tag, proc_null;
     int64_t world, world_group, comm_null, type_null, request_null, int64, max;
     int64_t check, type_check, trace;
+    int64_t self, finalizes_together;
     int64_t ops[OPS];
     Routine type_size, comm_size, comm_rank, comm_test_inter, comm_group, group_translate,
         group_free;
     Routine allreduce, abort;
+    Routine iprobe, create_keyval, set_attr;
 } Library;
 
 /* What only the thread itself needs. */
@@ -180,5 +182,12 @@ void tracked_remove(const Tracked *tracked);
 _Noreturn void abort_job(int code);
 bool responder_start(int socket);
 bool consult_watcher(double seconds);
+int64_t ask_watcher(void);
+bool has_answered(int64_t question);
+bool may_finalize(void);
+
+/* finalize.c */
+void finalize_prepare(void);
+void finalize_begin(void);
 
 #endif

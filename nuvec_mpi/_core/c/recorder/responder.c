@@ -22,12 +22,37 @@ _Noreturn void abort_job(int code)
     _exit(code); /* MPICH returns once it has told the launcher */
 }
 
+static _Atomic int64_t releases;
+static atomic_bool all_are_finalizing;
+
+bool has_answered(int64_t question)
+{
+    return releases >= question;
+}
+
+bool may_finalize(void)
+{
+    return all_are_finalizing;
+}
+
+/* Have the ranks' calls compared now. Return whether that was done in time, and found no fault. */
+bool consult_watcher(double seconds)
+{
+    int64_t question = ask_watcher();
+    for (int naps = 0; naps < seconds * 1000 && !has_answered(question); naps++) {
+        if (!recorder.record->watched) {
+            break;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return question > 0 && has_answered(question);
+}
+
 #ifdef __linux__
 
 #include <linux/futex.h>
 
 static int watcher = -1;
-static _Atomic int64_t consultations, releases;
 
 static void read_task_file(long tid, const char *name, char *text, size_t size)
 {
@@ -103,6 +128,8 @@ static void *respond(void *argument)
             take_census(record);
         } else if (request == 'r') {
             releases++;
+        } else if (request == 'f') {
+            all_are_finalizing = true;
         } else if (request == 'a' && record->ending != FINALIZING && record->ending != FINALIZED) {
             abort_job((int)record->exit_code);
         } else if (request == 'a' || request == 'x') {
@@ -141,20 +168,12 @@ bool responder_start(int socket)
     return has_started;
 }
 
-/* Have the ranks' calls compared now. Return whether that was done in time, and found no fault. */
-bool consult_watcher(double seconds)
+/* Begin a consultation. Return its number, or -1 if the watcher is lost. */
+int64_t ask_watcher(void)
 {
-    int64_t number = ++consultations;
-    if (send(watcher, "?", 1, MSG_NOSIGNAL) != 1) {
-        return false;
-    }
-    for (int naps = 0; naps < seconds * 1000 && releases < number; naps++) {
-        if (!recorder.record->watched) {
-            break;
-        }
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    }
-    return releases >= number;
+    static _Atomic int64_t questions;
+    int64_t number = ++questions;
+    return send(watcher, "?", 1, MSG_NOSIGNAL) == 1 ? number : -1;
 }
 
 #else
@@ -165,10 +184,9 @@ bool responder_start(int socket)
     return false;
 }
 
-bool consult_watcher(double seconds)
+int64_t ask_watcher(void)
 {
-    (void)seconds;
-    return false;
+    return -1;
 }
 
 #endif

@@ -463,7 +463,7 @@ static int record_change(const Call *call)
 /* The verdict is awaited afterwards, since until then the other ranks may need our progress. */
 static int record_finalize(const Call *call)
 {
-    recorder.record->ending = FINALIZING;
+    finalize_begin();
     call->caller->depth--; /* the program's callbacks may still call MPI */
     int error = pass_on(call);
     call->caller->depth++;

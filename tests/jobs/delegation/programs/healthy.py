@@ -124,5 +124,24 @@ def one_rank_ends_early():
         comm.recv()
 
 
+def a_callback_of_finalize_sends():
+    def send(*_):
+        time.sleep(WHILE)
+        comm.Send(np.ones(1), 1, 9)
+
+    if rank == 0:
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=send), True)
+    # This needs progress in Finalize. MPICH would print a complaint of its own.
+    is_buffered = MPI.get_vendor()[0] == "Open MPI"
+    if rank == 2 and is_buffered:
+        MPI.Attach_buffer(bytearray(1 << 22))
+        comm.Bsend([np.ones(600_000), 1, MPI.DOUBLE.Create_vector(300_000, 1, 2).Commit()], 1, 9)
+    if rank == 1:
+        comm.Recv(np.ones(1), 0, 9)
+    if rank == 1 and is_buffered:
+        comm.Recv(np.ones(300_000), 2, 9)
+    MPI.Finalize()
+
+
 for name in sys.argv[1:]:
     globals()[name]()
