@@ -130,7 +130,7 @@ class RollCall:
 
 
 def _job_name() -> str:
-    """Return what tells this world from others. Spawned ones share the name service, as may jobs."""
+    """Return what tells this world from others. Several may share a name service."""
     step = f"{text('SLURM_JOB_ID')}.{text('SLURM_STEP_ID')}"
     return pmi.job_of_library() or text("PMIX_NAMESPACE") or step
 
