@@ -11,8 +11,10 @@ from ..._base.startup import NamedTuple
 
 #: The roles, traits and kinds of handle in `_core/c/recorder/recorder.h`.
 COLLECTIVE, MESSAGE, COMPLETE, DERIVE_BY_MEMBERS, FREE, SET_NAME = range(6)
-CANCEL, FREE_REQUEST, FINALIZE, ABORT, OTHER = range(6, 11)
+CANCEL, FREE_REQUEST, FINALIZE, ABORT, OTHER, START = range(6, 12)
 LARGE_COUNT, SYNCHRONOUS, PERSISTS, PROBES, SAME_MEMBERS, IMMEDIATE = (1 << n for n in range(6))
+#: On an intercommunicator, each group has a count of its own.
+BY_GROUP = 1 << 6
 COMMUNICATOR, FILE, WINDOW = range(3)
 #: The letters for each field of that file's `Function`. A handle's say which kind it is.
 ARGUMENTS = {
@@ -34,24 +36,31 @@ ARGUMENTS = {
     "request": "q",
     "length": "l",
     "indices": "i",
+    "in_place": "b",
+    "give_count": "m",
+    "give_counts": "v",
+    "give_type": "y",
+    "take_count": "M",
+    "take_counts": "V",
+    "take_type": "Y",
 }
 
-#: Each also has a nonblocking form. Only arguments on which all ranks must agree have a letter.
+#: Each also has a nonblocking form. Only arguments that are compared between ranks have a letter.
 _MOVING = {
     "Barrier": "c",
     "Bcast": "-ntrc",
     "Gather": "-nt-NTrc",
-    "Gatherv": "-------rc",
+    "Gatherv": "bmy-V-Yrc",
     "Scatter": "-NT-ntrc",
-    "Scatterv": "-------rc",
+    "Scatterv": "-v-ybMYrc",
     "Allgather": "----ntc",
-    "Allgatherv": "-------c",
+    "Allgatherv": "bmy-V-Yc",
     "Alltoall": "----ntc",
-    "Alltoallv": "--------c",
+    "Alltoallv": "bv-y-V-Yc",
     "Alltoallw": "--------c",
     "Reduce": "--ntorc",
     "Allreduce": "--ntoc",
-    "Reduce_scatter": "---toc",
+    "Reduce_scatter": "--Vtoc",
     "Reduce_scatter_block": "--ntoc",
     "Scan": "--ntoc",
     "Exscan": "--ntoc",
@@ -83,7 +92,7 @@ _ON_FILES = """
     write_all write_at_all read_ordered write_ordered"""
 #: These may wait, but nothing is recorded about whom for.
 _UNEXPLAINED = """
-    Comm_accept Comm_connect Comm_join Comm_spawn Comm_spawn_multiple Intercomm_create
+    Comm_accept Comm_connect Comm_join Comm_spawn Comm_spawn_multiple
     Win_start Win_complete Win_wait Win_lock Win_lock_all Win_unlock Win_unlock_all
     Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
     Neighbor_alltoallw"""
@@ -106,6 +115,13 @@ KINDS = (
     *_DIVIDING,
     *(f"File_{name}" for name in _ON_FILES.split()),
     *("File_close", "Win_fence", "Win_free"),
+)
+#: The kinds whose counts differ from rank to rank, and are compared in pairs.
+UNEVEN = frozenset(
+    KINDS.index(form)
+    for name, arguments in _MOVING.items()
+    if "v" in arguments.lower()
+    for form in (name, f"I{name.lower()}")
 )
 
 
@@ -131,8 +147,9 @@ class Function(NamedTuple):
 
 def _with_counts() -> Iterator[Function]:
     for name, arguments in _MOVING.items():
-        yield Function(name, COLLECTIVE, arguments)
-        yield Function(f"I{name.lower()}", COLLECTIVE, arguments + "q", IMMEDIATE)
+        traits = BY_GROUP * (name == "Reduce_scatter_block")
+        yield Function(name, COLLECTIVE, arguments, traits)
+        yield Function(f"I{name.lower()}", COLLECTIVE, arguments + "q", traits | IMMEDIATE)
     for mode, traits in (("send", 0), ("rsend", 0), ("ssend", SYNCHRONOUS), ("bsend", 0)):
         sends = "---dgc" if mode == "bsend" else "-ntdgc"  # a buffered one needs no receiver
         yield Function(mode.capitalize(), MESSAGE, sends, traits)
@@ -161,6 +178,9 @@ def _all() -> Iterator[Function]:
     yield from (Function(name, OTHER, "") for name in _UNEXPLAINED.split())
     yield Function("Comm_create_group", DERIVE_BY_MEMBERS, "--gC")
     yield Function("Intercomm_merge", DERIVE_BY_MEMBERS, "--C")
+    yield Function("Intercomm_create", DERIVE_BY_MEMBERS, "-----C")
+    yield Function("Start", START, "q", IMMEDIATE)
+    yield Function("Startall", START, "lq", IMMEDIATE)
     yield Function("Win_fence", COLLECTIVE, "-w")
     yield Function("Probe", MESSAGE, "shcS", PROBES)
     yield Function("Iprobe", MESSAGE, "shc?S", PROBES | IMMEDIATE)
@@ -168,11 +188,11 @@ def _all() -> Iterator[Function]:
     yield Function("Improbe", MESSAGE, "shc?-S", IMMEDIATE)
     yield Function("Wait", COMPLETE, "qS")
     yield Function("Waitall", COMPLETE, "lqA")
-    yield Function("Waitany", COMPLETE, "lq-S")
+    yield Function("Waitany", COMPLETE, "lqiS")
     yield Function("Waitsome", COMPLETE, "lq?iA")
     yield Function("Test", COMPLETE, "q?S", IMMEDIATE)
     yield Function("Testall", COMPLETE, "lq?A", IMMEDIATE)
-    yield Function("Testany", COMPLETE, "lq-?S", IMMEDIATE)
+    yield Function("Testany", COMPLETE, "lqi?S", IMMEDIATE)
     yield Function("Testsome", COMPLETE, "lq?iA", IMMEDIATE)
     yield Function("Cancel", CANCEL, "q", IMMEDIATE)
     yield Function("Request_free", FREE_REQUEST, "q", IMMEDIATE)

@@ -21,6 +21,7 @@ CHANNELS, TAG_CLASSES, SITES, SIGNATURES, LOG, EXCUSED, NAME = (
     256,
     64,
 )
+SHARES = 1 << 19
 #: How many functions there is room for, and how many things that a thread polls for.
 STUBS, POLLED = 256, 16
 #: The kinds of a transfer, and its peer or tag if that is a wildcard.
@@ -66,14 +67,19 @@ class ThreadRecord(Structure):
 class ContextRecord(Structure):
     """`seq` counts its collectives, and `failed` those up to the first that returned an error.
 
-    `sums` are hashes of all of them: of the calls and sizes, and of the element types. At level L,
-    `checkpoints` has the sums as they were at the last few multiples of CHECKPOINTS ** L.
+    `sums` are hashes of all of them: of the calls and sizes, and of the element types. The third
+    is the *balance*: a weighted sum of the bytes given in calls such as Gatherv, less those
+    expected, so that the members' balances add up to 0. At level L, `checkpoints` has the sums as
+    they were at the last few multiples of CHECKPOINTS ** L.
+
+    The groups of an intercommunicator are numbered as one, and `remote_size` is not 0.
     """
 
     _fields_ = (
         *numbers("seq size rank kind freed failed uncounted site parent first_logged reductions"),
-        ("sums", c_uint64 * 2),
-        ("checkpoints", c_uint64 * 2 * CHECKPOINTS * LEVELS),
+        *numbers("remote_first remote_size"),
+        ("sums", c_uint64 * 3),
+        ("checkpoints", c_uint64 * 3 * CHECKPOINTS * LEVELS),
         ("name", c_char * NAME),
     )
 
@@ -96,15 +102,27 @@ class SignatureRecord(Structure):
     _fields_ = (("entry", c_uint64), *numbers("context seq call total"))
 
 
+class ShareRecord(Structure):
+    """A call such as Gatherv: the balance before and after, and the peers of each direction.
+
+    Those are a first and a number. A first of ANY means that all peers are given the same.
+    """
+
+    _fields_ = numbers("context seq before after first_taker takers first_giver givers")
+
+
 class Record(Structure):
     """A rank's calls. `finished` counts those that have returned, except polls in vain.
 
     `log` is a ring with an entry for each collective. From the low end, an entry's bits are 9 for
     the context's slot, 12 for the site, 16 for the element, 4 of the seq, and a hash of the rest.
+
+    `shares` is a ring, to which `shared` words have been written. A call such as Gatherv adds the
+    bytes that it gives to each peer, those that it expects of each, and then a `ShareRecord`.
     """
 
     _fields_ = (
-        *numbers("ending watched logged censuses"),
+        *numbers("ending watched logged censuses shared"),
         *numbers("changes finished active_thread switches untracked_receives exit_code"),
         ("excused", c_int64 * EXCUSED),
         ("tids", c_int64 * THREADS),
@@ -117,6 +135,7 @@ class Record(Structure):
         ("site_text", c_char * (1 << 19)),
         ("signatures", SignatureRecord * SIGNATURES),
         ("log", c_uint64 * LOG),
+        ("shares", c_int64 * SHARES),
     )
 
 

@@ -16,7 +16,7 @@ from .record import NAME, numbers
 #: The functions that the recorder calls for itself.
 _HELPERS = """
     Type_size_x Comm_size Comm_rank Comm_test_inter Comm_group Group_translate_ranks Group_free
-    Allreduce Abort Iprobe Comm_create_keyval Comm_set_attr"""
+    Comm_remote_size Comm_remote_group Allreduce Abort Iprobe Comm_create_keyval Comm_set_attr"""
 #: The datatypes whose elements are compared between ranks, by numpy's letter for their kind.
 _TYPED = {
     "i": "SHORT INT LONG LONG_LONG INT8_T INT16_T INT32_T INT64_T AINT COUNT OFFSET",
@@ -40,7 +40,7 @@ class _Library(Structure):
     _fields_ = (
         *numbers("handle_bytes status_bytes status_source status_tag status_ignore"),
         *numbers("any_source any_tag proc_null"),
-        *numbers("world world_group comm_null type_null request_null int64 max"),
+        *numbers("world world_group comm_null type_null request_null int64 max sum in_place"),
         *numbers("check type_check trace"),
         *numbers("comm_self finalizes_together"),
         ("ops", c_int64 * 16),
@@ -76,6 +76,7 @@ def redirect(recorder: Recorder, mpi: ModuleType, type_check: bool) -> None:
     library.type_null, library.request_null = handle(mpi.DATATYPE_NULL), handle(mpi.REQUEST_NULL)
     library.int64, library.max = handle(mpi.INT64_T), handle(mpi.MAX)
     library.comm_self, library.finalizes_together = handle(mpi.COMM_SELF), vendor == "Open MPI"
+    library.sum, library.in_place = handle(mpi.SUM), int(mpi.IN_PLACE)
     library.world_group = handle(mpi.COMM_WORLD.Get_group())
     library.ops[: len(NAMES)] = [handle(getattr(mpi, name)) for name in NAMES]
     symbols = ctypes.CDLL(mpi.__file__)

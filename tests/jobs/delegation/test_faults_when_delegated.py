@@ -27,10 +27,20 @@ REPORTS = {
     "other_op_once": (1, "on a communicator of 2 ranks", "op=MAX) at {}"),
     "cycle_of_requests": (1, "DeadlockError", "rank 0 waiting in Waitall at {}, for ranks 1-2"),
     "other_tag": (1, "waiting in recv at {}", "unreceived message from rank 0 with tag 5"),
+    "cycle_of_persistent_requests": (1, "DeadlockError", "2 waiting in Waitall at {}, for rank 1"),
+    "cycle_between_groups": (1, "ranks 0-1 wait for each other", "in recv at {}, for rank 1"),
+    "other_op_between_groups": (1, "an intercommunicator of 3 ranks", "op=MAX) at {}"),
+    "is_late_between_groups": (1, "3 ranks: rank 1 did not arrive", "rank 1 running at {}"),
+    "gives_too_few": (1, "rank 1 gives 8 bytes, but rank 0 expects 16 bytes", "root=0) at {}"),
+    "gives_too_few_once": (1, "Gatherv on a communicator of 3 ranks", "root=1) at {}"),
+    "takes_too_many": (1, "rank 0 gives 8 bytes, but rank 1 expects 16 bytes", "root=0) at {}"),
+    "other_counts": (1, "rank 2 gives 8 bytes, but rank 1 expects 16 bytes", "Alltoallv at {}"),
+    "other_type_with_counts": (1, "the element type", "rank 1 Gatherv(int64, root=0) at {}"),
     "skips_a_call": (1, "RankFailedError", "on rank 1, allgather raised TypeError at {}"),
 }
 #: These run on MPICH in the slow tests. The rest of the matrix runs with the launchers.
 _SLOW = {"cycle", "leaves", "is_killed", "is_late_with_the_gil", "other_op_once", "other_tag"}
+_SLOW |= {"cycle_of_persistent_requests", "cycle_between_groups", "gives_too_few"}
 _REPORT = re.compile(r"^nuvec[_-]mpi[.:]", re.MULTILINE)
 
 
@@ -61,7 +71,7 @@ def test_a_fault_gets_one_report(real, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["other_type", "other_op_on_objects"])
+@pytest.mark.parametrize("case", ["other_type", "other_op_on_objects", "other_counts"])
 def test_check_finds_a_mismatch_before_the_call(real, case):
     result = start_delegated(real, FAULTY, case, NUVEC_MPI_CHECK="1").wait()
     check_report(result, case, *REPORTS[case])

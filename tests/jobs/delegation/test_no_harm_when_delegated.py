@@ -14,10 +14,11 @@ HEALTHY, FAULTY = PROGRAMS / "healthy.py", PROGRAMS / "faulty.py"
 QUICK = (
     *("one_rank_calls_from_c", "arguments_differ_rightly"),
     *("threads_use_their_own_communicators", "a_child_is_forked"),
+    *("counts_differ_rightly", "groups_differ_rightly", "requests_are_restarted"),
 )
 WAITING = (
     *("an_error_is_caught", "another_thread_sends", "a_native_thread_sends"),
-    *("a_persistent_send_comes_late", "one_rank_ends_early"),
+    *("a_persistent_send_comes_late", "a_group_is_late", "one_rank_ends_early"),
 )
 WITHOUT = "nuvec-mpi: this job runs without diagnosis: "
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import time
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 
 from ...._base.startup import NamedTuple
 from ...._engine.diagnosis.disagreement import odd_ones
 from ...._engine.signature import Signature, kind_of
+from ..functions import UNEVEN
 from .history import History, Made, cuts, points_below
 from .host import Host
 from .local_rank import LocalRank
 from .questions import Watcher
-from .states import Progress, Pulse
+from .shares import MODULUS, Misfit, Shares, misfits
+from .states import Progress, Pulse, Sums
 
 #: While no side has a majority, we wait this often and long for ranks that are on their way.
 _TIE_BREAKS, _TIE_PAUSE = 4, 0.1
@@ -21,6 +25,8 @@ _TIE_BREAKS, _TIE_PAUSE = 4, 0.1
 _LISTED = 20_000
 #: How many calls are compared one by one at a pulse, where hashes don't help.
 _NEW_CALLS = 32
+#: How many counts all ranks together may list, if each has one for every other.
+_COUNTS = 150_000
 
 
 class Mismatch(NamedTuple):
@@ -32,6 +38,8 @@ class Mismatch(NamedTuple):
     made: dict[int, Made]
     #: The seq of the call, or else one that is beyond it.
     seq: int
+    #: A pair of ranks whose counts differ.
+    misfit: Misfit | None = None
 
 
 class Comparison:
@@ -56,11 +64,13 @@ class Comparison:
             for id_, each in news.items()
             if each.most and each.members > 1
         }
-        sums = frozenset().union(*self._watcher.ask_hosts(Host.sums, points)) if points else ()
+        sums = [*chain(*self._watcher.ask_hosts(Host.sums, points))] if points else []
         kinds = Counter(each[:2] for each in {each[:3] for each in sums})
         for id_, point in sorted(key for key, count in kinds.items() if count > 1):
             return self._locate(id_, point, False) or Mismatch(id_, "a collective", [], {}, point)
-        types = Counter(each[:2] for each in sums)
+        for id_, point in _unbalanced(sums, news):
+            return self._locate_counts(id_, point)
+        types = Counter(each[:2] for each in {each[:4] for each in sums})
         for id_, point in sorted(key for key, count in types.items() if count > 1):
             if id_ not in self._mixed and (found := self._locate(id_, point, True)):
                 return found
@@ -109,6 +119,44 @@ class Comparison:
             spans = self._capture(id_)
         return found
 
+    def _locate_counts(self, id_: int, stop: int) -> Mismatch:
+        """Find a call before `stop` whose counts don't fit together."""
+        ask = self._watcher.ask_ranks
+        ask(Shares.capture, id_)
+        members = self._capture(id_)
+        start = max(filter(None, ask(Shares.earliest).values()), default=0)
+
+        def total(seq: int) -> int:
+            return sum(ask(Shares.balance_at, seq).values()) % MODULUS
+
+        before = total(start)
+        if start >= stop or total(stop) == before:
+            return Mismatch(id_, "the counts", [], self._only_uneven_calls(stop), stop)
+        seq = start + bisect_left(range(start, stop), True, key=lambda n: total(n + 1) != before)
+        made = self._made_at(seq)
+        if found := _judge(id_, made, stop):
+            return found
+        sides = ask(Shares.sides, seq, max(_COUNTS // len(members), 1))
+        parts = ask(LocalRank.members, {id_})
+        numbers = {rank: rank + each[0].offset for rank, each in parts.items() if each}
+        known = {rank: each for rank, each in sides.items() if each}
+        pairs = list(islice(misfits(known, numbers), _LISTED))
+        # A rank that is in every pair is the odd one.
+        common = set.intersection(*({*pair[:2]} for pair in pairs)) if pairs else set()
+        first = next((pair for pair in pairs if pair.giver != pair.taker), next(iter(pairs), None))
+        odd = sorted(common or (first[:2] if first else ()))
+        return Mismatch(id_, "the counts", odd, made, seq, first)
+
+    def _only_uneven_calls(self, stop: int) -> dict[int, Made]:
+        """Return each rank's call with counts, if none has made such calls on several lines."""
+        found = {}
+        for rank, uses in self._first_uses(stop).items():
+            calls = [each for each in uses if kind_of(each.signature.call) in UNEVEN]
+            if len({each.stack[:1] for each in calls}) != 1:
+                return {}
+            found[rank] = calls[0]
+        return found
+
     def _first_difference(self, start: int, stop: int, with_elements: bool) -> int | None:
         while start < stop:
             answers = self._watcher.ask_ranks(History.digests, start, stop, with_elements)
@@ -135,6 +183,16 @@ class Comparison:
         members = {rank: each[0] for rank, each in answers.items() if each}
         label = next((each.label for each in members.values()), "a communicator")
         return label, {rank: each.seq > mismatch.seq for rank, each in members.items()}
+
+
+def _unbalanced(sums: Iterable[Sums], progress: Mapping[int, Progress]) -> list[tuple[int, int]]:
+    """Return each context and point at which all members' balances are known, and don't cancel."""
+    balances, members = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
+    for each in sums:
+        balances[each[:2]] += each.balance
+        members[each[:2]] += each.members
+    whole = [key for key, count in members.items() if count == progress[key[0]].size]
+    return sorted(key for key in whole if balances[key] % MODULUS)
 
 
 def _judge(id_: int, made: dict[int, Made], stop: int) -> Mismatch | None:

@@ -13,7 +13,7 @@ from .. import record
 from ..functions import COMMUNICATOR, FILE, KINDS, OBJECT_REDUCTIONS
 from ..record import CHECKPOINTS, LEVELS, LOG
 from . import sites
-from .states import Progress
+from .states import Progress, Sums
 
 #: Where each part of a log's entry begins.
 _SITE, _ELEMENT, _SEQ, _HASH = 9, 21, 37, 41
@@ -78,6 +78,8 @@ class History:
             method, _ = sites.recorded(self._record, context.site)
             if context.parent and (method in OBJECT_REDUCTIONS or method.islower()):
                 return self.label(context.parent)  # it is mpi4py's private duplicate
+            if context.remote_size:
+                return f"an intercommunicator of {context.size} ranks"
             return f"a communicator of {context.size} ranks"
         return "a communicator"
 
@@ -99,18 +101,18 @@ class History:
             return min(seq, int(failed - (self._record.ending != record.FAILING)))
         return seq
 
-    def sums(self, points: Mapping[int, Collection[int]]) -> Iterator[tuple[int, int, int, int]]:
-        """Yield a context, a count of its collectives, and the two hashes of so many."""
+    def sums(self, points: Mapping[int, Collection[int]]) -> Iterator[Sums]:
+        """Yield the sums that it has of some contexts, at some counts of their collectives."""
         for id_, slot in self.slots(points):
             context = self._record.contexts[slot]
             reached = self._trusted(context, context.seq)
             for point in points[id_]:
                 level = max(n for n in range(LEVELS) if point % CHECKPOINTS**n == 0)
                 step = CHECKPOINTS**level
-                calls, elements = context.checkpoints[level][point // step % CHECKPOINTS]
+                calls, elements, balance = context.checkpoints[level][point // step % CHECKPOINTS]
                 is_kept = context.seq + 1 < point + step * CHECKPOINTS
                 if point <= reached and is_kept and self._record.ids[slot] == id_:
-                    yield id_, point, calls, elements
+                    yield Sums(id_, point, calls, elements, balance, 1)
 
     def capture(self, id_: int) -> tuple[int, int] | None:
         """Copy a context's log before it is overwritten. Return the range of seqs that it has."""

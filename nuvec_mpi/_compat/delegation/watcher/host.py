@@ -15,7 +15,8 @@ from functools import partial
 from .. import record
 from ..side_channel import Plan
 from .local_rank import LocalRank
-from .states import Phase, Progress, Pulse
+from .shares import joined
+from .states import Phase, Progress, Pulse, Sums
 
 #: Seconds for which a rank waits before the leader looks into that.
 LONG_WAIT = 1.0
@@ -141,9 +142,9 @@ class Host:
             gone=all(rank.is_gone for rank in ranks) and bool(ranks),
         )
 
-    def sums(self, points: Mapping[int, Collection[int]]) -> frozenset[tuple[int, int, int, int]]:
-        """Return what `History.sums` yields for any rank."""
-        return frozenset(each for rank in self.ranks.values() for each in rank.history.sums(points))
+    def sums(self, points: Mapping[int, Collection[int]]) -> tuple[Sums, ...]:
+        """Return what `History.sums` yields for any rank, with equal hashes joined."""
+        return joined(each for rank in self.ranks.values() for each in rank.history.sums(points))
 
     def let_finalize(self) -> None:
         """Tell the ranks that all have made their last calls."""

@@ -20,6 +20,7 @@ from .. import record
 from ..functions import FUNCTIONS
 from . import process, sites
 from .history import History
+from .shares import Shares
 from .states import Description, Member, Phase, RankState, Traffic, Transfer, Wait
 from .trace_pipe import TracePipe
 
@@ -55,6 +56,7 @@ class LocalRank:
         os.close(memory)
         self.record: record.Record = self._shared.record
         self.history = History(self.record)
+        self.shares = Shares(self.record)
         self._dumps = dumps
         self._trace = TracePipe(self.record, rest.pop(0)) if is_traced else None
         #: What `nuvec-mpirun --status` reads, and whether that has the latest call.
@@ -221,7 +223,13 @@ class LocalRank:
         found = [(id_, self.record.contexts[slot]) for id_, slot in self.history.slots(wanted)]
         return tuple(
             Member(
-                id_, c.rank - self.number, c.size, c.seq, bool(c.failed), self.history.label(id_)
+                id_,
+                c.rank - self.number,
+                c.size,
+                c.seq,
+                bool(c.failed),
+                self.history.label(id_),
+                (c.remote_first, c.remote_first + c.remote_size),
             )
             for id_, c in sorted(found, key=lambda each: each[0])
         )

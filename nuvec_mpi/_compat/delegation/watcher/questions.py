@@ -19,6 +19,7 @@ from ..side_channel import Plan
 from .history import History
 from .host import Host
 from .local_rank import LocalRank
+from .shares import Shares
 
 Answer = TypeVar("Answer", bound=Hashable)
 
@@ -26,6 +27,7 @@ Answer = TypeVar("Answer", bound=Hashable)
 _PATIENCE = 5.0
 #: Seconds between asking whether the ranks have done something.
 POLL = 0.04
+_PARTS = {"history": History, "shares": Shares}
 
 
 class SilenceError(Exception):
@@ -53,7 +55,7 @@ class Watcher(Engine):
         return self._ask(_OfHost(method, arguments))
 
     def ask_ranks(self, method: Callable[..., Answer], *arguments: Any) -> dict[int, Answer]:
-        """Return what a method of `LocalRank` or of its `History` returns for each rank."""
+        """Return what a method of `LocalRank` or of one of its parts returns for each rank."""
         answers = {}
         for host, groups in zip(
             self.plan.hosts, self._ask(_OfRanks(method, arguments)), strict=True
@@ -111,9 +113,9 @@ class _OfRanks(_OfHost):
 
     def _answer(self, host: Host) -> Any:
         groups: dict[Hashable, int] = {}
-        of_history = self.method in vars(History).values()
+        part = next((n for n, c in _PARTS.items() if self.method in vars(c).values()), None)
         for place, number in enumerate(host.numbers):
             if (rank := host.ranks.get(number)) is not None:
-                answer = self.method(rank.history if of_history else rank, *self.arguments)
+                answer = self.method(getattr(rank, part) if part else rank, *self.arguments)
                 groups[answer] = groups.get(answer, 0) | 1 << place
         return tuple(groups.items())

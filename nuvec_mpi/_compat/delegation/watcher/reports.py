@@ -11,6 +11,7 @@ from ...._engine.diagnosis.disagreement import advice_on
 from ..functions import KINDS
 from ..record import ANY, COLLECTING, RECEIVING, SENDING
 from .comparison import Mismatch
+from .shares import Misfit
 from .states import Description, Phase, Wait
 from .waits import Waits
 
@@ -29,6 +30,14 @@ def _raised(described: Descriptions, ranks: Iterable[int]) -> list[str]:
     return [f"Earlier, on {name_ranks(group)}, {text}" for text, group in groups.items()]
 
 
+def _misfit(name: str, pair: Misfit) -> str:
+    giver, taker, given, expected = pair
+    if "reduce_scatter" in name.lower():
+        return f"rank {giver} takes {given} bytes, but rank {taker} has {expected} bytes for it"
+    other = "its own slot holds" if giver == taker else f"rank {taker} expects"
+    return f"rank {giver} gives {given} bytes, but {other} {expected} bytes"
+
+
 def mismatch(
     found: Mismatch, label: str, arrived: Mapping[int, bool], described: Descriptions
 ) -> Fault:
@@ -44,8 +53,9 @@ def mismatch(
             rows[rank] = row._replace(text=f"not in this call: {row.text}")
     usual = [made for rank, made in found.made.items() if rank not in found.odd]
     name = next((made.name for made in (*usual, *found.made.values())), "an earlier call")
+    cause = _misfit(name, found.misfit) if found.misfit else f"ranks disagree on {found.subject}"
     lines = [
-        f"{name} on {label}: ranks disagree on {found.subject}",
+        f"{name} on {label}: {cause}",
         tabulate(rows, first=found.odd),
     ]
     lines += few(_raised(described, found.odd))

@@ -70,6 +70,8 @@ class Member(NamedTuple):
     seq: int
     failed: bool
     label: str
+    #: On an intercommunicator: the numbers of the other group.
+    remote: tuple[int, int] = (0, 0)
 
 
 class Traffic(NamedTuple):
@@ -111,6 +113,17 @@ class Progress(NamedTuple):
         least, most = min(self.least, other.least), max(self.most, other.most)
         members, closed = self.members + other.members, self.closed and other.closed
         return Progress(self.size, members, least, most, closed)
+
+
+class Sums(NamedTuple):
+    """The sums of a `ContextRecord` after `point` collectives. `balance` is that of `members`."""
+
+    context: int
+    point: int
+    calls: int
+    elements: int
+    balance: int
+    members: int
 
 
 class Pulse(NamedTuple):

@@ -74,6 +74,7 @@ class Waits:
         #: Nodes that stand for many ranks, so that those are listed once and not by each waiter.
         self._groups: dict[PeerId, Ways] = {}
         self._absent = cache(self._find_absent)
+        self._among = cache(self._find_among)
         self._group = cache(self._make_group)
 
     def _peer(self, context: int, rank: int, offset: int) -> int | None:
@@ -156,6 +157,10 @@ class Waits:
             name = KINDS[kind_of(transfer.peer)]
             needs_all = name in _SYNCHRONIZING or (name in _EXCHANGING and transfer.bytes > 0)
             grace = _GRACE + transfer.bytes / _SLOWEST if transfer.bytes else _LONG_GRACE
+            member = self._members.get(transfer.context, {}).get(rank)
+            if awaited and needs_all and member and member.remote[1]:
+                needs_all = bool(remote := self._among(transfer.context, awaited, member.remote))
+                awaited = remote or awaited
             if awaited and (needs_all or seconds >= grace):
                 return self._group(transfer.context, awaited, needs_all)
         elif transfer.kind == RECEIVING and awaited != frozenset():
@@ -167,6 +172,13 @@ class Waits:
             if (is_late or transfer.kind != SENDING) and not self._may_leave(rank, transfer):
                 return self._one(awaited)
         return None
+
+    def _find_among(
+        self, context: int, ranks: frozenset[int], numbers: tuple[int, int]
+    ) -> frozenset[int]:
+        """Return the ranks that are in one group of an intercommunicator."""
+        members = self._members[context]
+        return frozenset(rank for rank in ranks if rank + members[rank].offset in range(*numbers))
 
     def _one(self, ranks: Iterable[int]) -> Choice:
         return tuple(node(rank) for rank in sorted(ranks) if not self.states[rank].has_ended)

@@ -23,6 +23,7 @@ enum {
     SITE_TEXT = 1 << 19,
     SIGNATURES = 4096,
     LOG = 1 << 19,
+    SHARES = 1 << 19,
     EXCUSED = 256,
     NAME = 64
 };
@@ -63,8 +64,9 @@ typedef struct {
 typedef struct {
     _Atomic int64_t seq;
     int64_t size, rank, kind, freed, failed, uncounted, site, parent, first_logged, reductions;
-    uint64_t sums[2];
-    uint64_t checkpoints[LEVELS][CHECKPOINTS][2];
+    int64_t remote_first, remote_size;
+    uint64_t sums[3];
+    uint64_t checkpoints[LEVELS][CHECKPOINTS][3];
     char name[NAME];
 } ContextRecord;
 
@@ -82,7 +84,7 @@ typedef struct {
 } SignatureRecord;
 
 typedef struct {
-    _Atomic int64_t ending, watched, logged, censuses;
+    _Atomic int64_t ending, watched, logged, censuses, shared;
     int64_t changes, finished, active_thread, switches, untracked_receives, exit_code;
     int64_t excused[EXCUSED];
     int64_t tids[THREADS];
@@ -95,6 +97,7 @@ typedef struct {
     char site_text[SITE_TEXT];
     SignatureRecord signatures[SIGNATURES];
     uint64_t log[LOG];
+    int64_t shares[SHARES];
 } RankRecord;
 
 #endif

@@ -38,7 +38,8 @@ enum {
     FREE_REQUEST,
     FINALIZE,
     ABORT,
-    OTHER
+    OTHER,
+    START
 };
 
 /* Traits. */
@@ -48,7 +49,8 @@ enum {
     PERSISTS = 4,
     PROBES = 8,
     SAME_MEMBERS = 16,
-    IMMEDIATE = 32
+    IMMEDIATE = 32,
+    BY_GROUP = 64
 };
 
 /* The kinds of a ContextRecord. */
@@ -65,6 +67,7 @@ typedef struct {
     int64_t handle, made, root, op, count, type, root_count, root_type;
     int64_t dest, send_tag, source, receive_tag, flag, status, statuses;
     int64_t request, length, indices;
+    int64_t in_place, give_count, give_counts, give_type, take_count, take_counts, take_type;
 } Function;
 
 typedef struct {
@@ -75,13 +78,13 @@ typedef struct {
 typedef struct {
     int64_t handle_bytes, status_bytes, status_source, status_tag, status_ignore;
     int64_t any_source, any_tag, proc_null;
-    int64_t world, world_group, comm_null, type_null, request_null, int64, max;
+    int64_t world, world_group, comm_null, type_null, request_null, int64, max, sum, in_place;
     int64_t check, type_check, trace;
     int64_t self, finalizes_together;
     int64_t ops[OPS];
     Routine type_size, comm_size, comm_rank, comm_test_inter, comm_group, group_translate,
         group_free;
-    Routine allreduce, abort;
+    Routine comm_remote_size, comm_remote_group, allreduce, abort;
     Routine iprobe, create_keyval, set_attr;
 } Library;
 
@@ -93,6 +96,17 @@ typedef struct {
     bool is_traced, takes_part;
     int64_t trace_site, bytes, context, seq, members, awaited;
 } Caller;
+
+/* One call in progress. */
+typedef struct {
+    const Function *function;
+    int number;
+    Word *arguments;
+    Caller *caller;
+} Call;
+
+#define HAS(name) (call->function->name >= 0)
+#define ARGUMENT(name) (call->arguments[call->function->name])
 
 /* There is one for the process. `record` is NULL while calls only pass through. */
 typedef struct {
@@ -146,6 +160,7 @@ const char *redirect_library(uintptr_t address);
 
 /* wrappers.c */
 int record_call(int number, Word *arguments);
+int64_t size_of_type(Word type, int64_t *element);
 bool record_reduction(Word comm, int64_t call);
 void record_failed_reduction(Word comm);
 
@@ -164,16 +179,42 @@ void slot_free(int slot);
 int64_t slot_log(int slot, int64_t call, int64_t total, int64_t element, int64_t site);
 int64_t count_creation(uint64_t members);
 
-/* transfers.c: hold the mutex. */
+/* members.c: a group is a size, and this rank's place there. The groups of an intercommunicator are
+ * numbered as one. */
+typedef struct {
+    int size, rank, remote_first, remote_size;
+} Group;
+
+bool is_intracomm(Word comm);
+void add_made(const Call *call, int64_t parent, uint64_t origin, Group group);
+
+/* shares.c: what a call such as Gatherv gives to some peers, or expects of them. */
+typedef struct {
+    int64_t first, peers, count, unit, element;
+    const void *counts;
+    bool is_large;
+} Side;
+
+typedef struct {
+    Side gives, takes;
+} Shares;
+
+int64_t shares_measure(const Call *call, Group group, int root, Shares *shares);
+uint64_t shares_note(const Shares *shares, Group group, int slot);
+
+/* transfers.c: hold the mutex. A request is opaque if nobody can tell what a wait for it needs. */
 typedef struct {
     Transfer transfer;
     int place, slot;
     uint64_t serial;
-    bool persists;
+    bool is_opaque, persists;
 } Tracked;
 
 void count_message(int slot, const Transfer *transfer, int64_t amount);
-void tracked_add(Word handle, const Transfer *transfer, int slot, bool persists);
+void tracked_add(Word handle, const Transfer *transfer, int slot, bool is_opaque);
+void tracked_add_persistent(Word handle, const Transfer *transfer, int slot);
+void tracked_start(const Tracked *tracked, Word handle);
+void tracked_rest(const Tracked *tracked);
 Tracked tracked_find(Word handle);
 void tracked_cancel(Word handle);
 void tracked_remove(const Tracked *tracked);

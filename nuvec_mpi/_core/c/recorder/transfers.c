@@ -9,12 +9,17 @@ enum {
     PROBED = 32
 };
 
-/* Beside each of `RankRecord.requests`. */
+/* So many messages stand for a persistent send whose starts can't be counted. */
+#define COUNTLESS ((int64_t)1 << 32)
+
+/* Beside each of `RankRecord.requests`. A persistent request is NOTHING there until it is started,
+ * and `kind` is what it then becomes. */
 static Word handles[REQUESTS];
 static struct {
     uint64_t serial;
+    int64_t kind;
     int slot;
-    bool persists;
+    bool is_opaque, persists;
 } details[REQUESTS];
 
 static ChannelRecord *channel_of(int slot, const Transfer *transfer)
@@ -73,7 +78,7 @@ static int place_of(Word handle, Word wanted)
     return -1;
 }
 
-void tracked_add(Word handle, const Transfer *transfer, int slot, bool persists)
+static int add(Word handle, const Transfer *transfer, int slot, bool is_opaque)
 {
     static uint64_t serial;
     /* Libraries give one handle to all sends that are complete at once. */
@@ -81,13 +86,73 @@ void tracked_add(Word handle, const Transfer *transfer, int slot, bool persists)
     place = place < 0 ? place_of(handle, 0) : place;
     if (place < 0) {
         recorder.record->untracked_receives += transfer->kind == RECEIVING;
-        return;
+        return place;
     }
     handles[place] = handle;
     details[place].serial = ++serial;
     details[place].slot = slot;
-    details[place].persists = persists;
+    details[place].kind = transfer->kind;
+    details[place].is_opaque = is_opaque;
+    details[place].persists = false;
     recorder.record->requests[place] = *transfer;
+    return place;
+}
+
+void tracked_add(Word handle, const Transfer *transfer, int slot, bool is_opaque)
+{
+    add(handle, transfer, slot, is_opaque);
+}
+
+static bool is_send(int64_t kind)
+{
+    return kind == SENDING || kind == SENDING_SYNCHRONOUSLY;
+}
+
+void tracked_add_persistent(Word handle, const Transfer *transfer, int slot)
+{
+    int place = add(handle, transfer, slot, false);
+    if (place >= 0) {
+        details[place].persists = true;
+        recorder.record->requests[place].kind = NOTHING;
+    } else if (is_send(transfer->kind)) {
+        count_message(slot, transfer, COUNTLESS);
+    }
+}
+
+static bool is_current(const Tracked *tracked)
+{
+    return tracked->place >= 0 && details[tracked->place].serial == tracked->serial;
+}
+
+/* A persistent request has been started. Open MPI may have given it another handle. */
+void tracked_start(const Tracked *tracked, Word handle)
+{
+    if (!tracked->persists || !is_current(tracked)) {
+        return;
+    }
+    int place = tracked->place, slot = details[place].slot;
+    Transfer transfer = tracked->transfer;
+    transfer.kind = details[place].kind;
+    if (handles[place] != handle) {
+        tracked_remove(tracked);
+        tracked_add_persistent(handle, &transfer, slot);
+        place = place_of(handle, handle);
+    }
+    if (place >= 0) {
+        details[place].is_opaque = false;
+        recorder.record->requests[place].kind = transfer.kind;
+    }
+    if (is_send(transfer.kind)) {
+        count_message(slot, &transfer, 1);
+    }
+}
+
+/* A persistent request has finished, and may be started again. */
+void tracked_rest(const Tracked *tracked)
+{
+    if (is_current(tracked)) {
+        recorder.record->requests[tracked->place].kind = NOTHING;
+    }
 }
 
 Tracked tracked_find(Word handle)
@@ -97,8 +162,13 @@ Tracked tracked_find(Word handle)
     if (place < 0) {
         return (Tracked){.transfer.kind = is_null ? NOTHING : UNKNOWN, .place = -1, .slot = -1};
     }
-    return (Tracked){recorder.record->requests[place], place, details[place].slot,
-                     details[place].serial, details[place].persists};
+    bool is_opaque = details[place].is_opaque;
+    return (Tracked){recorder.record->requests[place],
+                     place,
+                     is_opaque ? -1 : details[place].slot,
+                     details[place].serial,
+                     is_opaque,
+                     details[place].persists};
 }
 
 /* It may still take a message, but nobody can tell what a wait for it needs. */
@@ -106,15 +176,14 @@ void tracked_cancel(Word handle)
 {
     int place = tracked_find(handle).place;
     if (place >= 0) {
-        details[place].slot = -1;
-        details[place].persists = true;
+        details[place].is_opaque = true;
     }
 }
 
 /* Another thread may have been given the same handle since `tracked` was looked up. */
 void tracked_remove(const Tracked *tracked)
 {
-    if (tracked->place >= 0 && details[tracked->place].serial == tracked->serial) {
+    if (is_current(tracked)) {
         handles[tracked->place] = 0;
         recorder.record->requests[tracked->place].kind = NOTHING;
     }

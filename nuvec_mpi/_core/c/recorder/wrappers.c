@@ -9,22 +9,10 @@
 enum {
     FEW_REQUESTS = 16,
     USER_DEFINED_OP = 15,
+    KIND_BITS = 255,
     /* Seconds for the watchers to give their verdict. */
     PATIENCE = 10
 };
-/* A persistent send may be started any number of times. */
-#define COUNTLESS ((int64_t)1 << 32)
-
-/* One call in progress. */
-typedef struct {
-    const Function *function;
-    int number;
-    Word *arguments;
-    Caller *caller;
-} Call;
-
-#define HAS(name) (call->function->name >= 0)
-#define ARGUMENT(name) (call->arguments[call->function->name])
 
 static int pass_on(const Call *call)
 {
@@ -68,29 +56,36 @@ static int make(const Call *call, int64_t count)
     return error;
 }
 
-/* Return the bytes that a count and a datatype stand for, and tell the element's code. */
-static int64_t measure(const Call *call, int64_t count_at, int64_t type_at, int64_t *element)
+/* Return the bytes of a datatype, and tell the element's code. */
+int64_t size_of_type(Word type, int64_t *element)
 {
     *element = 0;
-    Word type = type_at < 0 ? 0 : as_handle(call->arguments[type_at]);
+    type = as_handle(type);
     if (type == 0 || type == recorder.library.type_null) {
-        return 0;
-    }
-    Word count = count_at < 0 ? 0 : call->arguments[count_at];
-    count = call->function->traits & LARGE_COUNT ? count : (int)count;
-    if (count_at >= 0 && count <= 0) {
         return 0;
     }
     for (uint64_t at = stir(0, (uint64_t)type); recorder.types[at % PREDEFINED].handle; at++) {
         const PredefinedType *known = &recorder.types[at % PREDEFINED];
         if (known->handle == type) {
             *element = recorder.library.type_check ? known->element : 0;
-            return count * known->size;
+            return known->size;
         }
     }
     int64_t size = 0;
     CALL_LIBRARY(type_size, type, (Word)&size);
-    return (int64_t)((uint64_t)count * (uint64_t)size);
+    return size;
+}
+
+/* Return the bytes that a count and a datatype stand for, and tell the element's code. */
+static int64_t measure(const Call *call, int64_t count_at, int64_t type_at, int64_t *element)
+{
+    *element = 0;
+    Word count = count_at < 0 ? 0 : call->arguments[count_at];
+    count = call->function->traits & LARGE_COUNT ? count : (int)count;
+    if (type_at < 0 || (count_at >= 0 && count <= 0)) {
+        return 0;
+    }
+    return (int64_t)((uint64_t)count * (uint64_t)size_of_type(call->arguments[type_at], element));
 }
 
 static int64_t op_code(Word op)
@@ -103,11 +98,24 @@ static int64_t op_code(Word op)
     return USER_DEFINED_OP;
 }
 
-static bool is_intracomm(Word comm)
+static _Noreturn void await_report(void)
 {
-    int is_inter = true;
-    return comm != recorder.library.comm_null &&
-           CALL_LIBRARY(comm_test_inter, comm, (Word)&is_inter) == 0 && !is_inter;
+    for (int tries = 0; tries < PATIENCE && consult_watcher(PATIENCE); tries++) {
+        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+    }
+    fputs("nuvec_mpi.MismatchError: ranks disagree on a collective\n", stderr);
+    abort_job(1);
+}
+
+/* Return only if the ranks' balances add up to 0, in as many bits as can't overflow. */
+static void compare_balances(Word comm, uint64_t balance)
+{
+    const Library *library = &recorder.library;
+    int64_t bits = ((int64_t)1 << 40) - 1, mine = (int64_t)balance & bits, sum = 0;
+    if (!CALL_LIBRARY(allreduce, (Word)&mine, (Word)&sum, 1, library->int64, library->sum, comm) &&
+        (sum & bits) != 0) {
+        await_report();
+    }
 }
 
 /* Return only if all ranks are about to make this collective, with these arguments. */
@@ -120,11 +128,7 @@ static void compare_first(Word comm, int64_t code, int64_t total, int64_t elemen
         (most[0] == -most[1] && most[2] == -most[3] && (!most[4] || most[4] == -most[5]))) {
         return;
     }
-    for (int tries = 0; tries < PATIENCE && consult_watcher(PATIENCE); tries++) {
-        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
-    }
-    fputs("nuvec_mpi.MismatchError: ranks disagree on a collective\n", stderr);
-    abort_job(1);
+    await_report();
 }
 
 /* Count a collective, and make it what the thread waits for. Hold the mutex. */
@@ -149,7 +153,8 @@ bool record_reduction(Word comm, int64_t code)
     int slot = slot_find(COMMUNICATOR, comm);
     LOCK_RECORD();
     bool is_repeated = slot >= 0 && recorder.record->contexts[slot].reductions++ > 0;
-    enter_collective(caller, slot, code, 0, 0);
+    bool is_inter = slot >= 0 && recorder.record->contexts[slot].remote_size > 0;
+    enter_collective(caller, slot, is_inter ? code & KIND_BITS : code, 0, 0);
     UNLOCK_RECORD();
     if (recorder.library.check && is_intracomm(comm)) {
         caller->record->count = 1;
@@ -173,57 +178,6 @@ void record_failed_reduction(Word comm)
     UNLOCK_RECORD();
 }
 
-/* Return a hash of the world ranks of a communicator's first members, or 0 if it has strangers. */
-static uint64_t hash_members(Word comm, int count)
-{
-    Word group = 0;
-    int *ranks = malloc(2 * sizeof(int) * (size_t)count);
-    uint64_t hash = ranks != NULL && CALL_LIBRARY(comm_group, comm, (Word)&group) == 0;
-    if (hash != 0) {
-        for (int rank = 0; rank < count; rank++) {
-            ranks[rank] = rank;
-            ranks[count + rank] = -1;
-        }
-        CALL_LIBRARY(group_translate, handle_at((Word)&group, 0), count, (Word)ranks,
-                     recorder.library.world_group, (Word)(ranks + count));
-        CALL_LIBRARY(group_free, (Word)&group);
-        for (int rank = 0; hash != 0 && rank < count; rank++) {
-            hash = ranks[count + rank] < 0 ? 0 : stir(hash, (uint64_t)ranks[count + rank]);
-        }
-    }
-    free(ranks);
-    return hash;
-}
-
-/* Track what a call has made. Its id comes from `origin`, which is the same on all its members. */
-static void add_made(const Call *call, int64_t parent, uint64_t origin, int size, int rank)
-{
-    int64_t kind = call->function->made_kind;
-    Word made = kind == FILE_HANDLE ? *(Word *)ARGUMENT(made) : handle_at(ARGUMENT(made), 0);
-    bool by_members = call->function->role == DERIVE_BY_MEMBERS;
-    if (!(call->function->traits & SAME_MEMBERS)) {
-        if (!is_intracomm(made) || CALL_LIBRARY(comm_size, made, (Word)&size) ||
-            CALL_LIBRARY(comm_rank, made, (Word)&rank)) {
-            return;
-        }
-        uint64_t members = hash_members(made, by_members ? size : 1);
-        if (members == 0) {
-            return;
-        }
-        origin = stir(origin, members);
-    }
-    LOCK_RECORD();
-    int64_t earlier = by_members ? count_creation(origin) : 0;
-    if (earlier >= 0) {
-        uint64_t id = stir(origin, (uint64_t)earlier);
-        int slot = slot_add(kind, made, id, size, rank, call->caller->record->site);
-        if (slot >= 0) {
-            recorder.record->contexts[slot].parent = parent;
-        }
-    }
-    UNLOCK_RECORD();
-}
-
 /* Return the call's communicator, file or window. A file's handle is a pointer everywhere. */
 static Word handle_of(const Call *call)
 {
@@ -243,29 +197,45 @@ static int record_collective(const Call *call)
     Word handle = handle_of(call);
     int root = HAS(root) ? (int)ARGUMENT(root) : -1;
     int slot = slot_find(function->handle_kind, handle);
-    int size = slot < 0 ? 0 : (int)record->contexts[slot].size;
-    int rank = slot < 0 ? 0 : (int)record->contexts[slot].rank;
+    Group group = {0};
+    if (slot >= 0) {
+        const ContextRecord *c = &record->contexts[slot];
+        group = (Group){(int)c->size, (int)c->rank, (int)c->remote_first, (int)c->remote_size};
+    }
     bool is_checked = recorder.library.check && function->handle_kind == COMMUNICATOR &&
                       !HAS(request) && is_intracomm(handle);
     if (slot < 0 && is_checked) {
-        CALL_LIBRARY(comm_rank, handle, (Word)&rank);
+        CALL_LIBRARY(comm_rank, handle, (Word)&group.rank);
+        CALL_LIBRARY(comm_size, handle, (Word)&group.size);
     }
+    /* The groups of an intercommunicator differ in their arguments, except in an all-reduce. */
+    bool is_alike = group.remote_size == 0 ||
+                    (HAS(op) && HAS(count) && !HAS(root) && !(function->traits & BY_GROUP));
+    bool is_measured = is_alike && (slot >= 0 || is_checked);
+    bool has_shares = is_measured && (HAS(give_counts) || HAS(take_counts));
     int64_t total = 0, element = 0;
-    if (slot >= 0 || is_checked) {
-        total = HAS(root_type) && root == rank
+    Shares shares;
+    if (has_shares) {
+        element = shares_measure(call, group, root, &shares);
+    } else if (is_measured) {
+        total = HAS(root_type) && root == group.rank
                     ? measure(call, function->root_count, function->root_type, &element)
                     : measure(call, function->count, function->type, &element);
     }
     int64_t op = HAS(op) ? op_code(as_handle(ARGUMENT(op))) : 0;
     int64_t code = function->code | op << 8 | (int64_t)(root < 0 ? 0 : root + 1u) << 16;
     LOCK_RECORD();
-    enter_collective(call->caller, slot, code, total, element);
+    uint64_t balance = has_shares ? shares_note(&shares, group, slot) : 0;
+    enter_collective(call->caller, slot, is_alike ? code : function->code, total, element);
     UNLOCK_RECORD();
     Transfer made = thread->awaited[0];
     if (is_checked) {
         thread->count = 1;
         thread->call = call->number + 1;
         compare_first(handle, code, total, element);
+        if (has_shares) {
+            compare_balances(handle, balance);
+        }
     }
     int error = make(call, 1);
     if (slot >= 0 && (error != 0 || HAS(request) || function->role == FREE)) {
@@ -281,7 +251,7 @@ static int record_collective(const Call *call)
         UNLOCK_RECORD();
     }
     if (slot >= 0 && error == 0 && HAS(made)) {
-        add_made(call, made.context, stir((uint64_t)made.context, (uint64_t)made.tag), size, rank);
+        add_made(call, made.context, stir((uint64_t)made.context, (uint64_t)made.tag), group);
     }
     return error;
 }
@@ -292,7 +262,9 @@ static Transfer transfer_of(int64_t kind, int slot, int peer, int tag, int64_t b
     if (peer == library->proc_null || slot < 0) {
         return (Transfer){.kind = peer == library->proc_null ? NOTHING : UNKNOWN};
     }
-    return (Transfer){kind, recorder.record->ids[slot], peer == library->any_source ? ANY : peer,
+    int64_t first = recorder.record->contexts[slot].remote_first;
+    return (Transfer){kind, recorder.record->ids[slot],
+                      peer == library->any_source ? ANY : first + peer,
                       tag == library->any_tag ? ANY : tag, bytes};
 }
 
@@ -306,6 +278,8 @@ static Transfer count_received(int slot, Transfer transfer, const char *status)
 {
     if (has_wildcard(&transfer) && (Word)status != recorder.library.status_ignore) {
         transfer.peer = *(const int *)(status + recorder.library.status_source);
+        transfer.peer +=
+            slot < 0 || transfer.peer < 0 ? 0 : recorder.record->contexts[slot].remote_first;
         transfer.tag = *(const int *)(status + recorder.library.status_tag);
     }
     if (transfer.kind == RECEIVING) {
@@ -319,7 +293,7 @@ static int record_message(const Call *call)
     const Function *function = call->function;
     Transfer *awaited = call->caller->record->awaited;
     Transfer receive = {.kind = NOTHING};
-    bool persists = function->traits & PERSISTS;
+    bool persists = function->traits & PERSISTS, is_opaque = false;
     int64_t element, count = 0;
     int64_t bytes = measure(call, function->count, function->type, &element);
     call->caller->bytes = bytes > call->caller->bytes ? bytes : call->caller->bytes;
@@ -329,7 +303,7 @@ static int record_message(const Call *call)
         int64_t kind = function->traits & SYNCHRONOUS ? SENDING_SYNCHRONOUSLY : SENDING;
         awaited[count] =
             transfer_of(kind, slot, (int)ARGUMENT(dest), (int)ARGUMENT(send_tag), bytes);
-        count_message(slot, &awaited[count++], persists ? COUNTLESS : 1);
+        count_message(slot, &awaited[count++], !persists);
     }
     if (HAS(source)) {
         receive =
@@ -337,7 +311,7 @@ static int record_message(const Call *call)
         awaited[count++] = receive;
     } else if (!HAS(dest)) { /* it takes a message that a probe has matched */
         awaited[count++] = (Transfer){.kind = HAS(request) ? RECEIVING : UNKNOWN};
-        persists = true;
+        is_opaque = true;
     }
     UNLOCK_RECORD();
     int64_t own_status[STATUS_BYTES / sizeof(int64_t)];
@@ -352,8 +326,10 @@ static int record_message(const Call *call)
     bool has_waited = call->caller->is_traced && !(function->traits & IMMEDIATE);
     if (error == 0 && (HAS(request) || has_received || has_waited)) {
         LOCK_RECORD();
-        if (HAS(request)) {
-            tracked_add(handle_at(ARGUMENT(request), 0), &last, slot, persists || count > 1);
+        if (persists) {
+            tracked_add_persistent(handle_at(ARGUMENT(request), 0), &last, slot);
+        } else if (HAS(request)) {
+            tracked_add(handle_at(ARGUMENT(request), 0), &last, slot, is_opaque || count > 1);
         } else if (has_received) {
             last = count_received(slot, receive, (char *)ARGUMENT(status));
         }
@@ -371,11 +347,17 @@ static void note_completed(const Call *call, const Tracked *tracked, int length,
     const Library *library = &recorder.library;
     Word statuses = HAS(status) ? ARGUMENT(status) : ARGUMENT(statuses);
     bool has_indices = HAS(indices) && error == 0;
-    int count = has_indices ? *(int *)ARGUMENT(flag) : length;
+    int count = !has_indices ? length : HAS(status) ? 1 : *(int *)ARGUMENT(flag);
     for (int at = 0; at < count; at++) {
         int index = has_indices ? ((int *)ARGUMENT(indices))[at] : at;
+        if (index < 0 || index >= length || tracked[index].place < 0) {
+            continue;
+        }
         const Tracked *each = &tracked[index];
-        if (each->place >= 0 && handle_at(ARGUMENT(request), index) == library->request_null) {
+        bool is_freed = handle_at(ARGUMENT(request), index) == library->request_null;
+        if (!is_freed && each->persists && error != 0) {
+            tracked_cancel(handle_at(ARGUMENT(request), index));
+        } else if (is_freed || each->persists) {
             bool is_array = HAS(statuses) && statuses != library->status_ignore;
             if (error == 0) {
                 char *status = (char *)statuses + (is_array ? at * library->status_bytes : 0);
@@ -386,7 +368,7 @@ static void note_completed(const Call *call, const Tracked *tracked, int length,
                     trace_wait(call->caller, each->slot, &done);
                 }
             }
-            tracked_remove(each);
+            (is_freed ? tracked_remove : tracked_rest)(each);
         }
     }
 }
@@ -415,7 +397,7 @@ static int record_completion(const Call *call)
         needs_statuses |= has_wildcard(&tracked[at].transfer);
         if (tracked[at].transfer.kind != NOTHING && count < AWAITED) {
             awaited[count++] = tracked[at].transfer;
-            if (tracked[at].persists || count == AWAITED) {
+            if (tracked[at].is_opaque || count == AWAITED) {
                 awaited[count - 1].kind = UNKNOWN;
             }
         }
@@ -437,6 +419,36 @@ static int record_completion(const Call *call)
     return error;
 }
 
+/* Start persistent requests, whose handles may change with that. */
+static int record_start(const Call *call)
+{
+    int length = HAS(length) ? (int)ARGUMENT(length) : 1;
+    Tracked few[FEW_REQUESTS];
+    Tracked *tracked = length <= FEW_REQUESTS ? few : malloc((size_t)length * sizeof(Tracked));
+    if (tracked == NULL || ARGUMENT(request) == 0) {
+        length = 0;
+    }
+    LOCK_RECORD();
+    recorder.record->untracked_receives += tracked == NULL;
+    for (int at = 0; at < length; at++) {
+        tracked[at] = tracked_find(handle_at(ARGUMENT(request), at));
+    }
+    UNLOCK_RECORD();
+    int error = pass_on(call);
+    LOCK_RECORD();
+    for (int at = 0; at < length; at++) {
+        tracked_start(&tracked[at], handle_at(ARGUMENT(request), at));
+        if (error != 0) {
+            tracked_cancel(handle_at(ARGUMENT(request), at));
+        }
+    }
+    UNLOCK_RECORD();
+    if (tracked != few) {
+        free(tracked);
+    }
+    return error;
+}
+
 /* The calls that wait for nobody, and only change what is tracked. */
 static int record_change(const Call *call)
 {
@@ -453,7 +465,7 @@ static int record_change(const Call *call)
         tracked_cancel(request);
     } else if (role == FREE_REQUEST) {
         Tracked tracked = tracked_find(request);
-        record->untracked_receives += tracked.transfer.kind == RECEIVING && !tracked.persists;
+        record->untracked_receives += tracked.transfer.kind == RECEIVING && !tracked.is_opaque;
         tracked_remove(&tracked);
     }
     UNLOCK_RECORD();
@@ -484,6 +496,11 @@ static int dispatch(const Call *call)
         return record_message(call);
     case COMPLETE:
         return record_completion(call);
+    case START:
+        error = record_start(call);
+        call->caller->record->polls = 0;
+        recorder.record->finished++;
+        return error;
     case FINALIZE:
         return record_finalize(call);
     case FREE:
@@ -493,7 +510,8 @@ static int dispatch(const Call *call)
         call->caller->record->awaited[0].kind = UNKNOWN;
         error = make(call, 1);
         if (error == 0 && HAS(made)) {
-            add_made(call, 0, HAS(send_tag) ? (uint32_t)ARGUMENT(send_tag) : UINT64_MAX, 0, 0);
+            add_made(call, 0, HAS(send_tag) ? (uint32_t)ARGUMENT(send_tag) : UINT64_MAX,
+                     (Group){0});
         }
         return error;
     default:
@@ -515,8 +533,11 @@ int record_call(int number, Word *arguments)
     }
     /* What the library calls for itself, or calls back, may differ between ranks. */
     if (caller->depth > 0) {
-        bool frees = function->role == FREE && function->code == 0;
-        return frees ? record_change(&call) : pass_on(&call);
+        bool frees =
+            function->role == FREE_REQUEST || (function->role == FREE && function->code == 0);
+        return frees                     ? record_change(&call)
+               : function->role == START ? record_start(&call)
+                                         : pass_on(&call);
     }
     bool is_compiled = caller->record->method == 0;
     if (is_compiled) {

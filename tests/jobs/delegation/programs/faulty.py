@@ -113,6 +113,61 @@ def other_tag():
         comm.recv(source=0, tag=6)  # other tag
 
 
+def cycle_of_persistent_requests():
+    send, receive = (
+        comm.Send_init(one, (comm.rank + 1) % 3),
+        comm.Recv_init(result, (comm.rank - 1) % 3),
+    )
+    for step in range(9):
+        MPI.Prequest.Startall([receive] if odd and step == 5 else [receive, send])
+        MPI.Request.Waitall([receive, send])  # cycle of persistent requests
+    comm.Barrier()
+
+
+def between():
+    """Return an intercommunicator between rank 0 and the others."""
+    return comm.Split(min(comm.rank, 1)).Create_intercomm(0, comm, int(comm.rank == 0))
+
+
+def cycle_between_groups():
+    between().Dup().recv(source=0)  # cycle between groups
+
+
+def other_op_between_groups():
+    between().Allreduce(one, result, MPI.MAX if odd else MPI.SUM)  # other op between groups
+
+
+def is_late_between_groups():
+    other = between()
+    if odd:
+        time.sleep(60)  # is late between groups
+    other.Barrier()
+
+
+def gives_too_few():
+    comm.Gatherv(np.ones(2 - odd), [np.zeros(6), [2, 2, 2]])  # gives too few
+
+
+def gives_too_few_once():
+    turned = comm.Split(0, -comm.rank - 2 * odd)
+    for step in range(10**9):
+        mine = np.ones(1 if odd and step == 1000 else 2)
+        turned.Gatherv(mine, [np.zeros(6), [2, 2, 2]], 1)  # gives too few once
+
+
+def takes_too_many():
+    comm.Iscatterv([np.ones(3), [1, 1, 1]], np.zeros(1 + odd)).Wait()  # takes too many
+
+
+def other_counts():
+    comm.Alltoallv([np.ones(3), [1] * 3], [np.zeros(4), [1, 1, 1 + odd]])  # other counts
+
+
+def other_type_with_counts():
+    mine = np.ones(1, "i8" if odd else "f8")
+    comm.Gatherv(mine, [np.zeros(3), [1, 1, 1]])  # other type with counts
+
+
 def skips_a_call():
     with suppress(TypeError):
         comm.allgather(threading.Lock() if odd else 0)  # skips a call

@@ -77,6 +77,74 @@ def arguments_differ_rightly():
     between.Merge().Barrier()
 
 
+def counts_differ_rightly():
+    pairs, counts = MPI.DOUBLE.Create_contiguous(2).Commit(), [0, 2, 4]
+    for each in (comm, comm.Split(0, -rank)):
+        me = each.rank
+        mine, whole = np.ones(counts[me]), [np.ones(6), counts]
+        in_pairs = [np.ones(6), [0, 1, 2], pairs]
+        for root in range(3):
+            own = MPI.IN_PLACE if me == root else mine
+            each.Gatherv(own, in_pairs, root)
+            each.Igatherv([mine, MPI.BYTE] if me == 1 else mine, whole, root).Wait()
+            each.Scatterv(in_pairs, own, root)
+            each.Scatterv(whole, mine if me else np.ones(0, "i4"), root)
+            each.scatter(each.gather("x" * me, root), root)
+        each.Allgatherv(mine, whole)
+        each.Allgatherv(MPI.IN_PLACE, whole)
+        each.Alltoallv(whole, [np.ones(12), [counts[me]] * 3])
+        each.Alltoallv(MPI.IN_PLACE, [np.ones(12), [me + other for other in range(3)]])
+        each.Reduce_scatter(np.ones(6), mine, counts)
+        each.alltoall(["x" * (me + 2 * other) for other in range(3)])
+
+
+def two_groups():
+    return comm.Split(min(rank, 1)).Create_intercomm(0, comm, int(rank == 0), tag=3)
+
+
+def groups_differ_rightly():
+    first = two_groups()
+    for each in (first, first.Dup(), two_groups().Split(0, -rank)):
+        others, root = each.remote_size, 0 if rank == 0 else [MPI.ROOT, MPI.PROC_NULL][each.rank]
+        each.Allgather(np.ones(each.size), np.ones(others**2))
+        each.Allreduce(np.ones(1), np.ones(1))
+        each.Reduce_scatter_block(np.ones(2), np.ones(2 // each.size))
+        each.Bcast(np.ones(1), root)
+        for objects in (each, pkl5.Intercomm(each)):
+            objects.reduce(1, root=root)
+            objects.allreduce(1)
+            objects.gather("x" * rank, root)
+            objects.scatter([1] * others, root)
+            objects.bcast(1, root)
+            objects.alltoall([rank] * others)
+        each.Merge().Barrier()
+        each.Free()
+
+
+def a_group_is_late():
+    between = two_groups()
+    if rank == 2:
+        between.send(0, 0)
+        time.sleep(WHILE)
+        between.send(0, 0)
+    if rank == 0:
+        between.recv()
+        between.recv(source=1)
+    between.Barrier()
+
+
+def requests_are_restarted():
+    MPI.Attach_buffer(bytearray(1 << 22))
+    requests = [comm.Recv_init(np.ones(30_000)), comm.Bsend_init(np.ones(30_000), after)]
+    for finish in (MPI.Request.Waitall, MPI.Request.Waitany, MPI.Request.Waitsome) * 2:
+        MPI.Prequest.Startall(requests)
+        for _ in range(3):
+            finish(requests)
+    requests[0].Free()
+    MPI.Detach_buffer()
+    comm.Barrier()
+
+
 def threads_use_their_own_communicators():
     def work(copy, op):
         for _ in range(20):
