@@ -15,7 +15,7 @@ CANCEL, FREE_REQUEST, FINALIZE, ABORT, OTHER, START = range(6, 12)
 LARGE_COUNT, SYNCHRONOUS, PERSISTS, PROBES, SAME_MEMBERS, IMMEDIATE = (1 << n for n in range(6))
 #: On an intercommunicator, each group has a count of its own.
 BY_GROUP = 1 << 6
-COMMUNICATOR, FILE, WINDOW = range(3)
+COMMUNICATOR, FILE, WINDOW, REQUEST = range(4)
 #: The letters for each field of that file's `Function`. A handle's say which kind it is.
 ARGUMENTS = {
     "handle": "cfw",
@@ -45,7 +45,7 @@ ARGUMENTS = {
     "take_type": "Y",
 }
 
-#: Each also has a nonblocking form. Only arguments that are compared between ranks have a letter.
+#: Each also has a nonblocking and a persistent form. Only compared arguments have a letter.
 _MOVING = {
     "Barrier": "c",
     "Bcast": "-ntrc",
@@ -64,6 +64,14 @@ _MOVING = {
     "Reduce_scatter_block": "--ntoc",
     "Scan": "--ntoc",
     "Exscan": "--ntoc",
+}
+#: So do these, but their persistent forms are not recorded.
+_NEIGHBORLY = {
+    "Neighbor_allgather": "------c",
+    "Neighbor_allgatherv": "-------c",
+    "Neighbor_alltoall": "------c",
+    "Neighbor_alltoallv": "--------c",
+    "Neighbor_alltoallw": "--------c",
 }
 #: These make a handle with the members of the one that they are called on.
 _COPYING = {
@@ -93,9 +101,7 @@ _ON_FILES = """
 #: These may wait, but nothing is recorded about whom for.
 _UNEXPLAINED = """
     Comm_accept Comm_connect Comm_join Comm_spawn Comm_spawn_multiple
-    Win_start Win_complete Win_wait Win_lock Win_lock_all Win_unlock Win_unlock_all
-    Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
-    Neighbor_alltoallw"""
+    Win_start Win_complete Win_wait Win_lock Win_lock_all Win_unlock Win_unlock_all"""
 #: Functions that a library lets ranks mix, with the one that they count as.
 _ALIKE = {
     "Comm_dup_with_info": "Comm_dup",
@@ -110,7 +116,9 @@ KINDS = (
     "",
     *OBJECT_REDUCTIONS,
     *_MOVING,
-    *(f"I{name.lower()}" for name in _MOVING),
+    *_NEIGHBORLY,
+    *(f"I{name.lower()}" for name in _MOVING | _NEIGHBORLY),
+    *(f"{name}_init" for name in _MOVING),
     *_COPYING,
     *_DIVIDING,
     *(f"File_{name}" for name in _ON_FILES.split()),
@@ -121,7 +129,7 @@ UNEVEN = frozenset(
     KINDS.index(form)
     for name, arguments in _MOVING.items()
     if "v" in arguments.lower()
-    for form in (name, f"I{name.lower()}")
+    for form in (name, f"I{name.lower()}", f"{name}_init")
 )
 
 
@@ -146,10 +154,12 @@ class Function(NamedTuple):
 
 
 def _with_counts() -> Iterator[Function]:
-    for name, arguments in _MOVING.items():
+    for name, arguments in (_MOVING | _NEIGHBORLY).items():
         traits = BY_GROUP * (name == "Reduce_scatter_block")
         yield Function(name, COLLECTIVE, arguments, traits)
         yield Function(f"I{name.lower()}", COLLECTIVE, arguments + "q", traits | IMMEDIATE)
+        if name in _MOVING:
+            yield Function(f"{name}_init", COLLECTIVE, arguments + "-q", traits | PERSISTS)
     for mode, traits in (("send", 0), ("rsend", 0), ("ssend", SYNCHRONOUS), ("bsend", 0)):
         sends = "---dgc" if mode == "bsend" else "-ntdgc"  # a buffered one needs no receiver
         yield Function(mode.capitalize(), MESSAGE, sends, traits)
@@ -172,7 +182,9 @@ def _with_counts() -> Iterator[Function]:
 def _all() -> Iterator[Function]:
     for function in _with_counts():
         yield function
-        if not function.name.startswith(("Comm_", "File_se", "File_sync", "File_open")):
+        if not function.name.startswith(
+            ("Comm_", "Barrier", "Ibarrier", "File_se", "File_sync", "File_open")
+        ):
             yield function._replace(name=f"{function.name}_c", traits=function.traits | LARGE_COUNT)
     yield from (Function(name, COLLECTIVE, arguments) for name, arguments in _DIVIDING.items())
     yield from (Function(name, OTHER, "") for name in _UNEXPLAINED.split())

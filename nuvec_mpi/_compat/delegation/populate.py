@@ -30,11 +30,15 @@ COLLECTIVE = {
     "Comm": """
         Barrier Bcast Gather Gatherv Scatter Scatterv Allgather Allgatherv Alltoall Alltoallv
         Alltoallw Reduce Allreduce Reduce_scatter Reduce_scatter_block
+        Barrier_init Bcast_init Gather_init Gatherv_init Scatter_init Scatterv_init Allgather_init
+        Allgatherv_init Alltoall_init Alltoallv_init Alltoallw_init Reduce_init Allreduce_init
+        Reduce_scatter_init Reduce_scatter_block_init
         barrier bcast gather scatter allgather alltoall reduce allreduce
         Clone Dup Dup_with_info Create Split Split_type Agree Shrink""",
     "Intracomm": """
         Scan Exscan scan exscan Create_group Create_from_group Create_cart Create_graph
-        Create_dist_graph Create_dist_graph_adjacent Create_intercomm Spawn Spawn_multiple""",
+        Create_dist_graph Create_dist_graph_adjacent Create_intercomm Spawn Spawn_multiple
+        Scan_init Exscan_init""",
     "Topocomm": """
         Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
         Neighbor_alltoallw neighbor_allgather neighbor_alltoall""",
@@ -63,6 +67,9 @@ NONBLOCKING = {
         Idup Idup_with_info Iprobe Improbe iprobe improbe""",
     "Request": "Test Testany Testall Testsome test testany testall testsome",
     "Intracomm": "Iscan Iexscan",
+    "Topocomm": """
+        Ineighbor_allgather Ineighbor_allgatherv Ineighbor_alltoall Ineighbor_alltoallv
+        Ineighbor_alltoallw""",
 }
 ONLY_TRACED = {
     "Comm": """

@@ -10,7 +10,7 @@ from ...._base.stacks import Stack
 from ...._base.startup import NamedTuple
 from ...._engine.signature import Signature, kind_of
 from .. import record
-from ..functions import COMMUNICATOR, FILE, KINDS, OBJECT_REDUCTIONS
+from ..functions import COMMUNICATOR, FILE, KINDS, OBJECT_REDUCTIONS, REQUEST
 from ..record import CHECKPOINTS, LEVELS, LOG
 from . import sites
 from .states import Progress, Sums
@@ -18,6 +18,8 @@ from .states import Progress, Sums
 #: Where each part of a log's entry begins.
 _SITE, _ELEMENT, _SEQ, _HASH = 9, 21, 37, 41
 _SEQ_MASK = 15
+#: Where the root is in a call; on an intercommunicator, 1 or 2 for its group.
+_ROOT = 16
 #: Into how many parts a range of calls is cut, in each round of a search.
 PARTS = 128
 
@@ -29,6 +31,8 @@ class Made(NamedTuple):
     signature: Signature
     method: str
     stack: Stack
+    #: On an intercommunicator: in which group it takes the root to be.
+    side: str = ""
 
     @property
     def name(self) -> str:
@@ -36,6 +40,8 @@ class Made(NamedTuple):
         return self.method or KINDS[kind_of(self.signature.call)]
 
     def __str__(self) -> str:
+        if self.side:
+            return f"{self.name}(root in {self.side} group)"
         call, total, element = self.signature
         if self.name.islower():  # the sizes are those of mpi4py's own steps
             total = element = 0
@@ -73,6 +79,8 @@ class History:
             context = self._record.contexts[slot]
             if name := context.name.decode(errors="replace"):
                 return str(name).removeprefix("MPI_")
+            if context.kind == REQUEST:
+                return self.label(context.parent)
             if context.kind != COMMUNICATOR:
                 return "a file" if context.kind == FILE else "a window"
             method, _ = sites.recorded(self._record, context.site)
@@ -172,4 +180,7 @@ class History:
     def _made(self, known: record.SignatureRecord) -> Made:
         element, site = known.entry >> _ELEMENT & 0xFFFF, (known.entry >> _SITE) % record.SITES
         signature = Signature(known.call, known.total, element)
-        return Made(known.seq, signature, *sites.recorded(self._record, site))
+        context, side = self._record.contexts[known.entry % record.CONTEXTS], ""
+        if context.remote_size and (group := known.call >> _ROOT):
+            side = "its own" if group == 1 + (context.remote_first == 0) else "the other"
+        return Made(known.seq, signature, *sites.recorded(self._record, site), side)

@@ -59,6 +59,8 @@ def mismatch(
         tabulate(rows, first=found.odd),
     ]
     lines += few(_raised(described, found.odd))
+    if found.subject == "the root" and any(made.side for made in found.made.values()):
+        lines.append("The root passes MPI.ROOT, and the rest of its group MPI.PROC_NULL.")
     if not found.made:
         lines.append("Its line is no longer known. NUVEC_MPI_CHECK=1 stops the job at that call.")
     return MismatchError("\n".join([*lines, advice_on(found.subject)]), found.odd)
@@ -73,7 +75,8 @@ class Scene:
         self._has_departures = any(state.has_ended for state in self._states.values())
 
     def _awaited(self, rank: int) -> set[frozenset[int] | None]:
-        transfers = {each for wait in self._states[rank].waits for each in wait.transfers}
+        waits = self._states[rank].waits
+        transfers = {each for wait in waits for each in self._waits.unfinished(rank, wait)}
         return set(map(self._waits.awaited, transfers))
 
     def _all_awaited(self, ranks: Iterable[int]) -> set[int]:

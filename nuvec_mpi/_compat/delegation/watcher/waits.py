@@ -102,6 +102,17 @@ class Waits:
         peer = self._world.get(transfer.context, {}).get(transfer.peer)
         return frozenset(() if peer is None else [peer])
 
+    def unfinished(self, rank: int, wait: Wait) -> set[Transfer]:
+        """Return a wait's transfers, less those that seem to have finished, if any are left."""
+        counts = Counter(wait.transfers)
+
+        def seems_finished(each: Transfer) -> bool:
+            if each.kind == RECEIVING:
+                return self._may_arrive(rank, each, self.awaited(each), counts[each])
+            return each.kind == SENDING and each.bytes <= _EAGER
+
+        return {each for each in counts if not seems_finished(each)} or set(counts)
+
     def members(self, transfer: Transfer) -> frozenset[int]:
         """Return the known members of a transfer's context."""
         return frozenset(self._members.get(transfer.context, ()))
@@ -154,7 +165,7 @@ class Waits:
         """Return who must act for `count` such transfers, or None if perhaps nobody."""
         awaited, seconds = self.awaited(transfer), self.states[rank].seconds
         if transfer.kind == COLLECTING:
-            name = KINDS[kind_of(transfer.peer)]
+            name = KINDS[kind_of(transfer.peer)].removesuffix("_init")
             needs_all = name in _SYNCHRONIZING or (name in _EXCHANGING and transfer.bytes > 0)
             grace = _GRACE + transfer.bytes / _SLOWEST if transfer.bytes else _LONG_GRACE
             member = self._members.get(transfer.context, {}).get(rank)

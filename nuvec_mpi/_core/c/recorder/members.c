@@ -59,6 +59,19 @@ static uint64_t describe(Word comm, bool is_whole, Group *group)
     return local < remote ? stir(local, remote) : stir(remote, local);
 }
 
+static int add_group(int64_t kind, Word handle, uint64_t id, Group group, int64_t parent,
+                     int64_t site)
+{
+    int slot = slot_add(kind, handle, id, group.size, group.rank, site);
+    if (slot >= 0) {
+        ContextRecord *context = &recorder.record->contexts[slot];
+        context->parent = parent;
+        context->remote_first = group.remote_first;
+        context->remote_size = group.remote_size;
+    }
+    return slot;
+}
+
 /* Track what a call has made. Its id comes from `origin`, which is the same on all its members. */
 void add_made(const Call *call, int64_t parent, uint64_t origin, Group group)
 {
@@ -76,13 +89,22 @@ void add_made(const Call *call, int64_t parent, uint64_t origin, Group group)
     int64_t earlier = by_members ? count_creation(origin) : 0;
     if (earlier >= 0) {
         uint64_t id = stir(origin, (uint64_t)earlier);
-        int slot = slot_add(kind, made, id, group.size, group.rank, call->caller->record->site);
-        if (slot >= 0) {
-            ContextRecord *context = &recorder.record->contexts[slot];
-            context->parent = parent;
-            context->remote_first = group.remote_first;
-            context->remote_size = group.remote_size;
-        }
+        add_group(kind, made, id, group, parent, call->caller->record->site);
     }
     UNLOCK_RECORD();
+}
+
+/* Ranks may start their persistent collectives in any order, so each is a context of its own, whose
+ * collectives are its starts. `made` is the call that made it. Hold the mutex. */
+void add_persistent(Word request, Transfer made, Group group)
+{
+    uint64_t id = stir((uint64_t)made.context, (uint64_t)made.tag);
+    int slot = add_group(REQUEST_HANDLE, request, id, group, made.context, 0);
+    if (slot >= 0) {
+        made.context = recorder.record->ids[slot];
+        if (!tracked_add_persistent(request, &made, slot)) {
+            slot_free(slot);
+            recorder.record->ids[slot] = 0;
+        }
+    }
 }

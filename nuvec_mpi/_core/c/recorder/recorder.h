@@ -57,7 +57,8 @@ enum {
 enum {
     COMMUNICATOR,
     FILE_HANDLE,
-    WINDOW_HANDLE
+    WINDOW_HANDLE,
+    REQUEST_HANDLE
 };
 
 /* One function of the library. From `handle` on, each is the place of an argument, or -1. */
@@ -186,6 +187,7 @@ typedef struct {
 } Group;
 
 bool is_intracomm(Word comm);
+void add_persistent(Word request, Transfer made, Group group);
 void add_made(const Call *call, int64_t parent, uint64_t origin, Group group);
 
 /* shares.c: what a call such as Gatherv gives to some peers, or expects of them. */
@@ -212,7 +214,7 @@ typedef struct {
 
 void count_message(int slot, const Transfer *transfer, int64_t amount);
 void tracked_add(Word handle, const Transfer *transfer, int slot, bool is_opaque);
-void tracked_add_persistent(Word handle, const Transfer *transfer, int slot);
+bool tracked_add_persistent(Word handle, const Transfer *transfer, int slot);
 void tracked_start(const Tracked *tracked, Word handle);
 void tracked_rest(const Tracked *tracked);
 Tracked tracked_find(Word handle);

@@ -108,7 +108,7 @@ static bool is_send(int64_t kind)
     return kind == SENDING || kind == SENDING_SYNCHRONOUSLY;
 }
 
-void tracked_add_persistent(Word handle, const Transfer *transfer, int slot)
+bool tracked_add_persistent(Word handle, const Transfer *transfer, int slot)
 {
     int place = add(handle, transfer, slot, false);
     if (place >= 0) {
@@ -117,6 +117,7 @@ void tracked_add_persistent(Word handle, const Transfer *transfer, int slot)
     } else if (is_send(transfer->kind)) {
         count_message(slot, transfer, COUNTLESS);
     }
+    return place >= 0;
 }
 
 static bool is_current(const Tracked *tracked)
@@ -133,6 +134,9 @@ void tracked_start(const Tracked *tracked, Word handle)
     int place = tracked->place, slot = details[place].slot;
     Transfer transfer = tracked->transfer;
     transfer.kind = details[place].kind;
+    if (transfer.kind == COLLECTING) {
+        transfer.tag = slot_log(slot, transfer.peer, transfer.bytes, 0, 0);
+    }
     if (handles[place] != handle) {
         tracked_remove(tracked);
         tracked_add_persistent(handle, &transfer, slot);
@@ -140,7 +144,7 @@ void tracked_start(const Tracked *tracked, Word handle)
     }
     if (place >= 0) {
         details[place].is_opaque = false;
-        recorder.record->requests[place].kind = transfer.kind;
+        recorder.record->requests[place] = transfer;
     }
     if (is_send(transfer.kind)) {
         count_message(slot, &transfer, 1);

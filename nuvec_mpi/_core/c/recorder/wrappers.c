@@ -224,9 +224,13 @@ static int record_collective(const Call *call)
     }
     int64_t op = HAS(op) ? op_code(as_handle(ARGUMENT(op))) : 0;
     int64_t code = function->code | op << 8 | (int64_t)(root < 0 ? 0 : root + 1u) << 16;
+    if (!is_alike) { /* all that every rank knows of a root is which group it is in */
+        int64_t side = HAS(root) ? 1 + ((root < 0) == (group.remote_first == 0)) : 0;
+        code = function->code | side << 16;
+    }
     LOCK_RECORD();
     uint64_t balance = has_shares ? shares_note(&shares, group, slot) : 0;
-    enter_collective(call->caller, slot, is_alike ? code : function->code, total, element);
+    enter_collective(call->caller, slot, code, total, element);
     UNLOCK_RECORD();
     Transfer made = thread->awaited[0];
     if (is_checked) {
@@ -243,6 +247,8 @@ static int record_collective(const Call *call)
         if (error != 0) {
             ContextRecord *context = &record->contexts[slot];
             context->failed = context->failed ? context->failed : made.tag + 1;
+        } else if (function->traits & PERSISTS) {
+            add_persistent(handle_at(ARGUMENT(request), 0), made, group);
         } else if (HAS(request)) {
             tracked_add(handle_at(ARGUMENT(request), 0), &made, slot, false);
         } else if (record->ids[slot] == made.context) {
@@ -364,7 +370,9 @@ static void note_completed(const Call *call, const Tracked *tracked, int length,
                 Transfer done = count_received(each->slot, each->transfer, status);
                 /* Of several, nobody knows which finished last. */
                 bool is_only = !HAS(statuses) || length == 1;
-                if (is_only && done.kind != NOTHING && !(call->function->traits & IMMEDIATE)) {
+                bool is_traceable =
+                    done.kind != NOTHING && !(done.kind == COLLECTING && each->persists);
+                if (is_only && is_traceable && !(call->function->traits & IMMEDIATE)) {
                     trace_wait(call->caller, each->slot, &done);
                 }
             }
@@ -467,6 +475,7 @@ static int record_change(const Call *call)
         Tracked tracked = tracked_find(request);
         record->untracked_receives += tracked.transfer.kind == RECEIVING && !tracked.is_opaque;
         tracked_remove(&tracked);
+        slot_free(tracked.persists ? slot_find(REQUEST_HANDLE, request) : -1);
     }
     UNLOCK_RECORD();
     return pass_on(call);

@@ -144,6 +144,29 @@ def is_late_between_groups():
     other.Barrier()
 
 
+def no_root_between_groups():
+    between().bcast("text", root=0)  # no root between groups
+
+
+def skips_a_start():
+    request = comm.Allreduce_init(one, result)
+    for _ in range(3 - odd):
+        request.Start()
+        request.Wait()  # skips a start
+    comm.Barrier()
+
+
+def other_persistent_op():
+    comm.Allreduce_init(one, result, MPI.MAX if odd else MPI.SUM).Free()  # other persistent op
+
+
+def skips_its_neighbors():
+    ring = comm.Create_cart([3], [True])
+    if not odd:
+        ring.neighbor_allgather(0)  # skips its neighbors
+    ring.Barrier()
+
+
 def gives_too_few():
     comm.Gatherv(np.ones(2 - odd), [np.zeros(6), [2, 2, 2]])  # gives too few
 

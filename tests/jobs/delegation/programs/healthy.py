@@ -140,8 +140,19 @@ def requests_are_restarted():
         MPI.Prequest.Startall(requests)
         for _ in range(3):
             finish(requests)
-    requests[0].Free()
+    for request in requests:
+        request.Free()
     MPI.Detach_buffer()
+    requests = [comm.Allreduce_init(np.ones(1), np.ones(1)), comm.Barrier_init()]
+    for _ in range(3):
+        for request in requests[:: 1 if rank else -1]:
+            request.Start()
+        MPI.Request.Waitall(requests)
+    for request in requests:
+        request.Free()
+    line = comm.Create_cart([3], [False])
+    line.neighbor_alltoall([rank, "x" * rank])
+    line.Ineighbor_allgather(np.ones(1), np.ones(2)).Wait()
     comm.Barrier()
 
 
@@ -180,6 +191,11 @@ def a_persistent_send_comes_late():
     comm.Recv(np.ones(1), before)
     if rank:
         request.Start()
+    request.Wait()
+    request.Free()
+    request = comm.Barrier_init()
+    time.sleep(WHILE * (rank == 1))
+    request.Start()
     request.Wait()
     request.Free()
 
