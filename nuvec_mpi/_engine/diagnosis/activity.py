@@ -27,7 +27,7 @@ from .waitgraph import Ways, ways_out
 _SAMPLE_TIME = 0.002
 #: The processor time that is no computing. In seconds: for a turn of a loop that polls, for each
 #: request in a poll, for a sleep, and for a poll or a window's message that Python handles.
-_TURN, _REQUEST, _SLEEP, _IN_PYTHON, _WINDOW_MESSAGE = 2.5e-6, 1e-7, 7e-5, 3e-5, 3e-4
+_TURN, _REQUEST, _SLEEP, _IN_PYTHON, _WINDOW_MESSAGE = 2.5e-6, 1e-7, 1e-4, 5e-5, 8e-4
 #: A poll may take so many times as long as the progress that it makes, and a request in it so many
 #: times as long in Python as in the compiled core.
 _POLL_FACTOR, _PYTHON_FACTOR = 6, 50
