@@ -152,7 +152,7 @@ def test_attributes_are_those_of_a_real_library(slurm, request, mpi, library):
 def test_a_delegated_job_is_diagnosed_or_told_how_to_be(slurm, request, mpi, library):
     source = "from nuvec_mpi import MPI; world = MPI.COMM_WORLD; world.bcast(0, world.rank)"
     program = [request.getfixturevalue(library) / "bin/python", "-c", source]
-    env = {"OMPI_MCA_pml": "ob1", "NUVEC_MPI_TRANSPORT": "mpi"}
+    env = {"OMPI_MCA_pml": "ob1", "MPIR_CVAR_CH4_NETMOD": "ofi", "NUVEC_MPI_TRANSPORT": "mpi"}
     result = slurm("srun", f"--mpi={mpi}", "-N1", "-n2", program=program, **env)
     if mpi == "pmix":  # Slurm's plugin has no name service
         assert result.code == 0 and result.err.count("set NUVEC_MPI_DIAGNOSIS=1") == 1, result

@@ -67,9 +67,9 @@ class RollCall:
         prefix = f"nuvec-mpi-{sha256(os.fsencode(_job_name())).hexdigest()[:16]}"
 
         def is_published(rank: int) -> bool:
-            try:
-                return bool(mpi.Lookup_name(f"{prefix}-{rank}"))
-            except mpi.Exception:
+            try:  # for an unknown name under Slurm's pmi2, MPICH returns arbitrary bytes
+                return bool(mpi.Lookup_name(f"{prefix}-{rank}") == "present")
+            except (mpi.Exception, UnicodeDecodeError):
                 return False
 
         with _errors_returned(mpi):
