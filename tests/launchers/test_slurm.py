@@ -142,23 +142,36 @@ def test_a_program_on_the_terminal_of_srun_is_a_rank(slurm):
 def test_attributes_are_those_of_a_real_library(slurm, request, mpi, library):
     command = ["srun", f"--mpi={mpi}", "-N1", "-n2"]
     python = request.getfixturevalue(library) / "bin/python"
-    real = slurm(*command, program=[python, "-c", ATTRIBUTES], OMPI_MCA_pml="ob1")
+    real = slurm(
+        *command, program=[python, "-c", ATTRIBUTES], OMPI_MCA_pml="ob1", MPIR_CVAR_CH4_NETMOD="ofi"
+    )
     ours = slurm(*command, program=ATTRIBUTES, NUVEC_MPI_ALIAS="1")
     assert real.code == 0, real
     assert sorted(ours.out.splitlines()) == sorted(real.out.splitlines()), ours
 
 
 @pytest.mark.parametrize(("mpi", "library"), [("pmi2", "mpich"), ("pmix", "openmpi")])
-def test_a_delegated_job_is_diagnosed_or_told_how_to_be(slurm, request, mpi, library):
+def test_a_delegated_job_is_diagnosed(slurm, request, mpi, library):
     source = "from nuvec_mpi import MPI; world = MPI.COMM_WORLD; world.bcast(0, world.rank)"
     program = [request.getfixturevalue(library) / "bin/python", "-c", source]
     env = {"OMPI_MCA_pml": "ob1", "MPIR_CVAR_CH4_NETMOD": "ofi", "NUVEC_MPI_TRANSPORT": "mpi"}
     result = slurm("srun", f"--mpi={mpi}", "-N1", "-n2", program=program, **env)
-    if mpi == "pmix":  # Slurm's plugin has no name service
-        assert result.code == 0 and result.err.count("set NUVEC_MPI_DIAGNOSIS=1") == 1, result
-        env["NUVEC_MPI_DIAGNOSIS"] = "1"
-        result = slurm("srun", f"--mpi={mpi}", "-N1", "-n2", program=program, **env)
     assert result.code != 0 and "disagree on the root" in result.err, result
+
+
+@pytest.mark.parametrize("ours", [0, 1])
+def test_a_rank_without_nuvec_mpi_gets_no_message_of_ours(slurm, openmpi, ours):
+    source = f"""if True:
+        import os
+        if os.environ["SLURM_PROCID"] == "{ours}":
+            import nuvec_mpi.MPI
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        assert world.sendrecv(world.rank, 1 - world.rank) == 1 - world.rank"""
+    env = {"OMPI_MCA_pml": "ob1", "NUVEC_MPI_TRANSPORT": "mpi"}
+    program = [openmpi / "bin/python", "-c", source]
+    result = slurm("srun", "--mpi=pmix", "-N1", "-n2", program=program, **env)
+    assert result.code == 0 and (ours or "runs without diagnosis" in result.err), result
 
 
 def batch(slurm, folder, script, *flags):

@@ -4,7 +4,8 @@ One of the library's collectives would not do. A job may have ranks that run ano
 that don't import us. It would wait for those for ever, or be matched with their first collective.
 So this sends messages along a tree. Such a rank must not get one, since a receive for any tag would
 take it. A rank therefore writes to its parent only when it has found that in the launcher's name
-service, and to a child only when it has heard from it.
+service, and to a child only when it has heard from it. Slurm's PMIx has no name service, so there
+the ranks show themselves by meeting on a star.
 """
 
 from __future__ import annotations
@@ -19,12 +20,16 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ..._base.deadline import Deadline
-from ..._runtime.launchers import pmi
+from ..._base.errors import Fault, SettingError
+from ..._base.settings import Settings
+from ..._runtime.launchers import pmi, pmix, slurm
 from ..._runtime.launchers.base import text
 
 Outcome = TypeVar("Outcome")
 
 _FAN_OUT = 8
+#: Rank 0 of a star has a connection for each rank.
+_LARGEST_STAR = 512
 #: Bytes for each rank, in a message that comes too late to be read.
 _ROOM = 1024
 #: How far our tag is below the largest, which programs like to use themselves.
@@ -64,6 +69,9 @@ class RollCall:
         mpi, self._arrival = self._mpi, Deadline(seconds)
         if self.size == 1:
             return
+        if isinstance(pmix.detect(), pmix.SlurmPmix):
+            self._meet_on_star()
+            return
         prefix = f"nuvec-mpi-{sha256(os.fsencode(_job_name())).hexdigest()[:16]}"
 
         def is_published(rank: int) -> bool:
@@ -81,6 +89,18 @@ class RollCall:
                         raise NoNameServiceError from None
             if self.rank:
                 self._has_parent = _soon(lambda: is_published(self._parent), self._arrival, 0.1)
+
+    def _meet_on_star(self) -> None:
+        step, settings = slurm.Step(), Settings()
+        if step.size != self.size or self.size > _LARGEST_STAR:
+            raise NoNameServiceError
+        settings.connect_timeout = self._seconds
+        try:
+            with step.assemble(settings) as channel:
+                channel.all_gather(b"1")
+        except (Fault, OSError, SettingError):
+            raise NoNameServiceError from None
+        self._arrival = None
 
     def decide(self, mine: Any, decision: Callable[[dict[int, Any]], Outcome]) -> Outcome:
         """Return what `decision` makes, on rank 0, of what every rank gives."""
