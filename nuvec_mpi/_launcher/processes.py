@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from .._base.proc import fields_of
 from .plan import LaunchError
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -110,24 +111,15 @@ def children() -> list[int]:
     """Return this process's children, adopted ones too. Without /proc there are none of those."""
     own = str(os.getpid())
     pids = os.listdir("/proc") if sys.platform == "linux" and os.path.isdir("/proc") else []
-    return [int(pid) for pid in pids if pid.isdecimal() and _status(int(pid))[1:2] == [own]]
+    return [int(pid) for pid in pids if pid.isdecimal() and fields_of(int(pid))[1:2] == [own]]
 
 
 def is_stopped(pid: int) -> bool:
     """Return whether a signal or a debugger has stopped the process."""
-    if status := _status(pid):
+    if status := fields_of(pid):
         return status[0] in "Tt"
     with os.popen(f"ps -o state= -p {pid:d} 2>/dev/null") as listing:
         return listing.read().strip().startswith("T")
-
-
-def _status(pid: int) -> list[str]:
-    """Return the fields of /proc/PID/stat that follow the name: state, parent and so on."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b")")[2].decode().split()
-    except OSError:
-        return []
 
 
 def signal_name(number: int) -> str:

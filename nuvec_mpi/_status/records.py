@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from time import time
 from typing import Any
 
+from .._base.proc import fields_of
 from .record import ASK_OWN, CALL, IDENTITY, LABEL, OWN_ANSWER, WAIT, WHOLE_ANSWER, read_slot
 from .state import State
 
@@ -38,7 +39,7 @@ class Found:
 
     def is_stopped(self) -> bool:
         """Return whether a signal or a debugger has stopped the rank."""
-        return process_status(self.pid)[:1] in (["T"], ["t"])
+        return fields_of(self.pid)[:1] in (["T"], ["t"])
 
     def silent_state(self) -> State:
         """Return the state of a rank that doesn't answer."""
@@ -117,12 +118,3 @@ def look_at(job: str, pid: int) -> State | None:
             with suppress(OSError):
                 return record.silent_state()
     return None
-
-
-def process_status(pid: int) -> list[str]:
-    """Return the fields of /proc/PID/stat that follow the name: state, parent and so on."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b")")[2].decode().split()
-    except OSError:
-        return []

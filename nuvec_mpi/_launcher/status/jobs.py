@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ..._base.deadline import Deadline
+from ..._base.proc import fields_of
 from ..._status.record import AGENT, ASK_OWN, ASK_WHOLE
-from ..._status.records import Asking, Found, process_status, records_of
+from ..._status.records import Asking, Found, records_of
 from ..._status.state import State
 from ..plan import LaunchError
 
@@ -19,7 +20,7 @@ from ..plan import LaunchError
 #: one that asks the others.
 _OWN_TIME, _WHOLE_TIME = 1.0, 5.0
 _POLL = 0.01
-#: Where the time of a process's start is among `process_status`.
+#: Where the time of a process's start is among `fields_of`.
 _STARTED = 19
 
 
@@ -46,7 +47,7 @@ class RunningJob:
             while pid > 1:
                 if str(pid) == name:
                     return True
-                pid = int(next(iter(process_status(pid)[1:]), 0))
+                pid = int(next(iter(fields_of(pid)[1:]), 0))
         return False
 
 
@@ -69,7 +70,7 @@ def find(name: str | None) -> list[RunningJob]:
     ]
     records = [each for each in records if each.identity["rank"] != AGENT]
     # A rank comes before a child that C code has forked, which shares its record.
-    records.sort(key=lambda each: [*map(int, process_status(each.pid)[_STARTED:][:1]), each.pid])
+    records.sort(key=lambda each: [*map(int, fields_of(each.pid)[_STARTED:][:1]), each.pid])
     by_id: dict[str, RunningJob] = {}
     for record in records:
         if (job := by_id.get(record.identity["job"])) is None:

@@ -6,22 +6,16 @@ import os
 import signal
 from contextlib import suppress
 
+from ...._base.proc import fields_of
+
 #: These come from a launcher or a person who ends the job, which is no rank's fault.
 _ORDERS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _EXIT_STATUS = 49
 
 
-def _read(path: str) -> list[bytes]:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().rpartition(b")")[2].split()
-    except OSError:
-        return []
-
-
 def is_stopped(pid: int) -> bool:
     """Return whether a signal or a debugger has stopped a process."""
-    return _read(f"/proc/{pid}/stat")[:1] in ([b"T"], [b"t"])
+    return fields_of(pid)[:1] in (["T"], ["t"])
 
 
 def how_it_ended(pid: int) -> str | None:
@@ -29,7 +23,7 @@ def how_it_ended(pid: int) -> str | None:
 
     The cause can be read only until its parent has.
     """
-    status = int((_read(f"/proc/{pid}/stat")[_EXIT_STATUS:] or [b"0"])[0])
+    status = int((fields_of(pid)[_EXIT_STATUS:] or ["0"])[0])
     if not status:
         return "ended without finalizing: it was killed, or it crashed"
     if (code := os.waitstatus_to_exitcode(status)) >= 0:
@@ -45,5 +39,5 @@ def processor_times(pid: int) -> dict[int, float]:
         tids = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return {}
-    times = {int(tid): _read(f"/proc/{pid}/task/{tid}/schedstat") for tid in tids}
+    times = {int(tid): fields_of(pid, f"task/{tid}/schedstat") for tid in tids}
     return {tid: int(fields[0]) / 1e9 for tid, fields in times.items() if fields}
