@@ -1,7 +1,9 @@
 """A program for test_shared_memory.py."""
 
+import contextlib
 import os
 import sys
+import time
 
 from rank_tools import comm, note, rank, size
 
@@ -11,10 +13,24 @@ from nuvec_mpi import MPI
 message = os.urandom(60_000)
 
 
+def is_socket_or_ring(number):
+    with contextlib.suppress(FileNotFoundError):
+        return os.readlink(f"/proc/self/fd/{number}").startswith(("socket:", "/memfd:nuvec-mpi-"))
+    return False
+
+
 def descriptors():
     engine = comm._state.engine
     with engine.lock:
-        return len(os.listdir("/proc/self/fd")) - len(engine.progress.links)
+        return sum(map(is_socket_or_ring, os.listdir("/proc/self/fd"))) - len(engine.progress.links)
+
+
+def descriptors_beyond(before):
+    """Two ranks may dial each other at once, and the spare call is closed a little later."""
+    deadline = time.monotonic() + 10
+    while (extra := descriptors() - before) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return extra
 
 
 def rings():
@@ -41,5 +57,5 @@ else:
         assert len(comm.sendrecv(message, right, source=left)) == len(message)
     comm.Barrier()
     note("rings", rings())
-    note("descriptors beyond the links", descriptors() - before)
+    note("descriptors beyond the links", descriptors_beyond(before))
     comm.Barrier()
