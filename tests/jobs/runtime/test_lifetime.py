@@ -213,9 +213,11 @@ def test_a_failure_found_at_exit_lets_c_libraries_end_in_good_order(tmp_path):
         comm.Barrier()
         if rank == 0:
             comm.bcast(1)
+            reach("sent")
             until("ended")
             time.sleep(0.2)
         else:
+            until("sent")  # or else the bcast itself could fail
             reach("ended")
     """)
     job = run(source, 2)

@@ -125,7 +125,7 @@ def test_running_out_of_descriptors_in_a_running_job_says_how_many_are_needed():
             attempt("hoard", lambda: hoard.extend(iter(lambda: os.dup(1), None)))
             attempt("dial", comm.ssend, None, 2)
             [os.close(each) for each in hoard]
-        if rank == 2:
-            time.sleep(0.5)
+            reach("dialled")
+        until("dialled")  # if rank 0 ended, its link would free a descriptor
     """)
     run(source).raised("dial", [1], "Fault", [1], "ran out of file descriptors", "ulimit -n")
