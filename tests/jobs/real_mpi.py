@@ -1,5 +1,7 @@
 """Starts delegated jobs, in an environment that has a real MPI library."""
 
+import signal
+
 from harness import start
 from launching import OPEN_MPI_ENV as AS_ROOT
 
@@ -14,6 +16,12 @@ def start_delegated(env, program, *args, n=3, flags=(), **variables):
     variables = {**AS_ROOT, "NUVEC_MPI_TRANSPORT": "mpi", **variables}
     launcher = [*mpiexec(env), *flags, "-n", n]
     return start(launcher, command, args, env=variables, cwd=program.parent)
+
+
+def has_code(result, code):
+    """Return whether a job of faulty.py has ended with this code, as far as Hydra passes it on."""
+    # Ranks that have finalized can only exit. Hydra kills the rest after the first, and may say so.
+    return result.code in ({code, signal.SIGKILL} if "went on" in result.out else {code})
 
 
 def place(program, mark):

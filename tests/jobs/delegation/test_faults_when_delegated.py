@@ -1,11 +1,10 @@
 """A fault on a real MPI ends the job, with one report that names the rank and the line."""
 
 import re
-import signal
 from pathlib import Path
 
 import pytest
-from real_mpi import place, squeezed, start_delegated
+from real_mpi import has_code, place, squeezed, start_delegated
 
 FAULTY = Path(__file__).parent / "programs/faulty.py"
 #: For each case: the exit code or None, and phrases. {} is the line with the case's name.
@@ -60,9 +59,7 @@ def matrix():
 
 
 def check_report(result, case, code, *phrases):
-    # Ranks that have finalized can only exit. Hydra kills the rest after the first, and may say so.
-    codes = {code, signal.SIGKILL} if "went on" in result.out else {code}
-    assert (result.code in codes if code else result.code != 0) and result.seconds < 15, result
+    assert (has_code(result, code) if code else result.code != 0) and result.seconds < 15, result
     assert len(_REPORT.findall(result.err)) == 1, result.err
     for phrase in phrases:
         line = place(FAULTY, case.replace("_", " ")) if "{}" in phrase else ""

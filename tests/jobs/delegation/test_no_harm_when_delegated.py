@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import start
 from hosts import Cluster
-from real_mpi import AS_ROOT, mpiexec, place, squeezed, start_delegated
+from real_mpi import AS_ROOT, has_code, mpiexec, place, squeezed, start_delegated
 
 PROGRAMS = Path(__file__).parent / "programs"
 HEALTHY, FAULTY = PROGRAMS / "healthy.py", PROGRAMS / "faulty.py"
@@ -167,5 +167,5 @@ def test_the_watchers_of_several_hosts_give_one_report(mpich, case, phrase):
         env = {**AS_ROOT, "NUVEC_MPI_TRANSPORT": "mpi", "NUVEC_MPI_TIMEOUT": "2"}
         env |= {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "eth0"}
         result = start([*a.enter, *mpiexec(mpich), *flags], command, env=env).wait()
-    assert result.code == 1 and result.err.count("nuvec_mpi.") == 1, result
+    assert has_code(result, 1) and result.err.count("nuvec_mpi.") == 1, result
     assert phrase in squeezed(result.err), result.err
