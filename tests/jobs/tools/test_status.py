@@ -12,6 +12,9 @@ from faults import line, program
 from harness import LAUNCHER, load, start, wait_until
 from hosts import Cluster
 
+from nuvec_mpi._launcher.processes import is_stopped
+from nuvec_mpi._status.records import look_at
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
 ASKED = program(load("tools/programs/to_be_asked.py"))
 
@@ -46,10 +49,9 @@ def asked(folder, *roles, flags=(), launcher=None, env=None):
     with start(launcher, ASKED, roles, env=env) as job:
         job.read_lines(len(roles))
         yield job
+        for pid in filter(is_stopped, job.processes()):
+            os.kill(pid, signal.SIGCONT)
         (folder / "end").mkdir()
-        for pid in job.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
         result = job.wait()
         assert (result.code, result.err) == (0, "")
 
@@ -72,6 +74,8 @@ def test_each_kind_of_rank(tmp_path):
         assert rows[1].startswith("called from ") and line(ASKED, "waits") in rows[1]
         assert "rank 3 stopped by a signal or a debugger; last recorded: Barrier at" in rows[-3]
         assert rows[-1] == "The waits lead to ranks 2-3."
+        # A wait gets into the record only when it is reviewed, after a quarter of a second.
+        assert wait_until(lambda: look_at(data["id"], first["pid"]).last.doing == "waiting")
         os.kill(first["pid"], signal.SIGSTOP)
         last = states_become(["stopped", "waiting", "running", "stopped"], first["pid"])
         assert last["ranks"][0]["last_call"]["state"] == "waiting"
@@ -147,7 +151,7 @@ def is_python_on_another_host(pid, host):
     try:
         elsewhere = os.readlink(f"/proc/{pid}/ns/uts") != os.readlink(f"/proc/{host.pid}/ns/uts")
         return elsewhere and b"python" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    except (FileNotFoundError, ProcessLookupError):  # the rank that holds the GIL runs brief sleeps
+    except OSError:  # the rank that holds the GIL runs brief sleeps
         return False
 
 

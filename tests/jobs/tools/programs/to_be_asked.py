@@ -14,6 +14,7 @@ def helper(call, *args):
 
 def sleep_in_c():
     """Sleep in a way that any signal would cut short."""
+    print("ready", flush=True)
     while "end" not in os.listdir(os.environ["STEPS"]):
         assert ctypes.CDLL(None).usleep(20_000) == 0  # sleeps
 
@@ -29,7 +30,7 @@ for _ in range(2000):
 helper(comm.Barrier)  # last
 if what == "gil":
     hold_the_gil()
-else:
+elif what != "sleep":
     print("ready", flush=True)
 if what == "stop":
     os.kill(os.getpid(), signal.SIGSTOP)
