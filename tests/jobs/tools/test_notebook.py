@@ -170,7 +170,8 @@ def test_ranks_that_end_are_replaced(kernel):
     shown = kernel.shown("%%mpi -n 1\n'rank' in globals()")
     assert "starting new ranks" in shown and shown.endswith("[rank 0] False\n")
 
-    source = "%%mpi\nimport itertools\nprint('in C')\nsum(itertools.repeat(0))"
+    source = "%%mpi\nimport os\nfrom itertools import chain, repeat\n"
+    source += "sum(chain(map(os.write, [1], [b'in C\\n']), repeat(0)))"  # no Python after the cue
     cell = kernel.run(source, interrupt_at=["in C", "Interrupt again"])
     assert cell.error == "KeyboardInterrupt" and "variables are lost" in cell.report
 

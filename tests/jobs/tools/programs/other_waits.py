@@ -19,11 +19,13 @@ def report(is_waiting):
     comm.send(None, 1)
 
 
-def late(is_waiting=lambda: blocked_in):
+def late(is_waiting=lambda: blocked_in, waiters=(0, 2)):
     comm.Barrier()
     if rank == 1:
-        comm.recv(source=2), time.sleep(0.05)
-    elif rank == 2:
+        for waiter in waiters:
+            comm.recv(source=waiter)
+        time.sleep(0.05)
+    elif rank in waiters:
         Thread(target=report, args=[is_waiting]).start()
 
 
@@ -40,6 +42,6 @@ late()
 pkl5.Intracomm(comm).bcast(0, root=1)
 rank == 1 and win.Lock(0)
 blocked = comm._state.engine.blocked
-late(lambda: any(getattr(wait.operation, "holders", ()) for wait in blocked.all()))
+late(lambda: any(getattr(wait.operation, "holders", ()) for wait in blocked.all()), [2])
 rank == 2 and win.Lock(0)
 rank and win.Unlock(0)
