@@ -88,9 +88,9 @@ def test_a_host_that_cannot_take_part_is_named_at_once(cluster, flags, report):
 @pytest.mark.slow
 def test_a_remote_shell_that_never_answers():
     flags = ["-H", "mute", "--rsh", "sh -c 'echo Password:; sleep 60'"]
-    result = run_job(["true"], flags=flags, env={"NUVEC_MPI_CONNECT_TIMEOUT": "0.3"}, timeout=5)
+    result = run_job(["true"], flags=flags, env={"NUVEC_MPI_CONNECT_TIMEOUT": "0.7"}, timeout=5)
     assert result.code == 1
-    assert "can't reach host mute: no answer within 0.3 s" in result.err
+    assert "can't reach host mute: no answer within 0.7 s" in result.err
     assert "Password:" in result.err
 
 

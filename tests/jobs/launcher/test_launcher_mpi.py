@@ -10,7 +10,9 @@ import textwrap
 import time
 
 import pytest
-from harness import LAUNCHER, run_job, start, start_job
+from harness import LAUNCHER, run_job, start, start_job, wait_until
+
+from nuvec_mpi._launcher.processes import is_stopped
 
 PRELUDE = "import os, signal, sys, time; from mpi4py import MPI; comm = MPI.COMM_WORLD\n"
 GATHER = PRELUDE + "ranks = comm.allgather(comm.rank)\nif comm.rank == 0: print(ranks)"
@@ -109,7 +111,8 @@ def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
         comm.Barrier()
     """)
     with start_job(source, 4, flags=["--stdin", 2], stdin=subprocess.PIPE) as job:
-        pids = job.read_lines(4)
+        pids = list(map(int, job.read_lines(4)))
+        assert wait_until(lambda: any(map(is_stopped, pids)))  # `kill` returns before that
         job.signal(signal.SIGQUIT)
         job.expect("where the ranks are:\n", "err")
         waiting, busy, stopped = (" ".join(row.split()) for row in job.read_lines(3, "err"))
@@ -118,7 +121,7 @@ def test_sigquit_says_where_every_rank_is_and_the_job_goes_on():
         assert busy.startswith("rank 2 holds the GIL at program.py:3")
         assert stopped.startswith("rank 3 stopped by a signal")
         for pid in pids:
-            os.kill(int(pid), signal.SIGCONT)
+            os.kill(pid, signal.SIGCONT)
         job.write("\n")
         assert job.wait().code == 0
 

@@ -77,9 +77,9 @@ def test_so_does_an_exception():
 @pytest.mark.slow
 def test_a_time_limit_gives_handlers_only_the_grace():
     script = ["sh", "-c", "trap 'echo heard' TERM; while :; do sleep 0.05; done 2>/dev/null"]
-    result = run_job(script, 1, flags=["--timeout", 0.3, "--grace", 0.3, "--keep-going"])
+    result = run_job(script, 1, flags=["--timeout", 0.7, "--grace", 0.7, "--keep-going"])
     assert result[:2] == (110, "heard\n")
-    assert "killed rank 0, still running 0.3 s after the time limit" in result.err
+    assert "killed rank 0, still running 0.7 s after the time limit" in result.err
 
 
 @pytest.mark.slow_after(1)

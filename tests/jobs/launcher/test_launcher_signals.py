@@ -64,9 +64,13 @@ def test_the_first_failure_is_told_from_the_ranks_that_were_killed(failure, code
 
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize("flags", [[], ["--grace", 0, "--keep-going"]])
-def test_survivors_get_time_to_finish(flags):
-    script = "[ $PMI_RANK = 1 ] && exit 4; sleep 0.3; echo saved; exit 9"
-    assert run_job(shell(script), flags=flags)[:2] == (4, "saved\nsaved\n")
+def test_survivors_get_time_to_finish(tmp_path, flags):
+    script = "[ $PMI_RANK = 1 ] && exit 4; until [ -e go ]; do sleep 0.01; done; "
+    script += "sleep 0.3; echo saved; exit 9"
+    with start_job(shell(script), flags=flags, cwd=tmp_path) as job:
+        job.expect("rank 1 exited with code 4", "err")
+        (tmp_path / "go").touch()
+        assert job.wait()[:2] == (4, "saved\nsaved\n")
 
 
 def test_time_limit():
@@ -135,7 +139,7 @@ def test_nothing_outlives_the_job(ending):
     script += '[ $PMI_RANK = 0 ] || [ "$0" = "ranks exit" ] || kill -STOP $$'
     with start_job([*shell(script), ending], 2, stdin=subprocess.PIPE) as job:
         job.read_lines(2)
-        assert len(job.processes()) >= 8
+        assert wait_until(lambda: len(job.processes()) >= 8)  # one in `exec` shows no variables
         if ending == "ranks exit":
             job.write("\n")
         else:

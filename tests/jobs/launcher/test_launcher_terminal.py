@@ -89,8 +89,8 @@ def test_each_rank_keeps_its_bars_below_the_lines_of_the_others(kind):
     names = ["bar0a", "bar0b", "bar1a", "bar1b"] if kind == "rich" else ["bar0", "bar1"]
     with Terminal(["-n", 3], [*BARS, kind]) as terminal:
         modes = termios.tcgetattr(terminal.theirs)
-        bars = "".join(f"\n{name}.* 50%.*" for name in names)
-        terminal.expect(rf"\Aline 0\nline 1\nline 2\nline 3{bars}\Z")
+        bars = "".join(f"\n{name}.* 83%.*" for name in names)
+        terminal.expect(rf"\Aline 0\nline 1\nline 2\nline 3\nline 4\nline 5{bars}\Z")
         terminal.type("\x04")
         lines = terminal.wait()
         assert not terminal.screen.cursor.hidden and termios.tcgetattr(terminal.theirs) == modes

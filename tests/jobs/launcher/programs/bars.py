@@ -34,6 +34,6 @@ def steps():
 
 for step, _ in enumerate(steps()):
     time.sleep(0.03)
-    if step == 3 and world.rank == 0:
+    if step == 5 and world.rank == 0:
         sys.stdin.readline()  # the test looks at the screen
     world.Barrier()
