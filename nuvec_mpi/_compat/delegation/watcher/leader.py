@@ -205,7 +205,8 @@ class Leader:
         self._watcher.prompt(_ANSWER_TIME)
         described = self._ask(LocalRank.description)  # first: after a signal, ranks may move on
         if final and any(self._ask(LocalRank.dump_stack).values()):
-            time.sleep(3 * POLL)
+            self._watcher.wait_for(LocalRank.has_dumped, _ANSWER_TIME)
+            time.sleep(3 * POLL)  # a stack is written frame by frame
             for rank, stack in self._ask(LocalRank.dumped_stack).items():
                 if stack:
                     row = Row.running(stack, "holding the GIL")
@@ -227,6 +228,8 @@ class Leader:
         states: Mapping[int, RankState] = self._ask(LocalRank.state)
         code = next((states[rank].code for rank in error.ranks if states[rank].code), 1)
         able = [rank for rank, can in self._ask(LocalRank.condemn, code).items() if can]
+        with suppress(SilenceError):
+            self._watcher.wait_for(LocalRank.has_answered, _ANSWER_TIME)  # by flushing its output
         time.sleep(_FORWARDING)
         for aborter in (*able[:1], None):
             with suppress(SilenceError):

@@ -57,7 +57,7 @@ class LocalRank:
         self.record: record.Record = self._shared.record
         self.history = History(self.record)
         self.shares = Shares(self.record)
-        self._dumps = dumps
+        self._dumps, self._is_signalled = dumps, False
         self._trace = TracePipe(self.record, rest.pop(0)) if is_traced else None
         #: What `nuvec-mpirun --status` reads, and whether that has the latest call.
         self.status = StatusRecord(*rest) if rest else None
@@ -279,7 +279,12 @@ class LocalRank:
             return False
         with suppress(OSError):
             os.kill(self.pid, STACK_SIGNAL)
+            self._is_signalled = True
         return True
+
+    def has_dumped(self) -> bool:
+        """Return whether there is no more to wait for, after `dump_stack`."""
+        return not self._is_signalled or self.is_gone or bool(self.dumped_stack())
 
     def dumped_stack(self) -> Stack:
         """Return the main thread's stack after `dump_stack`, or else an empty one."""

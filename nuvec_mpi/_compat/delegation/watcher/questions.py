@@ -69,6 +69,10 @@ class Watcher(Engine):
     def poll(self, start: Callable[..., Any], is_done: Callable[..., bool], seconds: float) -> None:
         """Have every rank begin something, and wait for so long that all have done it."""
         self.ask_ranks(start)
+        self.wait_for(is_done, seconds)
+
+    def wait_for(self, is_done: Callable[..., bool], seconds: float) -> None:
+        """Wait for at most so long until something is true of every rank."""
         deadline = Deadline(seconds)
         while not (deadline.expired() or all(self.ask_ranks(is_done).values())):
             time.sleep(POLL)

@@ -7,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 comm = MPI.COMM_WORLD.Split(0, -MPI.COMM_WORLD.rank)
-delay, data = 0.2 * MPI.COMM_WORLD.rank, np.ones(4)
+delay, data = 0.4 * MPI.COMM_WORLD.rank, np.ones(4)
 time.sleep(delay)
 comm.Allreduce(MPI.IN_PLACE, data)  # collective
 time.sleep(delay)
