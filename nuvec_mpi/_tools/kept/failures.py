@@ -63,9 +63,14 @@ def describe(error: BaseException) -> Failure:
 
 def cause_of(failures: Mapping[int, Failure]) -> int:
     """Return the rank whose exception to show. `failures` is in the order in which they came."""
-    first = min(failures.values(), key=lambda failure: failure.blame)
-    same = (first.kind, first.blame, first.place)
-    return min(r for r, each in failures.items() if (each.kind, each.blame, each.place) == same)
+    first = _likeness(min(failures.values(), key=lambda failure: failure.blame))
+    return min(rank for rank, each in failures.items() if _likeness(each) == first)
+
+
+def _likeness(failure: Failure) -> tuple[object, ...]:
+    # A bystander may name an earlier bystander, where that one names the cause.
+    said = failure.traceback.rpartition("\n")[2] if failure.blame == Blame.BYSTANDER else ""
+    return failure.kind, failure.blame, failure.place, said
 
 
 def _is_like(one: Failure, other: Failure) -> bool:
