@@ -10,7 +10,7 @@ from harness import load, run_job, start_job
 
 from nuvec_mpi._core.active import core
 
-PRELUDE = load("rma/programs/prelude.py") + "import ctypes, signal, time, nuvec_mpi\n"
+PRELUDE = load("rma/programs/prelude.py") + "import ctypes, signal, threading, time, nuvec_mpi\n"
 
 
 KINDS = {
@@ -246,7 +246,8 @@ def test_a_rank_that_dies_in_the_queue_is_passed_over(kind):
             world.recv(source=2), time.sleep(0.1)
             win.Unlock(0)
         elif rank == 1:
-            signal.setitimer(signal.ITIMER_REAL, 0.2)  # which ends the process
+            # Until it dies, all three wait for each other. With a thread, that is no deadlock.
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGKILL]).start()
             win.Lock(0)
         else:
             attempt(world.recv, None, 1)
