@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import free_port, load, run_job
+from harness import free_port, load, run_job, wait_until
 
 import nuvec_mpi
 from nuvec_mpi._bootstrap import shm
@@ -167,7 +167,8 @@ def test_connect_runs_ranks_as_threads_and_free_closes_them():
 
     assert on_threads(3, rank_main) == [GATHERED] * 3
     gc.collect()
-    assert len(os.listdir("/dev/fd")) <= before
+    # A standby thread closes the descriptor that wakes it only when it has woken.
+    assert wait_until(lambda: len(os.listdir("/dev/fd")) <= before)
 
 
 def test_connect_over_a_callers_all_gather_which_never_sees_the_key():
