@@ -69,8 +69,9 @@ def test_a_ctrl_c_that_comes_late_is_raised_instead_of_what_it_did_to_others(lag
                 time.sleep(lag)
                 os.kill(pids[1], signal.SIGINT)
             # Both have sent their part, so the barrier is complete for a rank that is ahead of
-            # the news. One that has been away from MPI reads that first.
-            time.sleep(0.15)
+            # the news. The standby thread reads that while the rank is away from MPI.
+            while not comm._state.failed:
+                time.sleep(0.005)
             attempt("call", comm.Barrier)
     """)
     kinds = [each.kind for each in run(source, 3).of("call", range(3))]

@@ -32,7 +32,7 @@ def test_a_deadline_passes_beside_a_thread_that_holds_the_gil(core):
     source = program("""
         comm.Barrier()
         if rank == 0:
-            threading.Timer(0.1, hold_the_gil, [3]).start()
+            once_blocked(hold_the_gil, 3)
             with nuvec_mpi.timeout(3):
                 attempt("wait", comm.recv, source=1)
             reach("over")
