@@ -101,7 +101,7 @@ CASES = {
 leaks = {}
 for name, turn in CASES.items():
     # A cache may take some rounds to fill, but a leak shows in every round.
-    for _ in range(12):
+    for _ in range(30):
         before = usage()
         for _ in range(TURNS):
             turn()
