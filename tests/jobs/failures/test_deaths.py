@@ -79,12 +79,15 @@ def test_blame_passes_through_bystanders_and_is_printed_once():
 def test_a_bystander_that_catches_the_error_and_leaves_is_not_blamed():
     source = program("""
         comm.Barrier()
+        reach(rank)
+        until(0, 1, 2, 3)
         if rank == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         attempt("chain", comm.recv, source=rank + 1)
         sys.exit(rank - 1)
     """)
-    run(source, 4).raised("chain", range(3), "RankFailedError", [3], "SIGKILL", within=1)
+    # Ranks 1 and 0 each wait 0.3 s for a Ctrl-C, since the rank that they need has left by choice.
+    run(source, 4).raised("chain", range(3), "RankFailedError", [3], "SIGKILL", within=2)
 
 
 @pytest.mark.slow

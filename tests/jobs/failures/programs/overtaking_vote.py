@@ -17,7 +17,8 @@ def die_after_one_commit(self, peer, *message):
 
 
 def hear_the_vote_first(self, sender, kind, body):
-    if kind == "commit":
+    has_been_overtaken = len(self._votes) > 1
+    if kind == "commit" and not has_been_overtaken:
         held.append((sender, kind, body))
         self._advance = lambda: None  # as it has yet to read of the death
     elif kind == "vote" and held:
