@@ -161,8 +161,10 @@ def test_atomic_mode_names_rank_0_if_that_has_died(tmp_path):
     body = """
         file.Set_atomicity(True)
         world.Barrier()
-        time.sleep(0.2 * rank)
-        attempt(file.Write_at, 0, b"x") if rank else os._exit(0)
+        if rank == 0:
+            os._exit(0)
+        attempt(world.recv, None, 0)  # which waits for its end
+        attempt(file.Write_at, 0, b"x")
     """
     result = run_job(PRELUDE + textwrap.dedent(body), 2, tmp_path / "data")
-    assert result.out == "1 RankFailedError (0,)\n", result.err
+    assert result.out == "1 RankFailedError (0,)\n" * 2, result.err
