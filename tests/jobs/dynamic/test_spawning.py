@@ -147,6 +147,7 @@ def test_no_descendant_outlives_a_killed_parent(number):
             if os.fork() == 0:  # it must not keep the children's lifeline open
                 os.read(0, 1)
                 os._exit(0)
+            print("ready", flush=True)
         elif os.environ["DEPTH"] == "1":
             spawn(env="DEPTH=2")
         else:
@@ -154,7 +155,7 @@ def test_no_descendant_outlives_a_killed_parent(number):
         time.sleep(60)
     """
     with family(program, stdin=subprocess.PIPE) as job:
-        job.expect("ready")
+        assert job.read_lines(2) == ["ready"] * 2
         job.signal(number)
         assert wait_until(lambda: len(job.processes()) == 1)
         job.process.stdin.close()
