@@ -144,6 +144,7 @@ def healthy(work):
             in_thread(time.sleep, 600)
             poll(lambda: pair.iprobe(1))
             pair.send(receive(), 1)
+            pair.send(None, 1, tag=9)  # or a listener would raise when this rank ends
         else:
             work()
             pair.send(None, 0)
