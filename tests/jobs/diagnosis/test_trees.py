@@ -72,7 +72,8 @@ def test_reductions_of_large_objects_need_a_few_copies(lanes):
         assert sums == [size if rank == 3 else None, size, rank + 1, 6, 6 if rank == 2 else None]
         note("copies", (mib("VmHWM") - before) / 8)
     """)
-    job = run(source, 12, lanes=lanes)
+    # Left to itself, glibc keeps freed blocks, in a heap for each thread that has moved data.
+    job = run(source, 12, lanes=lanes, MALLOC_MMAP_THRESHOLD_=1 << 20)
     assert max(each.value for each in job.of("copies", range(12))) <= 8
 
 
