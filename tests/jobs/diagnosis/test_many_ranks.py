@@ -32,7 +32,7 @@ def test_a_late_rank_is_asked_about_by_one_rank_and_named_in_one_notice():
         from nuvec_mpi._engine import waiting
         from nuvec_mpi._engine.diagnosis.surveys import Surveys
 
-        waiting.NOTICE_AFTER, ask, asked = 0.6, Surveys.ask, set()
+        ask, asked = Surveys.ask, set()
         comm._state.engine.control.patience = 30  # nobody is silent, however slow the machine
 
         def noting(self, peers, question, **options):
@@ -41,10 +41,12 @@ def test_a_late_rank_is_asked_about_by_one_rank_and_named_in_one_notice():
 
         Surveys.ask = noting
         comm.Barrier()
+        waiting.NOTICE_AFTER = 0.6
         if rank == 17:
             time.sleep(1.5)  # late
         comm.Barrier()
         note("asked", sorted(asked))
+        comm.Barrier()  # once rank 0 has ended, another leads
     """)
     job = run(source, SIZE, launcher=False)
     asked = [each.value for each in job.of("asked", range(SIZE))]
