@@ -22,10 +22,16 @@ def cycle():
     library(comm.recv, None, 1 - rank)  # cycle
 
 
+def linger():
+    reach("lingering")
+    until("blamed")
+
+
 def late():
     if rank:
-        library(until, "blamed")  # late
+        library(linger)  # late
     else:
+        until("lingering")
         with nuvec_mpi.timeout(0.2):
             library(comm.recv, None, 1)  # punctual
 
