@@ -38,8 +38,10 @@ async def stalled():
 
 
 async def stalled_with_retries():
+    """An error that meets a cancellation is lost, so rank 1 stalls on until rank 0 has had one."""
+    ignored = [nuvec_mpi.RankTimeoutError] if rank == 1 else []
     while True:
-        with contextlib.suppress(asyncio.TimeoutError):
+        with contextlib.suppress(asyncio.TimeoutError, *ignored):
             await asyncio.wait_for(fetch(), 0.3)  # retries
 
 
