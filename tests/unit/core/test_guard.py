@@ -2,12 +2,25 @@
 
 import gc
 import signal
+from contextlib import ExitStack
 from signal import SIGUSR1, SIGUSR2, raise_signal
 from threading import Thread
 
 import pytest
 
 from nuvec_mpi._core.guard import SIGNALS, Guard, SignalsHeld
+from nuvec_mpi._runtime.world import PROCESS
+
+
+@pytest.fixture(autouse=True)
+def no_other_guards():
+    """If MPI has been imported, its standby thread enters guards, and so pauses the collector."""
+    with ExitStack() as stack:
+        for engine in PROCESS.engines:
+            for guard in (engine.lock, getattr(engine.progress.core, "section", None)):
+                if guard is not None:
+                    stack.enter_context(guard._lock)
+        yield
 
 
 def handlers():
