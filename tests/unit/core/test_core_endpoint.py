@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -138,18 +139,28 @@ def test_threads_share_endpoints(connect, threads):
 
 
 def test_a_signal_handler_may_call_the_core_and_end_a_wait(tap):
+    main, handled = threading.get_ident(), threading.Lock()
+
     def handler(*_):
-        tap.send(b"from the handler", 0)
-        raise Refused
+        if handled.acquire(blocking=False):
+            tap.send(b"from the handler", 0)
+            raise Refused
+
+    def interrupt():
+        time.sleep(0.01)
+        while not handled.locked():  # a signal that comes just before a sleep doesn't end it
+            signal.pthread_kill(main, signal.SIGUSR1)
+            time.sleep(0.05)
 
     previous = tap.core.set_handler(signal.SIGUSR1, handler)
-    timer = threading.Timer(0.01, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    thread = threading.Thread(target=interrupt)
     try:
         with pytest.raises(Refused):
-            timer.start()
+            thread.start()
             wait_for(tap, tap.receive(1))
     finally:
-        timer.join()
+        handled.acquire(blocking=False)
+        thread.join()
         assert tap.core.set_handler(signal.SIGUSR1, previous) is handler
     assert tap.receive(0).take_payload() == b"from the handler"
 
