@@ -5,8 +5,9 @@ from __future__ import annotations
 import resource
 import sys
 from _thread import get_ident
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from time import monotonic, perf_counter, process_time, thread_time
+from types import FrameType
 
 from ..._base.errors import Fault
 from ..._base.stacks import stack_of
@@ -253,10 +254,11 @@ class Activity:
         poller.ways |= ways
         return True
 
-    def fail(self, error: Fault) -> None:
+    def fail(self, error: Fault, pollers: Iterable[int]) -> None:
         """Fail every wait, and the next poll of each thread, if nothing has moved."""
         if not self._has_moved(self._count()):
-            self._verdicts = {thread: error.again() for thread in self._rank.polls.by_thread}
+            polling = {*pollers, *self._rank.polls.by_thread}
+            self._verdicts = {thread: error.again() for thread in polling}
             self._set_sampling(bool(self._verdicts))
             for wait in self.waits():
                 condemn(self._rank, wait, error.again())

@@ -83,6 +83,8 @@ class StallWatch(Inquiries):
         self.on_look: Callable[[], None] = lambda: None
         #: When this rank last turned to the leader, and what was so then.
         self._referred_at, self._referred_for = -inf, (False, 0)
+        #: The threads that polled at the last account. A look may forget them before its verdict.
+        self._pollers: tuple[int, ...] = ()
         self._crashes_shown = 0
         self._places_shown: set[object] = set()
         _watches[rank.me] = self
@@ -128,6 +130,7 @@ class StallWatch(Inquiries):
         ways, others = self.activity.ways(), self.activity.bystanders()
         if ways is None or others is None:
             return Account(row, crashes=crashes), None
+        self._pollers = tuple(rank.polls.waiting)
         pollers, leaves = list(rank.polls.waiting.values()), open_leaves(rank)
         choices = [[peer.id for peer in choice] for leaf in leaves for choice in leaf.needs()]
         choices += [list(choice) for each in pollers for way in each.ways for choice in way]
@@ -171,7 +174,7 @@ class StallWatch(Inquiries):
 
     def _on_timeout(self, sender: Peer, error: Fault) -> None:
         error._ends_job = True
-        self.activity.fail(error)
+        self.activity.fail(error, self._pollers)
 
     # The leader
 
