@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from _thread import get_ident
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -40,6 +42,17 @@ class Frame(NamedTuple):
 
 #: From the innermost frame outward.
 Stack = tuple[Frame, ...]
+
+
+def thread_frames() -> dict[int, FrameType]:
+    """Return each thread's innermost frame. For this thread, that is outside the caller's own.
+
+    A frame that holds itself in a variable is a cycle. It would keep all outer frames, and so the
+    program's buffers, until the next garbage collection.
+    """
+    frames = sys._current_frames()  # noqa: TID251
+    frames[get_ident()] = sys._getframe(1).f_back or sys._getframe(1)
+    return frames
 
 
 def stack_of(frame: FrameType | None) -> Stack:

@@ -92,7 +92,7 @@ def share(context: Context, kind: int, value: Any) -> list[Any]:
 
 def mismatch(context: Context, kind: int, headline: str, ranks: list[int]) -> MismatchError:
     """Return the error for arguments that differ, with each member's line. All must call this."""
-    frame = sys._getframe()
+    frame = sys._getframe(1)
     own = Row.at(sites.caller(frame)[0], stack_of(frame))
     rows = dict(zip(context.members, share(context, kind, own), strict=True))
     at_fault = [peer for peer in rows if peer.card.rank in ranks]

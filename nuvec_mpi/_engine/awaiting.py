@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import _thread
 import asyncio
-import sys
 from contextlib import suppress
 from math import inf
 
 from .._base.deadline import NAP, Deadline
-from .._base.stacks import Stack
+from .._base.stacks import Stack, thread_frames
 from .blocked import BlockedCall
 from .operations import Operation
 from .progress import standby_threads
@@ -45,7 +44,7 @@ class TaskWait(Wait):
 
     @property
     def stack(self) -> Stack:
-        return stack_of_task(self.task, sys._current_frames().get(self.thread))
+        return stack_of_task(self.task, thread_frames().get(self.thread))
 
     def sleep(self) -> asyncio.Future[None]:
         """Review the wait if that is due, and return what is done when there is news of it."""

@@ -10,6 +10,8 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
+from .._base.stacks import thread_frames
+
 #: Threads that libraries leave running, by module and function. They never call MPI, and give
 #: no work to a thread that might.
 _CHORES = {("tqdm._monitor", "run"), ("multiprocessing.queues", "_feed")}
@@ -136,7 +138,7 @@ def has_unstarted_tasks() -> bool:
 
     The stack of a worker that has just been handed one is that of an idle worker.
     """
-    tops = [next(iter(_calls_of(frame))) for frame in sys._current_frames().values()]
+    tops = [next(iter(_calls_of(frame))) for frame in thread_frames().values()]
     if (_THREAD_POOL, "_worker") not in tops:
         return False
     kind = sys.modules[_THREAD_POOL]._WorkItem

@@ -12,7 +12,7 @@ from types import FrameType, TracebackType
 from typing import NoReturn
 
 from .._base.errors import Fault, MPIError, RankFailedError, RankTimeoutError
-from .._base.stacks import one_line
+from .._base.stacks import one_line, thread_frames
 from .._engine import sites, threads
 from .._engine.engine import Engine
 from .._engine.exit_states import Ending, PeerExit
@@ -137,7 +137,7 @@ def _note_crash(name: str, error: BaseException) -> None:
 def look_for_exception(engine: Engine) -> None:
     """Notice an exception that the program's excepthook has kept from ours. Hold the lock."""
     if _ENDING.failure is None and len(engine.peers.by_id) > 1 and (error := exits.uncaught()):
-        frame = sys._current_frames().get(PROCESS.main_thread)
+        frame = thread_frames().get(PROCESS.main_thread)
         if frame is None or engine.launcher.paused or threads.is_at_prompt(frame):
             return
         origin = error.__traceback__ and error.__traceback__.tb_frame
@@ -162,7 +162,7 @@ def _note_exit(call: exits.Exit) -> None:
 
 
 def _is_held_up() -> bool:
-    frame = sys._current_frames().get(PROCESS.main_thread)
+    frame = thread_frames().get(PROCESS.main_thread)
     return frame is not None and exits.is_held_up(frame)
 
 

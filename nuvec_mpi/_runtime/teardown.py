@@ -18,6 +18,8 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 from weakref import ref
 
+from .._base.stacks import thread_frames
+
 #: The packages that we need to the end, besides the standard library.
 _NEEDED = ("nuvec_mpi", "mpi4py", "numpy", "cloudpickle")
 _IMPORT_STATE = ("path", "path_hooks", "path_importer_cache", "meta_path", "argv")
@@ -92,7 +94,7 @@ def _namespaces_of_threads() -> set[int]:
     """Return the ids of the globals in which daemon threads are about to be stopped."""
     found = set()
     frame: FrameType | None
-    for thread, frame in sys._current_frames().items():
+    for thread, frame in thread_frames().items():
         while frame is not None and thread != get_ident():
             found.add(id(frame.f_globals))
             frame = frame.f_back

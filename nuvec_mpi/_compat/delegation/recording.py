@@ -20,7 +20,7 @@ from typing import Any
 from ..._base import anonymous
 from ..._base.deadline import Deadline, block_timeout
 from ..._base.settings import COLLECTIVE_TIMEOUT, TRACE_VARIABLE, Settings
-from ..._base.stacks import PACKAGE
+from ..._base.stacks import PACKAGE, thread_frames
 from ..._bootstrap.supervisor import STACK_SIGNAL
 from ..._core.active import new_recorder
 from ..._data.reduce import NAMES
@@ -190,7 +190,7 @@ class Recording:
 
     def _describe_threads(self, shared: record.Shared) -> tuple[bool, list[tuple[object, ...]]]:
         """Return whether the rank is at work, and each thread's id, name, stack and importance."""
-        frames, known = sys._current_frames(), threads.known_threads()
+        frames, known = thread_frames(), threads.known_threads()
         frames = {ident: frame for ident, frame in frames.items() if ident in known}
         tids = {ident: known[ident].native_id for ident in frames}
         in_mpi = shared.waiting.get() or ()

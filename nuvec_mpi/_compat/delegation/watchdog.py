@@ -20,6 +20,7 @@ from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
 from ..._base.deadline import Deadline, block_timeout
+from ..._base.stacks import thread_frames
 from ..._engine import sites
 from ..._runtime import exits
 from ..._runtime.launchers import pmi
@@ -130,14 +131,14 @@ class Watchdog:
     def _check(self, before: dict[FrameType, Deadline]) -> dict[FrameType, Deadline]:
         """Abort if a call is overdue; else return the calls in progress, with their deadlines."""
         seen = {}
-        for thread, top in sys._current_frames().items():
+        for thread, top in thread_frames().items():
             frame = _timed_frame(top)
             names = {} if frame is None else frame.f_locals
             if frame is None or (limit := names.get("limit", inf)) == inf:
                 continue
             deadline = seen[frame] = before.get(frame) or Deadline(limit)
             is_overdue = deadline.expired() and deadline.elapsed >= limit + self._delay
-            if is_overdue and _timed_frame(sys._current_frames().get(thread)) is frame:
+            if is_overdue and _timed_frame(thread_frames().get(thread)) is frame:
                 self._abort(1, (thread, (names["method"].__name__, names["args"], limit)))
         return seen
 
@@ -234,7 +235,7 @@ class Watchdog:
         if isinstance(handle, mpi.Comm) and handle:
             name = handle.Get_name().removeprefix("MPI_")
             on = f" on {name or f'a communicator of size {handle.Get_size()}'}"
-        call, site = _call_site(call, sys._current_frames().get(thread))
+        call, site = _call_site(call, thread_frames().get(thread))
         return (
             f"nuvec_mpi.RankTimeoutError: {call}{on} did not finish within {seconds:g} s\n"
             f"  {who}   waiting in {call} at {site}\n"

@@ -5,12 +5,11 @@ from __future__ import annotations
 import resource
 import sys
 from _thread import get_ident
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from time import monotonic, perf_counter, process_time, thread_time
-from types import FrameType
 
 from ..._base.errors import Fault
-from ..._base.stacks import stack_of
+from ..._base.stacks import stack_of, thread_frames
 from ..._base.startup import NamedTuple
 from ..._core import active
 from .. import sites, threads
@@ -115,7 +114,7 @@ class Activity:
 
     def bystanders(self) -> list[int] | None:
         """Return the threads that might yet act, or None if this rank is not waiting."""
-        rank, frames = self._rank, sys._current_frames()
+        rank, frames = self._rank, thread_frames()
         waiting = {*rank.blocked.threads(), *rank.polls.waiting}
         if not (waiting or threads.crashes):
             return None
@@ -199,7 +198,7 @@ class Activity:
 
     def _still_polling(self, now: float) -> dict[int, Poller]:
         """Return the pollers that have just polled, or sleep as they have between other polls."""
-        polls, frames, recently = self._rank.polls, sys._current_frames(), 2 * self._period
+        polls, frames, recently = self._rank.polls, thread_frames(), 2 * self._period
         polls.by_thread = {key: each for key, each in polls.by_thread.items() if key in frames}
         return {
             thread: poller
@@ -247,7 +246,7 @@ class Activity:
             return False
         leaves = list(operation.leaves())
         if not poller.ways:
-            frame = sys._getframe()
+            frame = sys._getframe(1)
             poller.call, poller.stack = sites.caller(frame)[0], stack_of(frame)
             poller.hints = [hint for leaf in leaves[:HINTS] for hint in hints_for(self._rank, leaf)]
         self._requests = max(len(leaves), self._requests if poller.ways else 1)

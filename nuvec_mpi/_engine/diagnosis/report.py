@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from types import FrameType
 
 from ..._base.rows import Row
-from ..._base.stacks import Stack, stack_at, stack_of
+from ..._base.stacks import Stack, stack_at, stack_of, thread_frames
 from ..._base.startup import NamedTuple
 from .. import sites
 from ..failure.collectives import trail_of
@@ -55,7 +54,7 @@ def open_leaves(rank: Rank) -> list[Operation]:
 
 def report_of(rank: Rank) -> Report:
     """Describe this rank."""
-    where, blocked = _where(rank, sys._current_frames()), rank.blocked
+    where, blocked = _where(rank, thread_frames()), rank.blocked
     if blocked.home in blocked.threads():
         choices = [choice for leaf in open_leaves(rank) for choice in leaf.needs()]
         return Report(where, tuple(sorted({each[0].id for each in choices if len(each) == 1})))

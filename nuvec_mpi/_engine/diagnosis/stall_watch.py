@@ -11,7 +11,7 @@ from time import monotonic
 from weakref import WeakValueDictionary
 
 from ..._base.errors import Fault, RankTimeoutError
-from ..._base.stacks import stack_of
+from ..._base.stacks import stack_of, thread_frames
 from ..._base.startup import NamedTuple
 from .. import threads
 from ..operations import Operation
@@ -251,7 +251,7 @@ class StallWatch(Inquiries):
 
 def _name_threads(idents: list[int]) -> list[str]:
     """Return "the thread Thread-1, at logs.py:8 in listen" for each."""
-    frames, known = sys._current_frames(), threads.known_threads()
+    frames, known = thread_frames(), threads.known_threads()
     names = {ident: f"the thread {known[ident].name}" for ident in idents if ident in known}
     return [
         f"{names.get(ident, 'a thread')}, at {stack_of(frames[ident])[0]}"

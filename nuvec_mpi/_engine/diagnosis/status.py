@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import _thread
-import sys
 from collections.abc import Sequence
 from select import POLLIN
 from time import monotonic
 from types import BuiltinFunctionType
 
-from ..._base.stacks import stack_of
+from ..._base.stacks import stack_of, thread_frames
 from ..._status.record import Record
 from ..._status.state import ANY, State
 from .. import sites
@@ -56,7 +55,7 @@ def state_of(rank: Rank) -> State:
         thread: [_waiting(rank, wait) for wait in waits[thread][:_THREADS]] for thread in waits
     }
     doing |= {thread: [_polling(rank, each)] for thread, each in dict(rank.polls.waiting).items()}
-    if home not in doing and (frame := sys._current_frames().get(home)) is not None:
+    if home not in doing and (frame := thread_frames().get(home)) is not None:
         name = sites.caller(frame)[0]
         doing[home] = [State("waiting" if name else "running", name, stack_of(frame))]
     states = [

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-
+from ..._base.stacks import thread_frames
 from ..blocked import BlockedCall, blocked_in
 from ..peers import PeerId
 from ..progress import standby_threads
@@ -70,7 +69,7 @@ def _ranks_of_other_threads(rank: Rank) -> set[PeerId] | None:
 
     Any thread may use any communicator, so whatever releases such a rank may release us.
     """
-    found, stacks = set(), sys._current_frames()
+    found, stacks = set(), thread_frames()
     threads = stacks.keys() - standby_threads - set(rank.blocked.by_thread)
     idle = {thread for thread in threads if role_of(stacks[thread]) is Role.IDLE}
     active = stacks.keys() - idle

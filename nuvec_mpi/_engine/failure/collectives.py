@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from functools import partial
 
 from ..._base.errors import DeadlockError, Fault, RankFailedError, RankTimeoutError
-from ..._base.stacks import steps_of
+from ..._base.stacks import steps_of, thread_frames
 from ..._core.plan import Trail
 from .. import sites
 from ..context_state import ContextState
@@ -30,7 +29,7 @@ def listen(rank: Rank) -> None:
 def trail_of(call: Call) -> Trail:
     """Return where the program has made a call that is under way."""
     request = call.request
-    if (frame := sys._current_frames().get(request.thread)) is None:
+    if (frame := thread_frames().get(request.thread)) is None:
         return request.site
     return steps_of(sites.innermost_of_ours(frame))
 

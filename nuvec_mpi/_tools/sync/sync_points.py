@@ -10,7 +10,6 @@ import os
 import select
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from typing import Any
 
 from ..._base.deadline import NAP
 from ..._base.errors import Fault, RankFailedError
+from ..._base.stacks import thread_frames
 from ..._base.startup import NamedTuple
 from ..._bootstrap.supervisor import LauncherMessage, Supervisor
 from ..._engine import threads
@@ -255,7 +255,7 @@ def _error(call: PendingCall, rank: int, what: str) -> Fault:
 
 def _has_threads() -> bool:
     """Return whether a thread of the program's could still send; pytest-timeout's never does."""
-    frames = sys._current_frames()
+    frames = thread_frames()
     return any(
         thread is not threading.main_thread()
         and not thread.name.startswith("pytest_timeout")

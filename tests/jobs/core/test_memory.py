@@ -28,6 +28,32 @@ def test_a_freed_request_lets_go_of_its_buffer_when_it_has_finished(core):
     run(source, 2).assert_healthy()
 
 
+@pytest.mark.slow
+def test_a_long_wait_or_poll_keeps_no_buffer_until_a_garbage_collection(core):
+    source = program("""
+        import gc, weakref, numpy as np
+
+        def poll(request):
+            while not request.Test():
+                time.sleep(0.001)
+
+        def reduce_late(finish):
+            data = np.zeros(10)
+            time.sleep(2 * rank)  # rank 0 looks at itself, and searches for a deadlock
+            finish(comm.Iallreduce(MPI.IN_PLACE, data))
+            return weakref.ref(data)
+
+        gc.disable()
+        for finish in (MPI.Request.Wait, poll):
+            alive = reduce_late(finish)
+            deadline = time.monotonic() + 5
+            while alive() is not None and time.monotonic() < deadline:
+                comm.iprobe()
+            assert alive() is None, finish
+    """)
+    run(source, 2).assert_healthy()
+
+
 def test_cancelling_is_not_quadratic(core):
     count = {"c": 200_000, "python": 50_000}[core]
     result = run_job(load("core/programs/many_cancels.py"), 1, count, timeout=25)

@@ -1,13 +1,13 @@
 """Which ranks are stalled, decided from their accounts and their threads' stacks."""
 
 import queue
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from logging.handlers import QueueListener
 
 from nuvec_mpi._base.rows import Row
+from nuvec_mpi._base.stacks import thread_frames
 from nuvec_mpi._engine.diagnosis.stalls import Account, find_stalls
 from nuvec_mpi._engine.threads import Role, has_unstarted_tasks, role_of
 
@@ -48,7 +48,7 @@ def test_ranks_that_wait_for_a_finished_one_share_a_stall():
 
 def comes_to(thread, role):
     end = time.monotonic() + 10
-    while role_of(sys._current_frames()[thread.ident]) is not role and time.monotonic() < end:
+    while role_of(thread_frames()[thread.ident]) is not role and time.monotonic() < end:
         time.sleep(0.001)
     return time.monotonic() < end
 
