@@ -186,7 +186,8 @@ class Job:
             except subprocess.TimeoutExpired:
                 raise AssertionError(f"hung for {timeout} s\n{self._transcript()}") from None
             seconds = time.monotonic() - self._began
-            clean = wait_until(lambda: not self.processes(), 3)
+            # A rank that outlives Hydra's abort is ended by its watcher 3 s later.
+            clean = wait_until(lambda: not self.processes(), 6)
             assert clean, f"processes left behind: {self.processes()}\n{self._transcript()}"
         finally:
             self.close()
