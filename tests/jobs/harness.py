@@ -95,10 +95,10 @@ def marked_processes(mark: str) -> list[int]:
         listing = subprocess.run(["ps", "axeww", "-o", "pid,command"], capture_output=True).stdout
         return [int(line.split()[0]) for line in listing.splitlines() if mark.encode() in line]
     found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
+    for pid in filter(str.isdecimal, os.listdir("/proc")):  # a glob raises if one ends meanwhile
         with contextlib.suppress(OSError):
-            if mark.encode() in path.read_bytes():
-                found.append(int(path.parent.name))
+            if mark.encode() in Path("/proc", pid, "environ").read_bytes():
+                found.append(int(pid))
     return found
 
 
