@@ -6,8 +6,10 @@ import socket
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from time import sleep
 
 from .._base.constants import ERR_OTHER
+from .._base.deadline import Deadline
 from .._base.settings import Settings
 from .._base.stacks import steps_of
 from .._bootstrap.supervisor import Supervisor
@@ -25,6 +27,9 @@ from .failure.agreement import Agreements
 from .peers import Card
 from .rank import Rank
 from .waiting import Waiter
+
+#: Seconds for which an engine that has broken down lets the kernel send its goodbye.
+_GOODBYE_TIME = 1.0
 
 
 class Engine(Rank):
@@ -65,10 +70,16 @@ class Engine(Rank):
     def _break_down(self, reason: str, code: int) -> None:
         """Close, but say why first: the peers would take this rank for dead."""
         goodbye = PeerExit(f"is alive, but has lost its connections: {reason}", own=True)
-        with suppress(Exception):
-            for peer in list(self.progress.links):
-                self.control.tell(peer, "goodbye", goodbye)
-        self.close(reason, code)
+        try:
+            with suppress(Exception):
+                links, deadline = dict(self.progress.links), Deadline(_GOODBYE_TIME)
+                for peer in links:
+                    self.control.tell(peer, "goodbye", goodbye)
+                # A socket that is closed with unread input drops what it has yet to send.
+                while any(link.unsent() for link in links.values()) and not deadline.expired():
+                    sleep(0.005)
+        finally:
+            self.close(reason, code)
 
     def close(self, reason: str, code: int = ERR_OTHER) -> None:
         """Close every descriptor at once. Later calls raise, and give `reason`."""
