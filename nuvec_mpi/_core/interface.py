@@ -411,7 +411,7 @@ class Endpoint(Protocol):
         ON_RETIRED, context id: see `Context.free`.
         ON_READY, descriptor, events: it is not polled again until `watch` is called again.
         ON_ALARM: the time of `set_alarm` has come.
-        ON_NO_MEMORY: a frame has been lost for lack of memory, so the endpoint must be closed.
+        ON_NO_MEMORY: there was no memory for a frame or a loan, so the endpoint must be closed.
         ON_DONE, request, listener. ON_PAUSED, request: unless it is blocking.
         ON_HALTED, request: it has a `problem`.
         """

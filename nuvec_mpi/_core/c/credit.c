@@ -33,8 +33,11 @@ static bool fetch(Envelope *envelope)
     int64_t cost = (int64_t)envelope->header.length + ENVELOPE_COST;
     int64_t loan = peer->owed < cost ? LOAN : 0;
     /* A receiver that awaits a payload from this peer is catching up, and is only slow. */
-    if (peer->awaited_payloads > 0 || endpoint->loans + loan > LOAN_LIMIT ||
-        !envelope_fetch(envelope)) {
+    if (peer->awaited_payloads > 0 || endpoint->loans + loan > LOAN_LIMIT) {
+        return false;
+    }
+    if (!envelope_fetch(envelope)) {
+        note_no_memory(endpoint); /* as for an eager one, or it would pass for a deadlock */
         return false;
     }
     envelope->cost = (size_t)cost;

@@ -441,6 +441,8 @@ class Protocol:
                 peer.loan += frames.LOAN
                 peer.owed += frames.LOAN
             if not self._ask(peer, envelope, None):
+                # As for an eager message, or it would pass for a deadlock.
+                self.events.add(codes.ON_NO_MEMORY)
                 return
             peer.owed -= cost
             envelope.cost = cost

@@ -1,5 +1,6 @@
 """What is freed or cancelled is given back, and a rank that has no memory left says so."""
 
+import re
 import sys
 
 import pytest
@@ -62,10 +63,11 @@ def test_cancelling_is_not_quadratic(core):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and a limit on address space")
 @pytest.mark.slow_after(1)
-@pytest.mark.parametrize("case", ["background", "recv", "bcast", "unreceived"])
+@pytest.mark.parametrize("case", ["background", "recv", "bcast", "unreceived", "held back"])
 def test_a_rank_that_runs_out_of_memory_says_so_and_is_not_called_dead(core, case):
     job = run(program(load("core/programs/out_of_memory.py")), 2, CASE=case)
     (sender,), (receiver,) = job.of("send", [0]), job.of("receive", [1])
-    assert "memory" in f"{receiver.kind} {receiver.value}".lower(), receiver
-    assert sender.kind is None or "memory" in sender.value.lower(), sender
+    # A later line of an error may show `with_little_memory` in a stack.
+    assert re.match("(?i).*memory", f"{receiver.kind} {receiver.value}"), receiver
+    assert sender.kind is None or re.match("(?i).*memory", sender.value), sender
     assert "killed" not in job.out + job.err and "crashed" not in job.out + job.err

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from rank_tools import attempt, comm, rank, reach, until
 
+from nuvec_mpi import MPI
+
 large = np.zeros(2**25) if rank == 0 else None
 
 
@@ -22,6 +24,18 @@ def receive_while_computing():
 def send_many():
     for _ in range(10_000):
         comm.Send(large[:7500], 1)
+    comm.Barrier()
+
+
+def send_many_at_once():
+    requests = [comm.Isend(large[:7500], 1) for _ in range(4000)]
+    reach("posted")
+    MPI.Request.Waitall(requests)
+    comm.Barrier()
+
+
+def wait_for_something_else():
+    until("posted")  # so it is the fetching of messages without credit that runs out of memory
     comm.Barrier()
 
 
@@ -41,6 +55,7 @@ send, receive = {
     "recv": (lambda: comm.send(large, 1), lambda: comm.recv(source=0)),
     "bcast": (lambda: comm.bcast(large), lambda: comm.bcast(None)),
     "unreceived": (send_many, comm.Barrier),
+    "held back": (send_many_at_once, wait_for_something_else),
 }[os.environ["CASE"]]
 comm.Barrier()
 if rank == 0:
